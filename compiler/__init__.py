@@ -1,0 +1,1 @@
+"""Operator definitions, schedules, lowering, machine code and launching."""

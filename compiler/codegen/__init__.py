@@ -1,0 +1,1 @@
+"""From loop IR to LLVM IR, and from there to machine code."""

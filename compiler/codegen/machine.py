@@ -1,0 +1,41 @@
+"""Runs LLVM: optimises a module and turns it into an object file or assembly."""
+
+import functools
+
+import llvmlite.binding as llvm
+
+from autotune.compiler.codegen.operations import Value
+from autotune.compiler.target import Target
+
+
+def object_code(llvm_ir: str, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(_optimized(llvm_ir, target)))
+
+
+def assembly(llvm_ir: str, target: Target) -> str:
+    return str(_machine(target).emit_assembly(_optimized(llvm_ir, target)))
+
+
+@functools.cache
+def _machine(target: Target) -> Value:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = [f"+{name}" for name in sorted(target.features)]
+    features += [f"-{name}" for name in sorted(target.lacks)]
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=",".join(features), opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimized(llvm_ir: str, target: Target) -> Value:
+    machine = _machine(target)
+    module = llvm.parse_assembly(llvm_ir)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    # The schedule has already chosen the vectors and the unrolling.
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module

@@ -1,0 +1,112 @@
+"""What each primitive operation means in LLVM IR, for scalars and vectors alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from autotune.compiler.dtypes import DType
+
+Value = Any  # llvmlite has no annotations
+
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+POINTER = ir.PointerType()
+
+# The builder's method for floats, and for integers and bools. Only indices are divided as integers.
+_BINARY = {
+    "add": ("fadd", "add"),
+    "sub": ("fsub", "sub"),
+    "mul": ("fmul", "mul"),
+    "div": ("fdiv", "udiv"),
+    "and": ("", "and_"),
+    "or": ("", "or_"),
+}
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_FLOAT_INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "multiply_add": "fmuladd"}
+
+
+def llvm_type(dtype: DType, lanes: int = 1) -> Value:
+    """f16 is held as its bits: it is only ever moved, shuffled and converted."""
+    floats = {DType.f32: ir.FloatType(), DType.f64: ir.DoubleType(), DType.bool: I1}
+    return widened(floats.get(dtype) or ir.IntType(dtype.size * 8), lanes)
+
+
+def widened(element: Value, lanes: int) -> Value:
+    return ir.VectorType(element, lanes) if lanes > 1 else element
+
+
+def lanes_of(value: Value) -> int:
+    return int(value.type.count) if isinstance(value.type, ir.VectorType) else 1
+
+
+def call_intrinsic(builder: Value, name: str, result: Value, args: Sequence[Value]) -> Value:
+    function = builder.module.globals.get(name) or ir.Function(
+        builder.module, ir.FunctionType(result, [arg.type for arg in args]), name
+    )
+    return builder.call(function, args)
+
+
+def apply(builder: Value, name: str, args: Sequence[Value], operand: DType, result: DType) -> Value:
+    """The operation `name` on arguments of equal width, the last of which has dtype `operand`."""
+    if name in _BINARY:
+        return getattr(builder, _BINARY[name][not operand.is_float])(*args)
+    if name in _COMPARISONS:
+        return _compare(builder, _COMPARISONS[name], args, operand)
+    if name in _FLOAT_INTRINSICS:
+        lanes = lanes_of(args[0])
+        suffix = f"v{lanes}{operand.name}" if lanes > 1 else operand.name
+        return call_intrinsic(builder, f"llvm.{_FLOAT_INTRINSICS[name]}.{suffix}", args[0].type, args)
+    match name:
+        case "where":
+            return builder.select(*args)
+        case "not":
+            return builder.not_(*args)
+        case "cast":
+            return _cast(builder, args[0], operand, result)
+        case "maximum" | "minimum":
+            return _extreme(builder, ">" if name == "maximum" else "<", args, operand)
+        case "any_lane":
+            bits = builder.bitcast(args[0], ir.IntType(lanes_of(args[0])))
+            return builder.icmp_unsigned("!=", bits, bits.type(0))
+    raise AssertionError(f"no operation is called {name!r}")
+
+
+def _compare(builder: Value, symbol: str, args: Sequence[Value], dtype: DType) -> Value:
+    if dtype.is_float:  # as in IEEE 754, only "not equal" holds for a NaN
+        return (builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered)(symbol, *args)
+    return (builder.icmp_signed if dtype.is_signed else builder.icmp_unsigned)(symbol, *args)
+
+
+def _extreme(builder: Value, symbol: str, args: Sequence[Value], dtype: DType) -> Value:
+    # llvm.maximum also orders the two zeros, which costs x86 several more instructions.
+    kept, new = args
+    chosen = builder.select(_compare(builder, symbol, (new, kept), dtype), new, kept)
+    if not dtype.is_float:
+        return chosen
+    # The select keeps an old NaN. A new one turns every bit on, and that is a NaN too.
+    bits = widened(ir.IntType(dtype.size * 8), lanes_of(new))
+    is_nan = builder.sext(builder.fcmp_unordered("uno", new, new), bits)
+    return builder.bitcast(builder.or_(builder.bitcast(chosen, bits), is_nan), new.type)
+
+
+def _cast(builder: Value, value: Value, source: DType, result: DType) -> Value:
+    lanes = lanes_of(value)
+    half, target = widened(ir.HalfType(), lanes), llvm_type(result, lanes)
+    if source is DType.f16:
+        single = builder.fpext(builder.bitcast(value, half), llvm_type(DType.f32, lanes))
+        return _cast(builder, single, DType.f32, result)
+    if result is DType.f16:  # through f32: from anything else, LLVM would call a helper
+        single = _cast(builder, value, source, DType.f32)
+        return builder.bitcast(builder.fptrunc(single, half), target)
+    if value.type == target:
+        return value
+    grows = result.size > source.size or source is DType.bool
+    if source.is_float and result.is_float:
+        convert = builder.fpext if grows else builder.fptrunc
+    elif source.is_float:
+        convert = builder.fptosi if result.is_signed else builder.fptoui
+    elif result.is_float:
+        convert = builder.sitofp if source.is_signed else builder.uitofp
+    else:
+        convert = (builder.sext if source.is_signed else builder.zext) if grows else builder.trunc
+    return convert(value, target)

@@ -1,0 +1,98 @@
+"""Element types, and array types built from them."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune.compiler.errors import InvalidTypeError, unknown
+
+Array = NDArray[Any]
+
+
+class DType(Enum):
+    """An element type. A member's name counts bits; its value is NumPy's name."""
+
+    bool = "bool"
+    i8 = "int8"
+    i16 = "int16"
+    i32 = "int32"
+    i64 = "int64"
+    u8 = "uint8"
+    u16 = "uint16"
+    u32 = "uint32"
+    u64 = "uint64"
+    f16 = "float16"
+    f32 = "float32"
+    f64 = "float64"
+
+    def __init__(self, numpy_name: str) -> None:
+        self.numpy: np.dtype[Any] = np.dtype(numpy_name)
+        self.size = self.numpy.itemsize
+        self.is_float = self.numpy.kind == "f"
+        self.is_signed = self.numpy.kind == "i"
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def lowest(self) -> float:
+        return -math.inf if self.is_float else int(np.iinfo(self.stored.numpy).min)
+
+    @property
+    def highest(self) -> float:
+        if self is DType.bool:
+            return 1
+        return math.inf if self.is_float else int(np.iinfo(self.numpy).max)
+
+    @property
+    def stored(self) -> DType:
+        """The type in memory, where a bool is a byte."""
+        return DType.u8 if self is DType.bool else self
+
+    @property
+    def computed(self) -> DType:
+        """The type that arithmetic uses: f16 widens at the load and rounds at the store."""
+        return DType.f32 if self is DType.f16 else self.stored
+
+    @staticmethod
+    def integer(size: int, *, signed: builtins.bool) -> DType:
+        return DType[f"{'i' if signed else 'u'}{size * 8}"]
+
+    @staticmethod
+    def named(name: str) -> DType:
+        """The dtype with our name or NumPy's, in any letter case."""
+        name = name.lower()
+        for dtype in DType:
+            if name in (dtype.name, dtype.value):
+                return dtype
+        raise InvalidTypeError(unknown("dtype", name, DType.__members__))
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    """The dtype and shape of an array, such as `f32[64,128256]`."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def of(array: Array) -> ArrayType:
+        return ArrayType(DType.named(array.dtype.name), array.shape)
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.elements * self.dtype.size
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"

@@ -1,0 +1,38 @@
+"""The errors that autotune raises. Each is also the builtin that NumPy would raise."""
+
+import difflib
+from collections.abc import Iterable
+
+import numpy as np
+
+
+class Error(Exception):
+    """The base of every error that autotune raises on purpose."""
+
+
+class InvalidValueError(Error, ValueError):
+    """A workload, a target, a config or an array has a value that cannot be used."""
+
+
+class InvalidTypeError(Error, TypeError):
+    """An argument, or an array's dtype, is of a kind that cannot be used."""
+
+
+class AxisError(Error, np.exceptions.AxisError):
+    """An axis lies outside the array's rank."""
+
+
+class ScheduleError(Error, ValueError):
+    """A schedule step is illegal."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A workload does not fit in this machine's memory."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+    """The message for a name that is not among `choices`, with the nearest one that is."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(name, choices, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}"

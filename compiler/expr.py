@@ -1,0 +1,194 @@
+"""Expressions, shared by definitions and the loop IR.
+
+`==` compares structure, so values are compared with `equal`. Where scalars and vectors meet in one
+operation, the scalars are broadcast.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from autotune.compiler.dtypes import DType
+
+
+class Expr:
+    """A value with a dtype and a number of lanes."""
+
+    dtype: DType
+    lanes: int
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return ()
+
+    def with_children(self, children: tuple[Expr, ...]) -> Self:
+        return self
+
+    def __add__(self, other: Operand) -> Expr:
+        return op("add", self, other)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return op("sub", self, other)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return op("mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return op("div", self, other)
+
+    def __and__(self, other: Operand) -> Expr:
+        return op("and", self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return op("or", self, other)
+
+    def __invert__(self) -> Expr:
+        return op("not", self)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return op("lt", self, other, dtype=DType.bool)
+
+    def __le__(self, other: Operand) -> Expr:
+        return op("le", self, other, dtype=DType.bool)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return op("lt", other, self, dtype=DType.bool)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return op("le", other, self, dtype=DType.bool)
+
+
+Operand = Expr | float
+
+
+@dataclass(frozen=True)
+class Const(Expr):
+    value: float
+    dtype: DType
+    lanes: int = 1
+
+
+@dataclass(frozen=True)
+class Var(Expr):
+    name: str
+    dtype: DType = DType.i64
+    lanes: int = 1
+
+
+@dataclass(frozen=True)
+class Op(Expr):
+    """A primitive operation; `codegen.operations` gives each name its meaning."""
+
+    name: str
+    args: tuple[Expr, ...]
+    dtype: DType
+    lanes: int = 1
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.args
+
+    def with_children(self, children: tuple[Expr, ...]) -> Self:
+        lanes = 1 if self.name == "any_lane" else max(child.lanes for child in children)
+        return replace(self, args=children, lanes=lanes)
+
+
+@dataclass(frozen=True)
+class Index(Expr):
+    """A linear form: a constant plus whole multiples of named i64 variables."""
+
+    offset: int = 0
+    terms: tuple[tuple[str, int], ...] = ()
+    dtype = DType.i64
+    lanes = 1
+
+    @staticmethod
+    def of(name: str) -> Index:
+        return Index(0, ((name, 1),))
+
+    def plus(self, other: Index | int, times: int = 1) -> Index:
+        """`self + other * times`."""
+        if isinstance(other, int):
+            return Index(self.offset + other * times, self.terms)
+        terms = dict(self.terms)
+        for name, factor in other.terms:
+            terms[name] = terms.get(name, 0) + factor * times
+        kept = sorted(term for term in terms.items() if term[1])
+        return Index(self.offset + other.offset * times, tuple(kept))
+
+    def factor(self, name: str | None) -> int:
+        return next((factor for term, factor in self.terms if term == name), 0)
+
+    def at(self, values: Mapping[str, Index]) -> Index:
+        """This form with each variable replaced by its value."""
+        result = Index(self.offset)
+        for name, factor in self.terms:
+            result = result.plus(values[name], factor)
+        return result
+
+
+def op(name: str, *operands: Operand, dtype: DType | None = None) -> Op:
+    """An operation on operands of one dtype, which Python numbers take too."""
+    (common,) = {operand.dtype for operand in operands if isinstance(operand, Expr)}
+    args = tuple(_as_expr(operand, common) for operand in operands)
+    return Op(name, args, dtype or common).with_children(args)
+
+
+def _as_expr(operand: Operand, dtype: DType) -> Expr:
+    return operand if isinstance(operand, Expr) else Const(operand, dtype)
+
+
+def cast(value: Expr, dtype: DType) -> Expr:
+    """Convert as NumPy's `astype` does."""
+    if value.dtype is dtype:
+        return value
+    if dtype is DType.bool:
+        return op("ne", value, 0, dtype=DType.bool)
+    return op("cast", value, dtype=dtype)
+
+
+def where(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
+    choice = op("where", then, otherwise)
+    return choice.with_children((condition, *choice.args))
+
+
+def equal(left: Operand, right: Operand) -> Expr:
+    return op("eq", left, right, dtype=DType.bool)
+
+
+def is_nan(value: Expr) -> Expr:
+    return op("ne", value, value, dtype=DType.bool)
+
+
+def maximum(left: Operand, right: Operand) -> Expr:
+    """The larger operand, or NaN if either is."""
+    return op("maximum", left, right)
+
+
+def minimum(left: Operand, right: Operand) -> Expr:
+    """The smaller operand, or NaN if either is."""
+    return op("minimum", left, right)
+
+
+def multiply_add(left: Operand, right: Operand, addend: Operand) -> Expr:
+    """`left * right + addend` on floats, rounded once where the target can."""
+    return op("multiply_add", left, right, addend)
+
+
+def nodes(expr: Expr) -> Iterator[Expr]:
+    """Every node of an expression, parents first."""
+    yield expr
+    for child in expr.children:
+        yield from nodes(child)
+
+
+def rewrite(expr: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
+    """Replace each outermost node for which `rule` gives a replacement."""
+    replacement = rule(expr)
+    if replacement is not None:
+        return replacement
+    if not expr.children:
+        return expr
+    return expr.with_children(tuple(rewrite(child, rule) for child in expr.children))

@@ -1,0 +1,209 @@
+"""The loop IR: explicit loops, vectors and memory, ready for an emitter.
+
+Its expressions are those of `expr` (Const, Var, Op, Index) and the three below.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Self
+
+from autotune.compiler.dtypes import DType
+from autotune.compiler.expr import Expr, Index, Var, nodes, rewrite
+
+CACHE_LINE = 64
+
+
+class Scope(StrEnum):
+    INPUT = "input"
+    OUTPUT = "output"
+    WORKSPACE = "workspace"  # shared by the tasks of one call
+    LOCAL = "local"  # on the stack of one task
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    dtype: DType
+    length: int
+    scope: Scope
+
+    @property
+    def nbytes(self) -> int:
+        """Rounded up to whole cache lines."""
+        return -(-self.length * self.dtype.size // CACHE_LINE) * CACHE_LINE
+
+
+@dataclass(frozen=True)
+class Load(Expr):
+    """Elements `stride` apart. Only the first `active` lanes touch memory; the rest are junk."""
+
+    buffer: Buffer
+    index: Index
+    lanes: int = 1
+    active: int = 1
+    stride: int = 1
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.buffer.dtype
+
+
+@dataclass(frozen=True)
+class Ramp(Expr):
+    """`start`, `start + stride`, ... in the lanes of a vector."""
+
+    start: Index
+    stride: int
+    lanes: int
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Shuffle(Expr):
+    """The lanes `picks` of one or two equal vectors laid end to end. One pick is a scalar."""
+
+    sources: tuple[Expr, ...]
+    picks: tuple[int, ...]
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.sources[0].dtype
+
+    @property
+    def lanes(self) -> int:  # type: ignore[override]
+        return len(self.picks)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.sources
+
+    def with_children(self, children: tuple[Expr, ...]) -> Self:
+        return replace(self, sources=children)
+
+
+@dataclass(frozen=True)
+class Let:
+    """Name a value for the rest of the block."""
+
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Compute all values, then store each in its place: a Load, or a Var that is a register."""
+
+    places: tuple[Expr, ...]
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A hint, which may point past the end of the buffer."""
+
+    buffer: Buffer
+    index: Index
+
+
+@dataclass(frozen=True)
+class For:
+    """`var` from 0 up to `extent`. A parallel loop is a phase: it stands at the top level."""
+
+    var: Var
+    extent: Index
+    parallel: bool = False
+    body: Block = ()
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    body: Block = ()
+
+
+@dataclass(frozen=True)
+class Last:
+    """Take a ticket. The last of `count` tasks to do so runs `body`, and sees what all stored."""
+
+    ticket: Load
+    count: int
+    body: Block = ()
+
+
+Nested = For | If | Last
+Statement = Let | Assign | Prefetch | Nested
+Block = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """One kernel."""
+
+    arguments: tuple[Buffer, ...]  # the inputs, then the output
+    body: Block
+
+    def buffers(self, scope: Scope) -> list[Buffer]:
+        found = (load.buffer for load in loads(self.body) if load.buffer.scope is scope)
+        return list(dict.fromkeys(found))
+
+
+def statements(block: Block) -> Iterator[Statement]:
+    """Every statement, nested ones too."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, Nested):
+            yield from statements(statement.body)
+
+
+def names_in(program: Program) -> Iterator[str]:
+    """The name of every variable and register."""
+    for statement in statements(program.body):
+        if isinstance(statement, Let | For):
+            yield statement.var.name
+        elif isinstance(statement, Assign):
+            yield from (place.name for place in statement.places if isinstance(place, Var))
+
+
+def own_loads(statement: Statement) -> Iterator[Load]:
+    """The memory that a statement reads or writes, leaving out the blocks inside it."""
+    match statement:
+        case Let(value=expr) | If(condition=expr) | Last(ticket=expr):
+            exprs: tuple[Expr, ...] = (expr,)
+        case Assign(places, values):
+            exprs = places + values
+        case _:
+            exprs = ()
+    return (node for expr in exprs for node in nodes(expr) if isinstance(node, Load))
+
+
+def loads(block: Block) -> Iterator[Load]:
+    return (load for statement in statements(block) for load in own_loads(statement))
+
+
+def replace_loads(statement: Statement, rule: Callable[[Load], Expr | None]) -> Statement:
+    """Rewrite a statement's own loads and places."""
+
+    def edit(expr: Expr) -> Expr:
+        return rewrite(expr, lambda node: rule(node) if isinstance(node, Load) else None)
+
+    match statement:
+        case Let(var, value):
+            return Let(var, edit(value))
+        case Assign(places, values):
+            return Assign(tuple(map(edit, places)), tuple(map(edit, values)))
+        case If(condition, body):
+            return If(edit(condition), body)
+    return statement
+
+
+def map_blocks(program: Program, edit: Callable[[Block], Block]) -> Program:
+    """Apply `edit` to every block, innermost first."""
+
+    def visit(block: Block) -> Block:
+        inner = (replace(s, body=visit(s.body)) if isinstance(s, Nested) else s for s in block)
+        return edit(tuple(inner))
+
+    return replace(program, body=visit(program.body))

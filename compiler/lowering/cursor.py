@@ -1,0 +1,213 @@
+"""Walking a stage's loops: where each axis stands, and the one policy for tails.
+
+A loop narrows a window on its axis. Extents are constants, so a window can only have a few sizes,
+all known here. Before straight-line code, the walk branches on the size: full tiles get code with
+no mask, and each tail gets its own code with a constant one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from autotune.compiler.expr import Expr, Index, equal, minimum, op
+from autotune.compiler.loopir import If
+from autotune.compiler.lowering.builder import Builder
+from autotune.compiler.plan import Loop, Piece, Role, ceil_div, loop_extents, power_of_two
+
+ZERO = Index()
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of an axis that the loops inside have left to cover."""
+
+    start: Index
+    size: Index
+    sizes: frozenset[int]  # every value that `size` can take
+    span: int  # the size of a full tile, which storage is laid out for
+    gap: Index | None = None  # between the copies of a piece that is unrolled apart
+    shift: Index = ZERO  # how far that has moved `start` from its place in a dense tile
+
+    @staticmethod
+    def whole(extent: int) -> Window:
+        return Window(ZERO, Index(extent), frozenset([extent]), extent)
+
+    def part(self, start: Index, size: int, stride: int) -> Window:
+        return Window(start, Index(size), frozenset([size]), min(self.span, stride), None, self.shift)
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place in a stage's loop nest."""
+
+    windows: Mapping[str, Window]
+    vector: str | None = None  # the axis that lies in the lanes
+    lanes: int = 1
+    turns: Mapping[str, int] = field(default_factory=dict)  # of the unrolled loops around
+
+    @cached_property
+    def starts(self) -> dict[str, Index]:
+        return {axis: window.start for axis, window in self.windows.items()}
+
+    @property
+    def active(self) -> int:
+        """How many lanes hold elements."""
+        return self.windows[self.vector].size.offset if self.vector else 1
+
+    def extents(self, loops: Sequence[Loop]) -> dict[str, int]:
+        """The trip counts of loops just inside, over full windows."""
+        return loop_extents(loops, {axis: window.span for axis, window in self.windows.items()})
+
+    def moved(self, axis: str, window: Window) -> Cursor:
+        return replace(self, windows={**self.windows, axis: window})
+
+
+class Walker:
+    """Emits one stage's loops. Its methods yield a cursor inside each body that they open."""
+
+    def __init__(self, code: Builder, loops: Sequence[Loop], *, may_spread: bool) -> None:
+        self.code = code
+        self.first: dict[str, Loop] = {}  # the loop that cuts each axis first
+        self.next: dict[Piece, Loop] = {}  # the loop that cuts a piece's axis after it
+        for loop in reversed(loops):
+            for piece in reversed(loop.pieces):
+                if piece.axis in self.first:
+                    self.next[piece] = self.first[piece.axis]
+                self.first[piece.axis] = loop
+        # Reduced copies that are apart meet their elements in order only if each has its own
+        # state, which is when nothing lies between their loop and the tile.
+        around, tile = split_tile(loops)
+        apart = [loop for loop in tile if loop.apart and may_spread]
+        self.spread = {
+            loop.name
+            for loop in around
+            if self.next.get(loop.pieces[-1]) in apart and (not loop.reduced or loop == around[-1])
+        }
+
+    def begin(self, at: Cursor) -> Iterator[Cursor]:
+        """Enter the stage."""
+        return self._settle(at, [axis for axis, loop in self.first.items() if loop.expanded])
+
+    def walk(self, loops: Sequence[Loop], at: Cursor) -> Iterator[Cursor]:
+        if not loops:
+            yield at
+            return
+        for inner in self.iterate(loops[0], at):
+            yield from self.walk(loops[1:], inner)
+
+    def iterate(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
+        """Emit one loop in the calling thread."""
+        piece = loop.pieces[0]
+        window = at.windows[piece.axis]
+        if loop.role is Role.VECTOR:
+            yield replace(at, vector=piece.axis, lanes=power_of_two(window.span))
+        elif loop.role is Role.UNROLL:
+            yield from self._unrolled(loop, at)
+        elif len(loop.pieces) > 1:
+            with self.code.loop(loop.name, Index(at.extents([loop])[loop.name])) as turn:
+                yield from self.enter(loop, at, turn)
+        elif self._before_tile(piece):
+            yield from self._peeled(loop, at)
+        else:
+            turns = self._divide(window.size.plus(piece.stride - 1), piece.stride)
+            with self.code.loop(loop.name, turns) as turn:
+                yield at.moved(piece.axis, self._narrow(window, piece, turn))
+
+    def enter(self, loop: Loop, at: Cursor, turn: Index) -> Iterator[Cursor]:
+        """Enter turn `turn` of a loop that the caller emits, over full windows."""
+        return self._enter(loop.pieces, at, turn, at.extents([loop])[loop.name])
+
+    def divmod(self, value: Index, divisor: int) -> tuple[Index, Index]:
+        quotient = self._divide(value, divisor)
+        return quotient, value.plus(quotient, -divisor)
+
+    def _enter(
+        self, pieces: Sequence[Piece], at: Cursor, turn: Index, count: int
+    ) -> Iterator[Cursor]:
+        if not pieces:
+            yield at
+            return
+        piece, window = pieces[0], at.windows[pieces[0].axis]
+        extent = ceil_div(window.span, piece.stride)
+        own, rest = self.divmod(turn, count // extent) if extent > 1 else (ZERO, turn)
+        inner = self._narrow(window, piece, own)
+        can_be_empty = ceil_div(min(window.sizes), piece.stride) < extent
+        with self._only_if(window.size > ZERO.plus(own, piece.stride), can_be_empty):
+            axes = [piece.axis] if self._before_tile(piece) else []
+            for settled in self._settle(at.moved(piece.axis, inner), axes):
+                yield from self._enter(pieces[1:], settled, rest, count // extent)
+
+    def _before_tile(self, piece: Piece) -> bool:
+        return piece in self.next and self.next[piece].expanded
+
+    def _unrolled(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
+        (piece,) = loop.pieces
+        window = at.windows[piece.axis]
+        for turn, offset in enumerate(range(0, window.size.offset, piece.stride)):
+            size = min(piece.stride, window.size.offset - offset)
+            inner = window.part(window.start.plus(offset), size, piece.stride)
+            if window.gap:
+                shift = Index(-offset).plus(window.gap, turn)
+                inner = replace(inner, start=inner.start.plus(shift), shift=shift)
+            yield replace(at.moved(piece.axis, inner), turns={**at.turns, loop.name: turn})
+
+    def _peeled(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
+        """A loop over the full tiles, and then the tail."""
+        (piece,) = loop.pieces
+        window, stride = at.windows[piece.axis], piece.stride
+        full, rest = self.divmod(window.size, stride)
+        if max(window.sizes) >= stride:
+            with self.code.loop(loop.name, full) as turn:
+                inner = window.part(window.start.plus(turn, stride), stride, stride)
+                step = self.next[piece].pieces[0].stride
+                if loop.name in self.spread and stride % step == 0:
+                    start = window.start.plus(turn, step)
+                    inner = replace(inner, start=start, gap=ZERO.plus(full, step))
+                yield at.moved(piece.axis, inner)
+        tails = {size % stride for size in window.sizes}
+        for size in sorted(tails - {0}):
+            tail = window.part(window.start.plus(full, stride), size, stride)
+            with self._only_if(equal(rest, size), len(tails) > 1):
+                yield at.moved(piece.axis, tail)
+
+    def _narrow(self, window: Window, piece: Piece, turn: Index) -> Window:
+        stride = piece.stride
+        sizes = {size % stride or stride for size in window.sizes}
+        sizes |= {stride for size in window.sizes if size > stride}
+        inner = window.part(window.start.plus(turn, stride), max(sizes), stride)
+        if len(sizes) == 1:
+            return inner
+        size = self.code.index(f"{piece.axis}.size", minimum(window.size.plus(turn, -stride), stride))
+        return replace(inner, size=size, sizes=frozenset(sizes))
+
+    def _settle(self, at: Cursor, axes: Sequence[str]) -> Iterator[Cursor]:
+        """Branch until the windows on `axes` have constant sizes."""
+        if not axes:
+            yield at
+            return
+        window = at.windows[axes[0]]
+        for size in sorted(window.sizes, reverse=True):
+            known = at.moved(axes[0], window.part(window.start, size, window.span))
+            with self._only_if(equal(window.size, size), len(window.sizes) > 1):
+                yield from self._settle(known, axes[1:])
+
+    def _only_if(self, condition: Expr, in_doubt: bool) -> AbstractContextManager[None]:
+        return self.code.inside(If(condition)) if in_doubt else nullcontext()
+
+    def _divide(self, value: Index, divisor: int) -> Index:
+        if divisor == 1:
+            return value
+        if not value.terms:
+            return Index(value.offset // divisor)
+        return self.code.index("q", op("div", value, divisor))
+
+
+def split_tile(loops: Sequence[Loop]) -> tuple[Sequence[Loop], Sequence[Loop]]:
+    """The loops around the tile, and the tile: the straight-line loops at the very inside."""
+    depth = len(loops)
+    while depth and loops[depth - 1].expanded:
+        depth -= 1
+    return loops[:depth], loops[depth:]

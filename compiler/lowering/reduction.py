@@ -1,0 +1,214 @@
+"""The one rule that lowers every reduction.
+
+Each reduced loop gathers into a state of its own, laid over the kept pieces inside it, and then
+joins the state outside. Reduced pieces that run side by side just inside it get a partial state
+each: unrolled copies meet in registers, and vector lanes by a shuffle tree.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from autotune.compiler.definition import Indices, Stage
+from autotune.compiler.dtypes import DType
+from autotune.compiler.expr import Expr, Index, op, where
+from autotune.compiler.loopir import If, Ramp, Scope, Shuffle
+from autotune.compiler.lowering.builder import Builder
+from autotune.compiler.lowering.cursor import ZERO, Cursor, Walker, split_tile
+from autotune.compiler.lowering.storage import Storage
+from autotune.compiler.plan import Loop, Nest, Role, power_of_two
+from autotune.compiler.reducer import Reducer, TwoPass, Values
+
+Descend = Callable[[Loop, Cursor], Iterator[Cursor]]
+
+
+@dataclass(frozen=True)
+class Reduction:
+    stage: Stage
+    reducer: Reducer
+    walker: Walker
+    descend: Descend  # emits a loop along with the stages attached to it
+    operands: Callable[[Cursor], Values]
+    in_order: bool  # whether each state meets its elements in the definition's order
+    two_pass: TwoPass | None
+
+    @staticmethod
+    def of(
+        nest: Nest, walker: Walker, descend: Descend, operands: Callable[[Cursor], Values]
+    ) -> Reduction:
+        reducer = nest.stage.reducer
+        assert reducer
+        names = [axis.name for axis in nest.stage.reduced]
+        order = [names.index(p.axis) for loop in nest.loops if loop.reduced for p in loop.pieces]
+        two_pass = reducer.two_pass if nest.two_pass else None
+        in_order = order == sorted(order)
+        return Reduction(nest.stage, reducer, walker, descend, operands, in_order, two_pass)
+
+    @property
+    def code(self) -> Builder:
+        return self.walker.code
+
+    @property
+    def point(self) -> Indices:
+        return tuple(axis.index for axis in self.stage.kept)
+
+    def run(self, loops: Sequence[Loop], at: Cursor, state: Storage) -> None:
+        """Leave in `state` the reduction of everything inside `loops`."""
+        if any(axis.extent == 0 for axis in self.stage.reduced):
+            self.clear(loops, at, state)
+        else:
+            self._gather(loops, at, state, fresh=True)
+
+    def points(self, loops: Sequence[Loop], at: Cursor) -> Iterator[Cursor]:
+        return self.walker.walk([loop for loop in loops if not loop.reduced], at)
+
+    def clear(self, loops: Sequence[Loop], at: Cursor, state: Storage) -> None:
+        for point in self.points(loops, at):
+            for copy in range(state.copies):
+                self.code.assign(state.at(self.point, point, Index(copy)), self.reducer.identity)
+
+    def put(self, places: Values, values: Values, *, fresh: bool) -> None:
+        """Join `values` into the state at `places`, which holds nothing yet if it is `fresh`."""
+        joined = values if fresh else self.code.call(self.reducer.combine, places, values)
+        self.code.assign(places, joined)
+
+    def _gather(self, loops: Sequence[Loop], at: Cursor, state: Storage, *, fresh: bool) -> None:
+        around, tile = split_tile(loops)
+        only_reduced = all(loop.reduced for loop in around)
+        if self.two_pass and only_reduced and len(around) <= 1:
+            self._two_passes(self.two_pass, loops, at, state, fresh)
+        elif not around:
+            self._tile(tile, at, state, fresh)
+        elif not loops[0].reduced:
+            for inner in self.descend(loops[0], at):
+                self._gather(loops[1:], inner, state, fresh=fresh)
+        else:
+            side_by_side = only_reduced and not self.two_pass
+            own = self._open(at, *(self._partials(loops, at) if side_by_side else (1, 1)))
+            if _layout(own) == _layout(state) and (fresh or self.reducer.exact):
+                own = state
+            if fresh or own is not state:
+                self.clear(loops, at, own)
+            for inner in self.descend(loops[0], at):
+                self._gather(loops[1:], inner, own, fresh=False)
+            if own is not state:
+                self._merge(loops, at, own, state, fresh)
+
+    def _open(self, at: Cursor, copies: int = 1, lanes: int = 1) -> Storage:
+        names = (f"{self.stage.name}.{field}" for field in self.reducer.fields)
+        fields = dict(zip(names, self.reducer.dtypes, strict=True))
+        region = [at.windows[axis.name] for axis in self.stage.kept]
+        return Storage.allocate(self.code, fields, region, Scope.LOCAL, copies, lanes)
+
+    def _partials(self, loops: Sequence[Loop], at: Cursor) -> tuple[int, int]:
+        """How many reduced copies and lanes the tile of `loops` has."""
+        extents = at.extents(loops)
+        tile = [loop for loop in split_tile(loops)[1] if loop.reduced]
+        copies = math.prod(extents[loop.name] for loop in tile if loop.role is Role.UNROLL)
+        lanes = math.prod(extents[loop.name] for loop in tile if loop.role is Role.VECTOR)
+        return copies, power_of_two(lanes)
+
+    def _merge(
+        self, loops: Sequence[Loop], at: Cursor, own: Storage, state: Storage, fresh: bool
+    ) -> None:
+        for point in self.points(loops, at):
+            partials: list[Values] = [own.at(self.point, point, Index(c)) for c in range(own.copies)]
+            if (own.copies, own.lanes) != (state.copies, state.lanes):
+                partials = [self._meet_lanes(self._meet_copies(partials), own.lanes)]
+            for copy, values in enumerate(partials):
+                self.put(state.at(self.point, point, Index(copy)), values, fresh=fresh)
+
+    def _combined(self, left: Values, right: Values) -> Values:
+        return self.code.lets("s", self.code.call(self.reducer.combine, left, right))
+
+    def _meet_copies(self, partials: Sequence[Values]) -> Values:
+        if len(partials) == 1:
+            return partials[0]
+        half = len(partials) // 2
+        return self._combined(self._meet_copies(partials[:half]), self._meet_copies(partials[half:]))
+
+    def _meet_lanes(self, values: Values, lanes: int) -> Values:
+        while lanes > 1:
+            values = self.code.lets("s", values, lanes)
+            lanes //= 2
+            low, high = (
+                tuple(Shuffle((value,), tuple(range(first, first + lanes))) for value in values)
+                for first in (0, lanes)
+            )
+            values = self._combined(low, high)
+        return values
+
+    def _tile(self, tile: Sequence[Loop], at: Cursor, state: Storage, fresh: bool) -> None:
+        reduced = [loop for loop in tile if loop.reduced]
+        _, lanes = self._partials(tile, at)
+        extents = at.extents(tile)
+        for point in self.points(tile, at):
+            if state.copies > 1 or state.lanes > 1:
+                for element in self.walker.walk(reduced, point):
+                    copy = 0
+                    for loop in reduced:
+                        if loop.role is Role.UNROLL:
+                            copy = copy * extents[loop.name] + element.turns[loop.name]
+                    places = state.at(self.point, element, Index(copy))
+                    self.code.assign(places, self._absorb(places, element, masked=lanes > 1))
+                continue
+            # With no loop to hide latency in, one state absorbs the unrolled elements in order.
+            places = state.at(self.point, point)
+            carry_on = not fresh and lanes == 1 and (self.reducer.exact or not reduced)
+            values: Values = places if carry_on else self.reducer.identity
+            for element in self.walker.walk(reduced, point):
+                values = self.code.lets("s", self._absorb(values, element, masked=lanes > 1))
+            self.put(places, self._meet_lanes(values, lanes), fresh=fresh or carry_on)
+
+    def _absorb(self, state: Values, at: Cursor, *, masked: bool) -> Values:
+        """The state after the element at the cursor. Reduced lanes past the end change nothing."""
+        code, reducer = self.code, self.reducer
+        operands = code.lets("v", self.operands(at))
+        if reducer.step and self.in_order:
+            after = code.call(reducer.step, state, operands)
+        else:
+            after = code.call(reducer.combine, state, code.call(reducer.lift, operands))
+        if masked and at.active < at.lanes:
+            inside = Ramp(ZERO, 1, at.lanes, DType.i32) < at.active
+            return tuple(where(inside, new, old) for new, old in zip(after, state, strict=True))
+        return after
+
+    def _two_passes(
+        self, plan: TwoPass, loops: Sequence[Loop], at: Cursor, state: Storage, fresh: bool
+    ) -> None:
+        code, point = self.code, self.point
+        sizes: list[Expr] = [at.windows[axis.name].size for axis in self.stage.reduced]
+        count = (code.let("count", reduce(lambda left, right: left * right, sizes)),)
+
+        first = replace(self, reducer=plan.first, two_pass=None)
+        found = first._open(at)
+        first._gather(loops, at, found, fresh=True)
+        fields = {f"known{place}": value.dtype for place, value in enumerate(plan.prepare.results)}
+        known = Storage.allocate(code, fields, found.region, Scope.LOCAL)
+        matters: list[Expr] = []
+        for here in self.points(loops, at):
+            prepared = known.at(point, here)
+            code.assign(prepared, code.call(plan.prepare, found.at(point, here), count))
+            if plan.matters and self.in_order and not fresh:
+                (lanes,) = code.call(plan.matters, state.at(point, here), prepared)
+                matters.append(op("any_lane", lanes) if lanes.lanes > 1 else lanes)
+
+        def operands(here: Cursor) -> Values:
+            return self.operands(here) + known.at(point, here)
+
+        second = replace(self, reducer=plan.second, operands=operands, two_pass=None)
+        skip = If(reduce(lambda left, right: left | right, matters)) if matters else None
+        with code.inside(skip) if skip else nullcontext():
+            rest = second._open(at)
+            second._gather(loops, at, rest, fresh=True)
+            for here in self.points(loops, at):
+                lifted = code.call(plan.state, known.at(point, here), rest.at(point, here), count)
+                self.put(state.at(point, here), lifted, fresh=fresh)
+
+
+def _layout(state: Storage) -> tuple[object, ...]:
+    return [window.span for window in state.region], state.copies, state.lanes

@@ -1,0 +1,56 @@
+"""Where values live: buffers laid over a region of a stage's kept axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from autotune.compiler.definition import Indices
+from autotune.compiler.dtypes import DType
+from autotune.compiler.expr import Index
+from autotune.compiler.loopir import Buffer, Load, Scope
+from autotune.compiler.lowering.builder import Builder
+from autotune.compiler.lowering.cursor import ZERO, Cursor, Window
+
+
+@dataclass(frozen=True)
+class Storage:
+    """One row-major buffer for each field, over one window for each dimension.
+
+    Reduced pieces that run side by side need a partial state each: `copies` of the region for the
+    unrolled ones, and `lanes` elements at each point for a vector.
+    """
+
+    buffers: tuple[Buffer, ...]
+    region: tuple[Window, ...]
+    copies: int = 1
+    lanes: int = 1
+
+    @staticmethod
+    def allocate(
+        code: Builder,
+        fields: Mapping[str, DType],
+        region: Sequence[Window],
+        scope: Scope,
+        copies: int = 1,
+        lanes: int = 1,
+    ) -> Storage:
+        length = math.prod(window.span for window in region) * copies * lanes
+        buffers = (Buffer(code.unique(name), dtype, length, scope) for name, dtype in fields.items())
+        return Storage(tuple(buffers), tuple(region), copies, lanes)
+
+    def at(self, indices: Indices, cursor: Cursor, copy: Index = ZERO) -> tuple[Load, ...]:
+        """Each field at `indices`, which are forms over the cursor's axes."""
+        offset, stride = copy, 0
+        for index, window in zip(indices, self.region, strict=True):
+            position = index.at(cursor.starts).plus(window.start, -1)
+            if window.gap:  # storage is dense even where the copies that fill it are apart
+                position = position.plus(cursor.windows[index.terms[0][0]].shift, -1)
+            offset = position.plus(offset, window.span)
+            stride = stride * window.span + index.factor(cursor.vector)
+        if self.lanes > 1:
+            offset, shape = ZERO.plus(offset, self.lanes), (self.lanes, self.lanes, 1)
+        else:
+            shape = (cursor.lanes, cursor.active, stride) if stride else (1, 1, 1)
+        return tuple(Load(buffer, offset, *shape) for buffer in self.buffers)

@@ -1,0 +1,35 @@
+"""The one-field reducers that several operators share."""
+
+from collections.abc import Callable
+
+from autotune.compiler.dtypes import DType
+from autotune.compiler.expr import Const, Expr, maximum, minimum
+from autotune.compiler.reducer import Reducer, make_reducer
+
+
+def folding(field: str, identity: Const, join: Callable[[Expr, Expr], Expr], exact: bool) -> Reducer:
+    return make_reducer(
+        [identity.dtype], {field: identity}, lambda a, b: (join(a[0], b[0]),), exact=exact
+    )
+
+
+def total(dtype: DType) -> Reducer:
+    return folding("total", Const(0, dtype), lambda a, b: a + b, exact=not dtype.is_float)
+
+
+def largest(dtype: DType) -> Reducer:
+    return folding("largest", Const(dtype.lowest, dtype), maximum, exact=True)
+
+
+def smallest(dtype: DType) -> Reducer:
+    return folding("smallest", Const(dtype.highest, dtype), minimum, exact=True)
+
+
+def accumulated(dtype: DType) -> DType:
+    """The dtype of NumPy's sums and products."""
+    return dtype if dtype.is_float else DType.u64 if dtype.numpy.kind == "u" else DType.i64
+
+
+def averaged(dtype: DType) -> DType:
+    """The dtype of NumPy's means and variances."""
+    return dtype if dtype.is_float else DType.f64

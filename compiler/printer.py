@@ -1,0 +1,109 @@
+"""Plans and loop IR as text for people to read."""
+
+from collections.abc import Iterator
+
+from autotune.compiler.expr import Const, Expr, Index, Op, Var
+from autotune.compiler.loopir import (
+    Assign,
+    Block,
+    For,
+    If,
+    Last,
+    Let,
+    Load,
+    Nested,
+    Prefetch,
+    Program,
+    Ramp,
+    Scope,
+    Shuffle,
+    Statement,
+)
+from autotune.compiler.plan import Nest, Plan
+
+_INFIX = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "and": "&", "or": "|",
+    "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
+}  # fmt: skip
+
+
+def format_plan(plan: Plan) -> str:
+    """The loop nest that a plan describes, one loop a line."""
+
+    def lines(nest: Nest, depth: int) -> Iterator[str]:
+        yield "  " * depth + f"stage {nest.name}{' (two passes)' if nest.two_pass else ''}:"
+        extents = plan.extents(nest)
+        for inner, loop in enumerate(nest.loops, depth + 1):
+            notes = " (reduced)" * loop.reduced + " (apart)" * loop.apart
+            yield "  " * inner + f"{loop.role} {loop.name} < {extents[loop.name]}{notes}"
+            for attached in plan.attached(loop):
+                yield from lines(attached, inner + 1)
+
+    header = [f"prefetch {plan.prefetch} bytes ahead"] if plan.prefetch else []
+    return "\n".join(header + [line for n in plan.nests if not n.at for line in lines(n, 0)])
+
+
+def format_program(program: Program) -> str:
+    """A program as Python-like text. `x[i : 5 of 8 by 3]` fills 5 of 8 lanes from every third."""
+    buffers = (*program.arguments, *program.buffers(Scope.WORKSPACE), *program.buffers(Scope.LOCAL))
+    header = [f"{b.scope} {b.name}: {b.dtype.name}[{b.length}]" for b in buffers]
+    return "\n".join([*header, *_block(program.body, 0)])
+
+
+def _block(block: Block, depth: int) -> Iterator[str]:
+    for statement in block:
+        yield "  " * depth + _statement(statement)
+        if isinstance(statement, Nested):
+            yield from _block(statement.body, depth + 1)
+
+
+def _statement(statement: Statement) -> str:
+    match statement:
+        case Let(var, value):
+            return f"let {var.name} = {_expr(value)}"
+        case Assign(places, values):
+            return f"{_list(places)} = {_list(values)}"
+        case Prefetch(buffer, index):
+            return f"prefetch {buffer.name}[{_expr(index)}]"
+        case For(var, extent, parallel):
+            return f"{'parallel ' * parallel}for {var.name} < {_expr(extent)}:"
+        case If(condition):
+            return f"if {_expr(condition)}:"
+        case Last(ticket, count):
+            return f"if last of {count} to reach {_expr(ticket)}:"
+
+
+def _list(exprs: tuple[Expr, ...]) -> str:
+    return ", ".join(map(_expr, exprs))
+
+
+def _expr(expr: Expr) -> str:
+    match expr:
+        case Const(value):
+            return str(value)
+        case Var(name):
+            return name
+        case Index(offset, terms):
+            parts = [name if factor == 1 else f"{factor}*{name}" for name, factor in terms]
+            parts += [str(offset)] if offset or not terms else []
+            return " + ".join(parts).replace("+ -", "- ")
+        case Op("cast", args, dtype):
+            return f"{dtype.name}({_list(args)})"
+        case Op(name, (left, right)) if name in _INFIX:
+            return f"{_operand(left)} {_INFIX[name]} {_operand(right)}"
+        case Op(name, args):
+            return f"{name}({_list(args)})"
+        case Load(buffer, index, lanes, active, stride):
+            width = f" : {active}" * (lanes > 1) + f" of {lanes}" * (active < lanes)
+            return f"{buffer.name}[{_expr(index)}{width}{f' by {stride}' * (stride != 1)}]"
+        case Ramp(start, stride, lanes):
+            return f"ramp({_expr(start)}, {stride}, {lanes})"
+        case Shuffle(sources, picks):
+            return f"shuffle({_list(sources)}, {list(picks)})"
+    raise AssertionError(f"{expr} is not loop IR")
+
+
+def _operand(expr: Expr) -> str:
+    text = _expr(expr)
+    compound = isinstance(expr, Op) and expr.name in _INFIX
+    return f"({text})" if compound or (isinstance(expr, Index) and " " in text) else text

@@ -1,0 +1,1 @@
+"""Loading machine code, and calling it on arrays."""

@@ -1,0 +1,111 @@
+; A CPython function that runs a kernel on objects with the buffer protocol. Going through ctypes
+; would cost microseconds for each array. It uses only the stable ABI.
+;
+; call(launch, inputs..., output) returns True; or False, having done nothing, if the output
+; overlaps an input. It raises unless all are C-contiguous and the output is writable.
+
+%Launch = type { ptr, ptr, i64, i64 }  ; kernel, pool, threads, bytes of workspace
+%Py_buffer = type { ptr, ptr, i64, [7 x i64] }  ; data, owner, length in bytes, the rest
+
+@name = private constant [7 x i8] c"kernel\00"
+@method = global { ptr, ptr, i32, ptr } { ptr @name, ptr @call, i32 128, ptr null }  ; METH_FASTCALL
+
+declare ptr @PyBytes_AsString(ptr)
+declare i32 @PyObject_GetBuffer(ptr, ptr, i32)
+declare void @PyBuffer_Release(ptr)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyBool_FromLong(i64)
+declare ptr @PyErr_NoMemory()
+declare ptr @malloc(i64)
+declare void @free(ptr)
+
+define internal ptr @call(ptr %self, ptr %objects, i64 %count) {
+entry:
+  %views = alloca %Py_buffer, i64 %count
+  %arguments = alloca ptr, i64 %count
+  %last = sub i64 %count, 1
+  %output = getelementptr %Py_buffer, ptr %views, i64 %last
+  br label %acquire
+acquire:  ; from the output down, so that each input can be compared with it
+  %held = phi i64 [ %count, %entry ], [ %place, %next ]
+  %place = sub i64 %held, 1
+  %object.p = getelementptr ptr, ptr %objects, i64 %place
+  %object = load ptr, ptr %object.p
+  %view = getelementptr %Py_buffer, ptr %views, i64 %place
+  %is.output = icmp eq i64 %place, %last
+  %writable = zext i1 %is.output to i32  ; PyBUF_WRITABLE or PyBUF_SIMPLE
+  %status = call i32 @PyObject_GetBuffer(ptr %object, ptr %view, i32 %writable)
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %leave, label %compare
+compare:
+  %data = load ptr, ptr %view
+  %argument = getelementptr ptr, ptr %arguments, i64 %place
+  store ptr %data, ptr %argument
+  %before = call i1 @starts_before_end(ptr %view, ptr %output)
+  %after = call i1 @starts_before_end(ptr %output, ptr %view)
+  %meets = and i1 %before, %after
+  %overlaps = select i1 %is.output, i1 false, i1 %meets
+  br i1 %overlaps, label %decline, label %next
+next:
+  %all = icmp eq i64 %place, 0
+  br i1 %all, label %launch, label %acquire
+decline:
+  %false = call ptr @PyBool_FromLong(i64 0)
+  br label %leave
+launch:
+  %outcome = call ptr @launch(ptr %self, ptr %arguments)
+  br label %leave
+leave:
+  %result = phi ptr [ null, %acquire ], [ %false, %decline ], [ %outcome, %launch ]
+  %lowest = phi i64 [ %held, %acquire ], [ %place, %decline ], [ 0, %launch ]
+  br label %releases
+releases:
+  %open = phi i64 [ %lowest, %leave ], [ %open.next, %release ]
+  %closed = icmp eq i64 %open, %count
+  br i1 %closed, label %done, label %release
+release:
+  %open.view = getelementptr %Py_buffer, ptr %views, i64 %open
+  call void @PyBuffer_Release(ptr %open.view)
+  %open.next = add i64 %open, 1
+  br label %releases
+done:
+  ret ptr %result
+}
+
+; Run the kernel without the GIL, on a workspace of this call's own.
+define internal ptr @launch(ptr %self, ptr %arguments) {
+entry:
+  %fields = call ptr @PyBytes_AsString(ptr %self)
+  %launch = load %Launch, ptr %fields, align 1
+  %kernel = extractvalue %Launch %launch, 0
+  %pool = extractvalue %Launch %launch, 1
+  %threads = extractvalue %Launch %launch, 2
+  %bytes = extractvalue %Launch %launch, 3
+  %padded = add i64 %bytes, 64
+  %memory = call ptr @malloc(i64 %padded)
+  %exhausted = icmp eq ptr %memory, null
+  br i1 %exhausted, label %fail, label %run
+fail:
+  %error = call ptr @PyErr_NoMemory()
+  ret ptr %error
+run:
+  %beyond = getelementptr i8, ptr %memory, i64 63
+  %workspace = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -64)
+  %thread = call ptr @PyEval_SaveThread()
+  call void %kernel(ptr %arguments, ptr %workspace, ptr %pool, i64 %threads)
+  call void @PyEval_RestoreThread(ptr %thread)
+  call void @free(ptr %memory)
+  %true = call ptr @PyBool_FromLong(i64 1)
+  ret ptr %true
+}
+
+define internal i1 @starts_before_end(ptr %view, ptr %other) {
+  %start = load ptr, ptr %view
+  %other.start = load ptr, ptr %other
+  %length.p = getelementptr %Py_buffer, ptr %other, i64 0, i32 2
+  %length = load i64, ptr %length.p
+  %end = getelementptr i8, ptr %other.start, i64 %length
+  %before = icmp ult ptr %start, %end
+  ret i1 %before
+}

@@ -1,0 +1,142 @@
+"""The machine that code is made for: its vectors, registers, caches and threads."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import platform
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from autotune.compiler.errors import InvalidValueError
+
+MAX_THREADS = 256  # the pool has a slot for each
+
+# The features that name a kind of machine in its records. LLVM's own list grows with its version.
+_KEY_FEATURES = ("sse4.2", "avx", "avx2", "fma", "avx512f", "avx512bw", "neon", "sve")
+_USUAL_CACHES = (32 << 10, 512 << 10, 16 << 20)  # where the system does not tell
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str  # LLVM's name
+    features: frozenset[str]
+    model: str = "generic"
+    threads: int = 1
+    caches: tuple[int, int, int] = _USUAL_CACHES  # bytes: L1 and L2 of one core, the last level
+    lacks: frozenset[str] = frozenset()  # features of `cpu` that a hypervisor may have hidden
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and "avx512bw" not in self.features else 32
+
+    @property
+    def converts_f16(self) -> bool:
+        return not self.is_x86 or "f16c" in self.features
+
+    @property
+    def key(self) -> str:
+        """What records are filed under."""
+        features = "+".join(name for name in _KEY_FEATURES if name in self.features)
+        return f"cpu:{self.model}:{features}:threads={self.threads}"
+
+
+def resolve_target(target: str | Target = "cpu", threads: int | None = None) -> Target:
+    """This machine as `cpu` or `cpu:threads=4` describes it. `threads` narrows it too."""
+    if isinstance(target, Target):
+        return target
+    match = re.fullmatch(r"cpu(?::threads=(.+))?", "".join(str(target).lower().split()))
+    if not match:
+        raise InvalidValueError(f"unknown target {target!r}. Choose 'cpu', or 'cpu:threads=4'.")
+    counts = {_thread_count(n, "threads") for n in (match[1], threads) if n is not None}
+    if len(counts) > 1:
+        raise InvalidValueError(f"target {target!r} and threads={threads} disagree.")
+    return replace(_host(), threads=counts.pop() if counts else _default_threads())
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, by its affinity and its container's quota."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return max(1, int(min(cores, cpu_quota(), MAX_THREADS)))
+
+
+def cpu_quota(root: Path = Path("/")) -> float:
+    """The tightest CPU quota, in cores, of this process's control groups and their parents."""
+    quota = math.inf
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        group = Path(name.lstrip("/"))
+        for level in (group, *group.parents):
+            folder = root / "sys/fs/cgroup" / controllers / level
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            words = " ".join(_read(folder / file) for file in files).split()
+            if len(words) == 2 and words[0].isdigit():  # no limit is "max" or -1
+                quota = min(quota, int(words[0]) / int(words[1]))
+    return quota
+
+
+def _default_threads() -> int:
+    setting = os.environ.get("AUTOTUNE_NUM_THREADS", "").strip()
+    return _thread_count(setting, "AUTOTUNE_NUM_THREADS") if setting else usable_cores()
+
+
+def _thread_count(value: object, source: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", str(value)) or not 1 <= int(str(value)) <= MAX_THREADS:
+        raise InvalidValueError(f"{source} is a number from 1 to {MAX_THREADS}, not {value!r}.")
+    return int(str(value))
+
+
+@functools.cache
+def _host() -> Target:
+    llvm.initialize_native_target()
+    features = llvm.get_host_cpu_features()
+    return Target(
+        triple=llvm.get_process_triple(),
+        cpu=llvm.get_host_cpu_name(),
+        features=frozenset(name for name, present in features.items() if present),
+        model=_model(),
+        caches=_caches(),
+        lacks=frozenset(name for name, present in features.items() if not present),
+    )
+
+
+def _model() -> str:
+    # Hypervisors give one name to several generations, so the numbers belong to it.
+    first_core = _read(Path("/proc/cpuinfo")).split("\n\n")[0]
+    facts = dict(re.findall(r"(?m)^(.*?)\s*: *(.*)$", first_core))
+    keys = ("cpu family", "model", "CPU implementer", "CPU part")
+    numbers = ".".join(facts[key] for key in keys if key in facts) or llvm.get_host_cpu_name()
+    return f"{' '.join(facts.get('model name', platform.machine()).split())} ({numbers})"
+
+
+def _caches() -> tuple[int, int, int]:
+    sizes = dict(enumerate(_USUAL_CACHES, 1))
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        size = _read(folder / "size")
+        if size.endswith("K") and _read(folder / "type") != "Instruction":
+            sizes[int(_read(folder / "level"))] = int(size[:-1]) << 10
+    return sizes[1], sizes[2], sizes[3]
+
+
+def _read(path: Path) -> str:
+    """A file of system facts, which not every system has."""
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
