@@ -1,0 +1,1 @@
+"""Knobs, templates and features: which schedules are legal and worth trying."""

@@ -1,0 +1,51 @@
+"""Knobs: the named choices that a template leaves open."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+Value = int | str | bool
+Config = dict[str, Value]
+Settings = Mapping[str, Value]
+
+
+@dataclass(frozen=True)
+class Knob:
+    """Numbers are in rising order, so that values near in the list behave alike."""
+
+    name: str
+    values: tuple[Value, ...]
+    default: Value
+    meaning: str = ""
+
+    @property
+    def ordered(self) -> bool:
+        return all(type(value) is int for value in self.values)
+
+    def allows(self, value: object) -> bool:
+        return any(value == own and type(value) is type(own) for own in self.values)
+
+    def neighbours(self, value: Value) -> list[Value]:
+        """The other values, nearest first. An ordered knob reaches two steps each way."""
+        place = self.values.index(value)
+        others = sorted(range(len(self.values)), key=lambda other: abs(other - place))[1:]
+        return [self.values[o] for o in others if abs(o - place) <= 2 or not self.ordered]
+
+    def encode(self, value: Value) -> float:
+        """A number for the cost model."""
+        return float(self.values.index(value)) if isinstance(value, str) else math.log2(1 + value)
+
+    def nearest(self, value: object) -> Value:
+        """The value to use in place of one from another space."""
+        if self.ordered and type(value) is int and value >= 0:
+            return min(self.values, key=lambda own: self.distance(own, value))
+        return next((own for own in self.values if own == value), self.default)
+
+    @staticmethod
+    def distance(one: Value, other: Value) -> float:
+        """Doublings between two numbers. Values of other kinds are equal or far apart."""
+        if type(one) is int and type(other) is int:
+            return abs(math.log2((1 + one) / (1 + other)))
+        return 0.0 if one == other else 100.0

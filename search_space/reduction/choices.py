@@ -1,0 +1,78 @@
+"""The space of the reduction template: its knobs' values for one workload."""
+
+from collections.abc import Iterable
+
+from autotune.compiler.legality import MAX_LANES
+from autotune.compiler.plan import ceil_div, power_of_two
+from autotune.search_space.knobs import Knob, Value
+from autotune.search_space.reduction.default import default_config
+from autotune.search_space.reduction.layout import Layout, Tiling
+from autotune.search_space.reduction.limits import LIMITS, MAX_PARTS, SHORT_ROW_BYTES
+from autotune.search_space.space import Space
+
+MIN_PARALLEL_BYTES = 16 << 10  # less is done before a second core hears of it
+MAX_WHOLE_ROW = 32  # a row this short may be unrolled whole
+
+_MEANINGS = {
+    "vector": "the innermost axis of this kind lies in the lanes",
+    "lanes": "elements in a vector",
+    "rows": "unrolled copies along the kept axis",
+    "chains": "unrolled copies along the reduced axis",
+    "streams": "distant parts of the longer axis that are read side by side",
+    "block": "turns of the innermost reduced loop; 0 is the whole axis",
+    "strip": "tiles of the kept axis in one task",
+    "passes": "2 reads each block twice, with two cheaper reducers",
+    "parallel": "whether tasks go to the thread pool",
+    "parts": "pieces of the reduced axis that run on different cores",
+    "prefetch": "bytes ahead to ask for; 0 leaves it to the hardware",
+}
+
+
+def make_space(layout: Layout) -> Space:
+    values = _values(layout)
+    default = default_config(layout, values)
+    knobs = [Knob(name, values[name], default[name], text) for name, text in _MEANINGS.items()]
+    return Space(knobs, LIMITS, lambda config: Tiling(layout, config))
+
+
+def _values(layout: Layout) -> dict[str, tuple[Value, ...]]:
+    target, reducer, rows, columns = layout.target, layout.reducer, layout.rows, layout.columns
+    inner = layout.extent(layout.contiguous)
+    across = "kept" if layout.contiguous == "reduced" else "reduced"
+    transposes = inner * layout.element_bytes <= SHORT_ROW_BYTES and layout.extent(across) > 1
+    vectors = (layout.contiguous, across) if transposes else (layout.contiguous,)
+
+    # From a register of the widest state field to a register of the input, or a short axis.
+    sizes = [layout.element_bytes, *(dtype.size for dtype in reducer.dtypes)]
+    fewest, most = target.vector_bytes // max(sizes), target.vector_bytes // min(sizes)
+    widths = [n for n in _powers(2, MAX_LANES) if fewest <= n <= most or fewest == 2 * n > inner / 4]
+    lanes = {min(n, power_of_two(layout.extent(kind))) for n in widths for kind in vectors}
+
+    # The thread count shapes only the default, so a config is valid for any number of threads.
+    shared = layout.input_bytes >= MIN_PARALLEL_BYTES
+    beyond_l1 = layout.input_bytes > target.caches[0]
+    passes = (1,) if not reducer.two_pass else (1, 2) if reducer.step else (2,)
+    short = {"reduced": columns, "kept": rows}
+    whole = {kind: {n} if n <= MAX_WHOLE_ROW else set() for kind, n in short.items()}
+    strip = power_of_two(ceil_div(rows, min(lanes)))
+    return {
+        "vector": vectors,
+        "lanes": tuple(sorted(lanes)),
+        "rows": _up_to(rows, {1, 2, 4, 8} | (whole["kept"] if layout.contiguous == "kept" else set())),
+        "chains": _up_to(columns, {1, 2, 4, 8, 16} | whole["reduced"]),
+        "streams": (1, 2, 4, 8) if beyond_l1 else (1,),
+        "block": _up_to(columns - 1, {0, 1, 2, 4, 8, 16, 32, 64, 128}),
+        "strip": _up_to(strip, _powers(1, 512)),
+        "passes": passes,
+        "parallel": (False, True) if shared else (False,),
+        "parts": _up_to(layout.input_bytes // MIN_PARALLEL_BYTES + 1, _powers(1, MAX_PARTS)),
+        "prefetch": (0, 256, 512, 1024, 2048, 4096) if beyond_l1 else (0,),
+    }
+
+
+def _powers(low: int, high: int) -> list[int]:
+    return [1 << shift for shift in range(low.bit_length() - 1, high.bit_length())]
+
+
+def _up_to(limit: int, values: Iterable[int]) -> tuple[int, ...]:
+    return tuple(sorted(value for value in values if value <= limit))

@@ -1,0 +1,85 @@
+"""From a config to the schedule of a reduction."""
+
+from functools import cached_property
+
+from autotune.compiler.definition import Definition
+from autotune.compiler.plan import Plan, ceil_div
+from autotune.compiler.schedule import Schedule, StageEditor
+from autotune.compiler.target import Target
+from autotune.search_space.knobs import Settings
+from autotune.search_space.reduction.choices import make_space
+from autotune.search_space.reduction.features import describe
+from autotune.search_space.reduction.layout import Layout, Tiling
+from autotune.search_space.space import Space
+
+
+class ReductionTemplate:
+    """The final stage cuts the kept axes into tasks, and the reduction is computed in each.
+
+    parallel task                      outer kept axes, and strips of rows
+      parallel part                    a few huge rows are split across cores
+        outer reduced axes, k.outer
+          i.strip                      columns: sweep a strip of states held in L1
+            k.block                    the states stay in registers here
+              unrolled copies, and the vector
+    """
+
+    name = "reduction"
+    version = 1
+
+    def __init__(self, definition: Definition, target: Target) -> None:
+        self.definition = definition
+        self.layout = Layout.of(definition, target)
+
+    @cached_property
+    def space(self) -> Space:
+        return make_space(self.layout)
+
+    def features(self, config: Settings) -> dict[str, float]:
+        knobs = {knob.name: knob.encode(config[knob.name]) for knob in self.space.knobs}
+        return knobs | describe(Tiling(self.layout, config))
+
+    def plan(self, config: Settings) -> Plan:
+        tiling = Tiling(self.layout, config)
+        s = Schedule(self.definition)
+        final, reduction = s.output, s[self.layout.stage.name]
+
+        *outer, rows = final.kept
+        names = ("i.task", "i.strip", "i.copy", "i.lane")
+        copies = tiling.kept_streams * tiling.rows
+        task, _, copy, lane = final.split(rows, tiling.strip, copies, tiling.kept_lanes, names=names)
+        final.unroll(copy)
+        final.vectorize(lane)
+        task = final.fuse(*outer, task)
+        if tiling.parallel:
+            final.parallel(task)
+
+        reduction.compute_at(final, task)
+        self._schedule_reduction(reduction, tiling)
+        s.prefetch(int(config["prefetch"]))
+        return s.plan
+
+    def _schedule_reduction(self, stage: StageEditor, t: Tiling) -> None:
+        names = ("i.strip", "i.stream", "i.copy", "i.lane")
+        strip, i_stream, i_copy, i_lane = stage.split(
+            stage.kept[-1], t.kept_streams, t.rows, t.kept_lanes, names=names
+        )
+        names = ("k.tile", "k.stream", "k.chain", "k.lane")
+        *_, k_stream, k_chain, k_lane = stage.split(
+            stage.reduced[-1], t.reduced_streams, t.chains, t.reduced_lanes, names=names
+        )
+        per_part = max(ceil_div(t.splittable, t.parts), 1)
+        part, _ = stage.split(stage.reduced[t.layout.split_axis], per_part, names=("part", "k.run"))
+        *outer, tiles = [loop for loop in stage.reduced[:-3] if loop != part]
+        blocks, block = stage.split(tiles, t.inner_turns, names=("k.outer", "k.block"))
+
+        scalar, vector = (k_lane, i_lane) if t.vector == "kept" else (i_lane, k_lane)
+        copies = (i_stream, i_copy, k_stream, k_chain)
+        stage.reorder(part, *stage.kept[:-4], *outer, blocks, strip, block, *copies, scalar, vector)
+        for loop in (*copies, scalar):
+            stage.unroll(loop, apart=loop in (i_stream, k_stream))
+        stage.vectorize(vector)
+        if t.parts > 1:
+            stage.parallel(part)
+        if t.passes == 2:
+            stage.two_pass()

@@ -1,0 +1,123 @@
+"""A space: knobs, and the named constraints that say which of their combinations to try."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknown
+from autotune.search_space.knobs import Config, Knob, Settings
+
+MAX_LISTED = 20_000  # combinations; listing this many takes about a tenth of a second
+DRAWS_PER_SAMPLE = 500  # far more than the sparsest built-in space needs
+
+
+class Space:
+    """Every config that it yields compiles, runs and is right."""
+
+    def __init__(
+        self,
+        knobs: Sequence[Knob],
+        constraints: Mapping[str, Callable[[Any], bool]],
+        view: Callable[[Settings], Any] = dict,
+    ) -> None:
+        """Constraints are asked about `view(config)`, which can work out what several need."""
+        self.knobs = tuple(knobs)
+        self.constraints = dict(constraints)
+        self._view = view
+
+    @property
+    def default(self) -> Config:
+        return {knob.name: knob.default for knob in self.knobs}
+
+    @property
+    def size(self) -> int:
+        """The number of configs; an upper bound if the space is too large to list."""
+        return self._combinations if self.listed is None else len(self.listed)
+
+    @cached_property
+    def listed(self) -> list[Config] | None:
+        if self._combinations > MAX_LISTED:
+            return None
+        names = [knob.name for knob in self.knobs]
+        combinations = itertools.product(*(knob.values for knob in self.knobs))
+        return list(filter(self._allowed, (dict(zip(names, c, strict=True)) for c in combinations)))
+
+    def sample(self, count: int, seed: int = 0) -> list[Config]:
+        """Distinct configs drawn evenly: `count` of them, unless the space has fewer."""
+        rng = random.Random(seed)
+        if self.listed is not None:
+            return [dict(c) for c in rng.sample(self.listed, min(count, len(self.listed)))]
+        found: dict[tuple[object, ...], Config] = {}
+        for _ in range(min(count * DRAWS_PER_SAMPLE, self._combinations * 20)):
+            if len(found) == count:
+                break
+            config = {knob.name: rng.choice(knob.values) for knob in self.knobs}
+            if self._allowed(config):
+                found[tuple(config.values())] = config
+        return list(found.values())
+
+    def neighbours(self, config: Settings) -> list[Config]:
+        """The configs that differ in one knob, and in a second only where a constraint asks."""
+        found: dict[tuple[object, ...], Config] = {}
+        for knob in self.knobs:
+            for value in knob.neighbours(config[knob.name]):
+                moved = {k.name: config[k.name] for k in self.knobs} | {knob.name: value}
+                if legal := next(self._repairs(moved, keep=knob), None):
+                    found[tuple(legal.values())] = legal
+        return list(found.values())
+
+    def contains(self, config: object) -> bool:
+        return isinstance(config, Mapping) and self._fault(config) is None
+
+    def check(self, config: object) -> Config:
+        """`config` itself, or an error that says why it is not in this space."""
+        if not isinstance(config, Mapping):
+            raise InvalidTypeError(f"a config maps knob names to values; {config!r} does not.")
+        if fault := self._fault(config):
+            raise InvalidValueError(f"the config is not in this workload's space: {fault}")
+        return {knob.name: config[knob.name] for knob in self.knobs}
+
+    def refit(self, config: Mapping[str, object]) -> Config | None:
+        """A config from another space, carried over by knob name, if a near one is legal."""
+        moved = {knob.name: knob.nearest(config.get(knob.name)) for knob in self.knobs}
+        return next(self._repairs(moved), None)
+
+    @property
+    def _combinations(self) -> int:
+        return math.prod(len(knob.values) for knob in self.knobs)
+
+    def _allowed(self, config: Settings) -> bool:
+        return self._broken(config) is None
+
+    def _broken(self, config: Settings) -> str | None:
+        view = self._view(config)
+        for name, holds in self.constraints.items():
+            if not holds(view):
+                return name
+        return None
+
+    def _repairs(self, config: Config, keep: Knob | None = None) -> Iterator[Config]:
+        changed = (
+            config | {knob.name: value}
+            for knob in self.knobs
+            if knob is not keep
+            for value in knob.neighbours(config[knob.name])
+        )
+        return filter(self._allowed, itertools.chain([config], changed))
+
+    def _fault(self, config: Settings) -> str | None:
+        names = [knob.name for knob in self.knobs]
+        for name in config.keys() - names:
+            return unknown("knob", str(name), names)
+        for knob in self.knobs:
+            if knob.name not in config:
+                return f"it has no value for {knob.name!r}."
+            if not knob.allows(config[knob.name]):
+                return f"{knob.name} is {config[knob.name]!r}, not one of {list(knob.values)}."
+        broken = self._broken(config)
+        return broken and f"it breaks the constraint that {broken}."
