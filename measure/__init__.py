@@ -1,0 +1,1 @@
+"""Building, checking and timing candidates in workers, and measuring the machine."""

@@ -1,0 +1,122 @@
+"""Measuring on this machine: workers build side by side, and then one of them times alone."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from autotune.compiler.errors import Error
+from autotune.compiler.runtime.loader import Binary
+from autotune.compiler.target import usable_cores
+from autotune.measure import jobs
+from autotune.measure.jobs import Comparison, Failure, Task
+from autotune.measure.timer import Timing
+from autotune.measure.worker import Worker
+from autotune.search_space.knobs import Config
+
+Result = TypeVar("Result")
+
+MAX_WORKERS = 4  # each takes about 130 MB, and a batch has only a few builds for each
+WORKER_CALLS = 1000  # LLVM leaks about 57 KiB a build, so workers are replaced
+KEPT_BUILDS = 256
+BUILD_SECONDS = 60.0
+TRIAL_SECONDS = 10.0
+SLOWEST_BYTES_PER_SECOND = 20e6  # a trial's limit grows with the input at this rate
+LONG_JOB = 20  # preparing and contests get this many times a trial's limit
+
+
+class MeasureError(Error, RuntimeError):
+    """The machinery failed, rather than a candidate."""
+
+
+class LocalMeasurer:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self._workers: list[Worker | None] = [None] * min(usable_cores(), MAX_WORKERS)
+        self._prepared: Worker | None = None
+        self._built: dict[str, Binary | Failure] = {}  # contests need them again
+        self._threads = ThreadPoolExecutor(len(self._workers))
+        self._changing, self._closed = threading.Lock(), False
+        size = sum(array.nbytes for array in (*task.workload.inputs, task.workload.output))
+        self._trial_seconds = TRIAL_SECONDS + size / SLOWEST_BYTES_PER_SECOND
+
+    def start(self) -> None:
+        """Let the workers import while the caller does."""
+        for place in range(len(self._workers)):
+            self._worker(place)
+
+    def build(self, configs: Sequence[Config]) -> list[Binary | Failure]:
+        """Build on every core. Meanwhile the worker that times makes its inputs, if it has to."""
+        self.start()
+        if len(self._built) > KEPT_BUILDS:
+            self._built.clear()
+        waiting = deque(config for config in configs if _name(config) not in self._built)
+
+        def drain(place: int) -> None:
+            if place == 0:
+                self._timing_worker()
+            with suppress(IndexError):
+                while True:
+                    config = waiting.popleft()
+                    built = self._worker(place).call(BUILD_SECONDS, jobs.build, self.task, config)
+                    self._built[_name(config)] = built
+
+        list(self._threads.map(drain, range(len(self._workers))))
+        return [self._built[_name(config)] for config in configs]
+
+    def check_and_time(self, binary: Binary, best: float) -> Timing | Failure:
+        """A kernel much slower than `best` seconds is timed only briefly."""
+        return self._timed(1, jobs.check_and_time, binary, best)
+
+    def contest(self, configs: Sequence[Config]) -> list[Timing] | Failure:
+        """Time configs that have passed the checker, taking turns."""
+        return self._together(jobs.contest, configs)
+
+    def compare(self, configs: Sequence[Config]) -> Comparison | Failure:
+        """Check configs, and time them beside NumPy and the machine's ceilings."""
+        return self._together(jobs.compare, configs)
+
+    def close(self) -> None:
+        with self._changing:
+            self._closed = True
+        workers = [worker for worker in self._workers if worker]
+        for worker in workers:
+            worker.kill()
+        self._threads.shutdown()
+        for worker in workers:
+            worker.close()
+
+    def _together(self, job: Callable[..., Result], configs: Sequence[Config]) -> Result | Failure:
+        built = self.build(configs)
+        failure = next((each for each in built if isinstance(each, Failure)), None)
+        return failure or self._timed(LONG_JOB, job, built)
+
+    def _timed(self, trials: int, job: Callable[..., Result], *args: Any) -> Result | Failure:
+        return self._timing_worker().call(trials * self._trial_seconds, job, self.task, *args)
+
+    def _timing_worker(self) -> Worker:
+        worker = self._worker(0)
+        if worker is not self._prepared:
+            if failure := worker.call(LONG_JOB * self._trial_seconds, jobs.prepare, self.task):
+                raise MeasureError(f"cannot make inputs for {self.task.workload}: {failure.reason}")
+            self._prepared = worker
+        return worker
+
+    def _worker(self, place: int) -> Worker:
+        with self._changing:
+            if self._closed:  # by Ctrl-C, while a build thread was still at work
+                raise MeasureError("the workers are closed.")
+            worker = self._workers[place]
+            if worker and (not worker.alive or worker.calls >= WORKER_CALLS):
+                worker.close()
+                worker = None
+            worker = self._workers[place] = worker or Worker()
+            return worker
+
+
+def _name(config: Config) -> str:
+    return repr(sorted(config.items()))

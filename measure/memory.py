@@ -1,0 +1,59 @@
+"""Arrays that show a kernel's stray reads and writes, and the memory that measuring needs."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import psutil
+
+from autotune.compiler.dtypes import Array, ArrayType
+from autotune.compiler.errors import OutOfMemoryError
+from autotune.compiler.operators.operator import Accuracy
+from autotune.compiler.workload import Workload
+
+GUARD_BYTES = 256  # more than the widest vector
+
+
+def check_fits(workload: Workload) -> None:
+    """Refuse a workload whose test data would not fit, before anything is allocated."""
+    rounds = workload.output.dtype.is_float and workload.operator.accuracy is not Accuracy.EXACT
+    # Two inputs and NumPy's copy of one; the reference in f64; bounds for each probe's outputs.
+    needed = sum(3 * array.nbytes + 8 * rounds * array.elements for array in workload.inputs)
+    needed += 16 * 8 * workload.output.elements
+    available = psutil.virtual_memory().available
+    if needed > available:
+        raise OutOfMemoryError(
+            f"measuring {workload} needs about {needed / 1e9:,.1f} GB of memory for its inputs "
+            f"and references, and {available / 1e9:,.1f} GB is available."
+        )
+
+
+def fenced(array: ArrayType, *, at_end: bool = True) -> Array:
+    """An array between two pages that fault when touched, and right against one of them."""
+    page = mmap.PAGESIZE
+    body = -(-array.nbytes // page) * page
+    region = np.frombuffer(mmap.mmap(-1, body + 2 * page, flags=mmap.MAP_PRIVATE), np.uint8)
+    for offset in (0, page + body):
+        address = ctypes.c_void_p(region.ctypes.data + offset)
+        if ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0):  # PROT_NONE
+            raise MemoryError("cannot protect a guard page")
+    start = page + (body - array.nbytes if at_end else 0)
+    return region[start : start + array.nbytes].view(array.dtype.numpy).reshape(array.shape)
+
+
+class PoisonedOutput:
+    """An output filled with a known byte, as are the guard zones on both sides of it."""
+
+    def __init__(self, array: ArrayType) -> None:
+        self._bytes = np.empty(array.nbytes + 2 * GUARD_BYTES, np.uint8)
+        inside = self._bytes[GUARD_BYTES:-GUARD_BYTES]
+        self.array = inside.view(array.dtype.numpy).reshape(array.shape)
+        self._poison = 0
+
+    def poison(self, byte: int) -> None:
+        self._poison = byte
+        self._bytes.fill(byte)
+
+    def guards_intact(self) -> bool:
+        zones = (self._bytes[:GUARD_BYTES], self._bytes[-GUARD_BYTES:])
+        return all((zone == self._poison).all() for zone in zones)

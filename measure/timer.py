@@ -1,0 +1,95 @@
+"""Timing: medians with their spread, and contests in which the contenders take turns."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+Run = Callable[[], object]
+
+SAMPLE_SECONDS = 200e-6  # calls are grouped up to this, so that the clock's own cost vanishes
+REPEATS = range(5, 16)  # at least the first; up to the last while time remains
+TIMING_SECONDS = 0.02
+LOSER = 1.5  # a kernel this much slower than the best is dropped after a few samples
+LOSER_SAMPLES = 2
+ROUNDS = range(9, 42)
+CONTEST_SECONDS = 0.25
+MIN_GAIN = 0.01  # code placement alone moves a timing by this much
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples: tuple[float, ...]  # seconds a call
+
+    @property
+    def seconds(self) -> float:
+        return median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation in seconds, estimated so that outliers do not count."""
+        return _deviation(self.samples)
+
+    def beats(self, other: Timing) -> bool:
+        """Whether this one is faster by more than the noise. Both come from one contest."""
+        gains = [math.log(b / a) for a, b in zip(self.samples, other.samples, strict=True)]
+        noise = 1.25 * _deviation(gains) / math.sqrt(len(gains))  # the standard error of a median
+        return median(gains) > max(2.5 * noise, MIN_GAIN)
+
+
+class Timer:
+    """Times with warm caches, or with cold ones if it is given a way to `evict` them."""
+
+    def __init__(self, evict: Run | None = None) -> None:
+        self.evict = evict
+
+    def time(self, run: Run, best: float = math.inf) -> Timing:
+        calls, start = self._calls(run), time.perf_counter()
+        samples: list[float] = []
+        while not _enough(len(samples), REPEATS, start + TIMING_SECONDS):
+            samples.append(self._sample(run, calls))
+            if len(samples) >= LOSER_SAMPLES and min(samples) > LOSER * best:
+                break
+        return Timing(tuple(samples))
+
+    def contest(self, runs: Sequence[Run]) -> list[Timing]:
+        """One sample of each for every round, so that a drifting machine treats all alike."""
+        calls = [self._calls(run) for run in runs]
+        samples: list[list[float]] = [[] for _ in runs]
+        start, rounds = time.perf_counter(), 0
+        while not _enough(rounds, ROUNDS, start + CONTEST_SECONDS):
+            for turn in range(len(runs)):
+                who = (turn + rounds) % len(runs)
+                if not self.evict:  # it leaves the caches and the pool as its next call likes them
+                    self._sample(runs[who], calls[who])
+                samples[who].append(self._sample(runs[who], calls[who]))
+            rounds += 1
+        return [Timing(tuple(own)) for own in samples]
+
+    def _calls(self, run: Run) -> int:
+        """Warm up, and say how many calls make a sample."""
+        if self.evict:
+            return 1
+        fastest = min(self._sample(run, 1) for _ in range(2))
+        calls = math.ceil(SAMPLE_SECONDS / fastest)
+        return math.ceil(SAMPLE_SECONDS / self._sample(run, calls)) if calls > 1 else 1
+
+    def _sample(self, run: Run, calls: int) -> float:
+        if self.evict:
+            self.evict()
+        start = time.perf_counter()
+        for _ in range(calls):
+            run()
+        return (time.perf_counter() - start) / calls
+
+
+def _enough(count: int, wanted: range, deadline: float) -> bool:
+    return count >= wanted[-1] or (count >= wanted[0] and time.perf_counter() > deadline)
+
+
+def _deviation(values: Sequence[float]) -> float:
+    middle = median(values)
+    return 1.4826 * median(abs(value - middle) for value in values)
