@@ -1,0 +1,1 @@
+"""Trials and best schedules in SQLite."""

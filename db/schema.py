@@ -1,0 +1,58 @@
+"""The tables as they are today. A change here needs a migration, and a new `REVISION`."""
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Float,
+    ForeignKey,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+REVISION = "0001"
+APPLICATION_ID = int.from_bytes(b"ATUN")  # in SQLite's header: tells our files from others
+
+metadata = MetaData()
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("workload", Text, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("cache", Text, nullable=False),
+    Column("template", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    UniqueConstraint("target", "workload", "cache", "template", "version", name="one_task"),
+)
+
+trials = Table(
+    "trials",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("task_id", Integer, ForeignKey("tasks.id"), nullable=False),
+    Column("config", Text, nullable=False),  # JSON with sorted keys
+    Column("status", Text, nullable=False),
+    Column("seconds", Float),
+    Column("spread", Float),
+    Column("reason", Text),
+    Column("features", Text, nullable=False),  # JSON
+    Column("code", Text),
+    Column("contested", Boolean, nullable=False),
+    Column("created", Text, nullable=False),  # ISO 8601, in UTC
+    UniqueConstraint("task_id", "config", name="one_trial"),
+)
+
+promotions = Table(
+    "promotions",
+    metadata,
+    Column("id", Integer, primary_key=True),  # a task's highest is its best
+    Column("task_id", Integer, ForeignKey("tasks.id"), nullable=False, index=True),
+    Column("trial_id", Integer, ForeignKey("trials.id"), nullable=False),
+    Column("seconds", Float, nullable=False),
+    Column("default_seconds", Float),
+    Column("created", Text, nullable=False),
+)
