@@ -20,12 +20,9 @@ def space(workload: str | Workload, target: str = "cpu") -> Space:
     return template_for(parse_workload(workload).definition, resolve_target(target)).space
 
 
-def build(
-    workload: str | Workload, config: Mapping[str, object] | None = None, target: str = "cpu"
-) -> Kernel:
-    """Compile one config of a workload's space, or its default."""
+def build(workload: str | Workload, config: Mapping[str, object], target: str = "cpu") -> Kernel:
+    """Compile one config of a workload's space."""
     parsed, machine = parse_workload(workload), resolve_target(target)
     template = template_for(parsed.definition, machine)
-    checked = template.space.default if config is None else template.space.check(config)
-    binary = compile_plan(template.plan(checked), machine)
-    return Kernel(parsed, binary, machine.threads, "default" if config is None else "built")
+    binary = compile_plan(template.plan(template.space.check(config)), machine)
+    return Kernel(parsed, binary, machine.threads)

@@ -104,7 +104,9 @@ def _array_type(node: ast.expr) -> ArrayType:
     if len(shape) > MAX_RANK:
         raise InvalidValueError(f"an array has at most {MAX_RANK} axes, not {len(shape)}.")
     if math.prod(extent or 1 for extent in shape) > MAX_ELEMENTS:
-        raise InvalidValueError(f"{ArrayType(dtype, shape)} is larger than any memory (2^56 elements).")
+        raise InvalidValueError(
+            f"{ArrayType(dtype, shape)} is larger than any memory (2^56 elements)."
+        )
     return ArrayType(dtype, shape)
 
 

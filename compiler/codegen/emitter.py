@@ -45,7 +45,9 @@ from autotune.compiler.loopir import (
 ENTRY = "kernel"
 _KERNEL = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, POINTER, I64])
 _TASK = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, I64, I64])
-_RUN_TASKS = ir.FunctionType(ir.VoidType(), [POINTER, _TASK.as_pointer(), POINTER, POINTER, I64, I64])
+_RUN_TASKS = ir.FunctionType(
+    ir.VoidType(), [POINTER, _TASK.as_pointer(), POINTER, POINTER, I64, I64]
+)
 
 
 def emit(program: Program) -> Value:
@@ -129,7 +131,9 @@ class _Emitter:
         inner.finish()
         arguments, workspace, pool, threads = self.function.args
         run_tasks = self.builder.load(pool, typ=_RUN_TASKS.as_pointer())
-        self.builder.call(run_tasks, [pool, task, arguments, workspace, self.index(loop.extent), threads])
+        self.builder.call(
+            run_tasks, [pool, task, arguments, workspace, self.index(loop.extent), threads]
+        )
 
     def expr(self, expr: Expr, lanes: int = 1) -> Value:
         """The value of `expr`, broadcast to `lanes` if it is a scalar."""
@@ -137,7 +141,9 @@ class _Emitter:
         match expr:
             case Const(value, dtype):
                 number = float(value) if dtype.is_float else int(value)
-                return ir.Constant(llvm_type(dtype, lanes), [number] * lanes if lanes > 1 else number)
+                return ir.Constant(
+                    llvm_type(dtype, lanes), [number] * lanes if lanes > 1 else number
+                )
             case Var(name) if name in self.values:
                 result = self.values[name]
             case Var():
@@ -151,7 +157,9 @@ class _Emitter:
             case Load():
                 result = self.load(expr)
             case Ramp(start, stride, width, dtype):
-                base = apply(builder, "cast", [self.index(Index(0, start.terms))], start.dtype, dtype)
+                base = apply(
+                    builder, "cast", [self.index(Index(0, start.terms))], start.dtype, dtype
+                )
                 steps = [start.offset + lane * stride for lane in range(width)]
                 result = builder.add(self.splat(base, width), llvm_type(dtype, width)(steps))
             case Shuffle(sources, picks):
@@ -180,7 +188,9 @@ class _Emitter:
         if len(picks) == 1:
             source, lane = divmod(picks[0], lanes_of(first))
             return self.builder.extract_element(sources[source], I32(lane))
-        return self.builder.shuffle_vector(first, second, ir.VectorType(I32, len(picks))(list(picks)))
+        return self.builder.shuffle_vector(
+            first, second, ir.VectorType(I32, len(picks))(list(picks))
+        )
 
     # Accesses claim no alignment, so any NumPy array will do, and touch only the active lanes.
 

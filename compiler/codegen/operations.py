@@ -55,7 +55,9 @@ def apply(builder: Value, name: str, args: Sequence[Value], operand: DType, resu
     if name in _FLOAT_INTRINSICS:
         lanes = lanes_of(args[0])
         suffix = f"v{lanes}{operand.name}" if lanes > 1 else operand.name
-        return call_intrinsic(builder, f"llvm.{_FLOAT_INTRINSICS[name]}.{suffix}", args[0].type, args)
+        return call_intrinsic(
+            builder, f"llvm.{_FLOAT_INTRINSICS[name]}.{suffix}", args[0].type, args
+        )
     match name:
         case "where":
             return builder.select(*args)

@@ -36,7 +36,9 @@ class Window:
         return Window(ZERO, Index(extent), frozenset([extent]), extent)
 
     def part(self, start: Index, size: int, stride: int) -> Window:
-        return Window(start, Index(size), frozenset([size]), min(self.span, stride), None, self.shift)
+        return Window(
+            start, Index(size), frozenset([size]), min(self.span, stride), None, self.shift
+        )
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,9 @@ class Walker:
         inner = window.part(window.start.plus(turn, stride), max(sizes), stride)
         if len(sizes) == 1:
             return inner
-        size = self.code.index(f"{piece.axis}.size", minimum(window.size.plus(turn, -stride), stride))
+        size = self.code.index(
+            f"{piece.axis}.size", minimum(window.size.plus(turn, -stride), stride)
+        )
         return replace(inner, size=size, sizes=frozenset(sizes))
 
     def _settle(self, at: Cursor, axes: Sequence[str]) -> Iterator[Cursor]:

@@ -25,7 +25,9 @@ def insert_prefetches(program: Program, distance: int) -> Program:
                     line = (load.buffer, index.terms, index.offset * load.dtype.size // CACHE_LINE)
                     if line not in asked:
                         asked.add(line)
-                        edited.append(Prefetch(load.buffer, index.plus(distance // load.dtype.size)))
+                        edited.append(
+                            Prefetch(load.buffer, index.plus(distance // load.dtype.size))
+                        )
             edited.append(statement)
         return tuple(edited)
 

@@ -116,7 +116,9 @@ class Reduction:
         self, loops: Sequence[Loop], at: Cursor, own: Storage, state: Storage, fresh: bool
     ) -> None:
         for point in self.points(loops, at):
-            partials: list[Values] = [own.at(self.point, point, Index(c)) for c in range(own.copies)]
+            partials: list[Values] = [
+                own.at(self.point, point, Index(c)) for c in range(own.copies)
+            ]
             if (own.copies, own.lanes) != (state.copies, state.lanes):
                 partials = [self._meet_lanes(self._meet_copies(partials), own.lanes)]
             for copy, values in enumerate(partials):
@@ -129,7 +131,9 @@ class Reduction:
         if len(partials) == 1:
             return partials[0]
         half = len(partials) // 2
-        return self._combined(self._meet_copies(partials[:half]), self._meet_copies(partials[half:]))
+        return self._combined(
+            self._meet_copies(partials[:half]), self._meet_copies(partials[half:])
+        )
 
     def _meet_lanes(self, values: Values, lanes: int) -> Values:
         while lanes > 1:

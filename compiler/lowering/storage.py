@@ -37,7 +37,9 @@ class Storage:
         lanes: int = 1,
     ) -> Storage:
         length = math.prod(window.span for window in region) * copies * lanes
-        buffers = (Buffer(code.unique(name), dtype, length, scope) for name, dtype in fields.items())
+        buffers = (
+            Buffer(code.unique(name), dtype, length, scope) for name, dtype in fields.items()
+        )
         return Storage(tuple(buffers), tuple(region), copies, lanes)
 
     def at(self, indices: Indices, cursor: Cursor, copy: Index = ZERO) -> tuple[Load, ...]:

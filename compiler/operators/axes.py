@@ -97,7 +97,9 @@ class AxisReduction:
         (array,) = inputs
         axes = self._checked_axes(array, options.get("axis"))
         if self.needs_elements and any(array.shape[axis] == 0 for axis in axes):
-            raise InvalidValueError(f"{self.name} of {array} reduces an empty axis: it has no value.")
+            raise InvalidValueError(
+                f"{self.name} of {array} reduces an empty axis: it has no value."
+            )
         normal: dict[str, Any] = {}
         if len(axes) < len(array.shape):
             normal["axis"] = axes[0] if len(axes) == 1 else axes
@@ -106,7 +108,7 @@ class AxisReduction:
             if not (isinstance(value, numbers.Real | np.bool) and abs(float(value)) < 2**63):
                 raise InvalidTypeError(f"{self.name}: {name} cannot be {value!r}.")
             if value:
-                number = int(value) if float(value).is_integer() else float(value)
+                number = int(float(value)) if float(value).is_integer() else float(value)
                 normal[name] = True if name == "keepdims" else number
         return normal
 

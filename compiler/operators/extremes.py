@@ -87,7 +87,9 @@ def _index(rows: Rows, *, extreme: Extreme) -> Stage:
     """Two stages: `T` reduces each row to (index, value), and `choose` keeps the index."""
     dtype = rows.dtype.computed
     # Indices as wide as the values share their masks; they are wider only if they must be.
-    candidates = (DType.integer(size, signed=size > 2) for size in (1, 2, 4, 8) if size >= dtype.size)
+    candidates = (
+        DType.integer(size, signed=size > 2) for size in (1, 2, 4, 8) if size >= dtype.size
+    )
     index = next(candidate for candidate in candidates if rows.length <= candidate.highest)
 
     def operands(kept: Indices, reduced: Indices) -> Values:

@@ -7,7 +7,9 @@ from autotune.compiler.expr import Const, Expr, maximum, minimum
 from autotune.compiler.reducer import Reducer, make_reducer
 
 
-def folding(field: str, identity: Const, join: Callable[[Expr, Expr], Expr], exact: bool) -> Reducer:
+def folding(
+    field: str, identity: Const, join: Callable[[Expr, Expr], Expr], exact: bool
+) -> Reducer:
     return make_reducer(
         [identity.dtype], {field: identity}, lambda a, b: (join(a[0], b[0]),), exact=exact
     )

@@ -15,12 +15,19 @@ from autotune.compiler.workload import Workload
 class Kernel:
     """`kernel(x)` returns the result, and `kernel(x, out=y)` writes it to `y`."""
 
-    def __init__(self, workload: Workload, binary: Binary, threads: int, origin: str) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        binary: Binary,
+        threads: int,
+        origin: str = "built",
+        reason: str = "its config was given",
+    ) -> None:
         self.workload = workload
-        self.origin = origin
+        self.origin, self.reason = origin, reason
         self._loaded = load(binary, threads)
         self._call = self._loaded.call
-        self._inputs = [(array.shape, array.dtype.numpy) for array in workload.inputs]
+        self._inputs = [(n, array.shape, array.dtype.numpy) for n, array in enumerate(workload.inputs)]
         self._shape, self._dtype = workload.output.shape, workload.output.dtype.numpy
 
     def __repr__(self) -> str:
@@ -32,10 +39,8 @@ class Kernel:
                 f"{self.workload} takes {len(self._inputs)} array(s) and perhaps out=, "
                 f"not {len(arrays)} positional arguments."
             )
-        place = 0  # a plain counter: zip or enumerate would add a tenth to a tiny call
-        for shape, dtype in self._inputs:
+        for place, shape, dtype in self._inputs:
             array = arrays[place]
-            place += 1
             if not (
                 type(array) is np.ndarray
                 and array.dtype is dtype

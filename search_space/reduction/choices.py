@@ -45,7 +45,9 @@ def _values(layout: Layout) -> dict[str, tuple[Value, ...]]:
     # From a register of the widest state field to a register of the input, or a short axis.
     sizes = [layout.element_bytes, *(dtype.size for dtype in reducer.dtypes)]
     fewest, most = target.vector_bytes // max(sizes), target.vector_bytes // min(sizes)
-    widths = [n for n in _powers(2, MAX_LANES) if fewest <= n <= most or fewest == 2 * n > inner / 4]
+    widths = [
+        n for n in _powers(2, MAX_LANES) if fewest <= n <= most or fewest == 2 * n > inner / 4
+    ]
     lanes = {min(n, power_of_two(layout.extent(kind))) for n in widths for kind in vectors}
 
     # The thread count shapes only the default, so a config is valid for any number of threads.
@@ -58,7 +60,9 @@ def _values(layout: Layout) -> dict[str, tuple[Value, ...]]:
     return {
         "vector": vectors,
         "lanes": tuple(sorted(lanes)),
-        "rows": _up_to(rows, {1, 2, 4, 8} | (whole["kept"] if layout.contiguous == "kept" else set())),
+        "rows": _up_to(
+            rows, {1, 2, 4, 8} | (whole["kept"] if layout.contiguous == "kept" else set())
+        ),
         "chains": _up_to(columns, {1, 2, 4, 8, 16} | whole["reduced"]),
         "streams": (1, 2, 4, 8) if beyond_l1 else (1,),
         "block": _up_to(columns - 1, {0, 1, 2, 4, 8, 16, 32, 64, 128}),

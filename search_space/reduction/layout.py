@@ -135,7 +135,9 @@ class Tiling:
         """The vector registers that the innermost loop keeps its state in."""
         width = self.layout.target.vector_bytes
         lanes = min(self.lanes, power_of_two(self.layout.extent(self.vector)))
-        state = sum(ceil_div(lanes * size, width) for size in self.layout.hot_state_bytes[self.passes])
+        state = sum(
+            ceil_div(lanes * size, width) for size in self.layout.hot_state_bytes[self.passes]
+        )
         return state * (self.copies if self.inner_turns > 1 else 1)
 
     @property

@@ -55,7 +55,12 @@ def _parts_help(t: Tiling) -> bool:
         return True
     workspace = t.groups * t.parts * t.strip_bytes
     few_tasks = t.groups * t.parts <= MAX_PARTS
-    return t.parallel and few_tasks and t.parts <= t.splittable and workspace * 4 <= t.layout.input_bytes
+    return (
+        t.parallel
+        and few_tasks
+        and t.parts <= t.splittable
+        and workspace * 4 <= t.layout.input_bytes
+    )
 
 
 def _fits_stack(t: Tiling) -> bool:

@@ -47,7 +47,9 @@ class ReductionTemplate:
         *outer, rows = final.kept
         names = ("i.task", "i.strip", "i.copy", "i.lane")
         copies = tiling.kept_streams * tiling.rows
-        task, _, copy, lane = final.split(rows, tiling.strip, copies, tiling.kept_lanes, names=names)
+        task, _, copy, lane = final.split(
+            rows, tiling.strip, copies, tiling.kept_lanes, names=names
+        )
         final.unroll(copy)
         final.vectorize(lane)
         task = final.fuse(*outer, task)

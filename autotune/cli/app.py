@@ -1,0 +1,29 @@
+"""The verbs, and how errors become one message and an exit code."""
+
+import sys
+
+import typer
+
+from autotune.cli import inspecting, measuring
+from autotune.compiler.errors import Error
+from autotune.measure.local import MeasureError
+
+FAILED, BAD_INPUT = 1, 2
+
+app = typer.Typer(
+    help="Find, check and remember the fastest kernel for a tensor operator on this machine.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # workloads are full of square brackets
+)
+for verb in (measuring.tune, inspecting.best, inspecting.show, inspecting.space, measuring.bench):
+    app.command()(verb)
+
+
+def main() -> None:
+    try:
+        app(prog_name="autotune")
+    except Error as error:
+        print(f"autotune: {error}", file=sys.stderr)
+        sys.exit(FAILED if isinstance(error, MeasureError) else BAD_INPUT)

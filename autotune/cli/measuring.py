@@ -1,0 +1,130 @@
+"""The verbs that run kernels: tune and bench."""
+
+import sys
+from contextlib import closing
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from autotune.cli import options
+from autotune.cli.output import (
+    format_config,
+    format_seconds,
+    print_json,
+    print_table,
+    progress_display,
+)
+from autotune.db.records import Trial
+from autotune.measure.jobs import Failure
+from autotune.measure.local import LocalMeasurer, MeasureError
+from autotune.measure.lock import device_lock
+from autotune.records import choose, read_bests
+from autotune.search_space.knobs import Config
+from autotune.search_space.templates import template_for
+from autotune.tuner.budget import Budget
+from autotune.tuner.run import make_task, open_tuner
+
+INTERRUPTED = 130  # as shells report Ctrl-C
+
+
+def tune(
+    workload: options.WorkloadText,
+    trials: Annotated[
+        int | None, Option(help="A total that counts stored trials. 64 without --time-limit.")
+    ] = None,
+    time_limit: Annotated[str | None, Option(help="Such as 30, 90s, 5m or 2h.")] = None,
+    db: options.Db = options.DEFAULT_DB,
+    target: options.TargetText = "cpu",
+    threads: options.Threads = None,
+    strategy: Annotated[str, Option(help="default or random.")] = "default",
+    cache: options.Cache = "warm",
+    seed: Annotated[int, Option(help="Seeds the search.")] = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Search for the fastest config, and store every trial. The same command resumes."""
+    budget, task = Budget(trials, time_limit), make_task(workload, target, threads, cache)
+    try:
+        with open_tuner(task, db, strategy, seed) as tuner:
+            with progress_display(budget.trials) as on_trial:
+                result = tuner.run(budget, on_trial)
+            figures = _compare(tuner.measurer, result.best.config, result.default.config)
+    except KeyboardInterrupt:
+        print(
+            f"autotune: stopped. {db} holds the finished trials; run again to resume.",
+            file=sys.stderr,
+        )
+        raise Exit(INTERRUPTED) from None
+    failed = sum(trial.status != "ok" for trial in result.trials)
+    if as_json:
+        found = {"best": _trial(result.best), "default": _trial(result.default)}
+        counts = {"trials": [*map(_trial, result.trials)], "total_trials": len(tuner.known)}
+        print_json(_heading(tuner.measurer) | found | counts | {"comparison": figures})
+        return
+    summary = f"{len(result.trials)} new trials, {failed} failed; {len(tuner.known)} in {db}"
+    _print(tuner.measurer, summary, result.best.config, figures)
+
+
+def bench(
+    workload: options.WorkloadText,
+    db: options.OptionalDb = None,
+    target: options.TargetText = "cpu",
+    threads: options.Threads = None,
+    cache: options.Cache = "warm",
+    as_json: options.Json = False,
+) -> None:
+    """Time the kernel that a Library would run, beside the default, NumPy and the ceiling."""
+    task = make_task(workload, target, threads, cache)
+    template = template_for(task.workload.definition, task.target)
+    choice = choose(read_bests(options.db_to_read(db)), task.workload, task.target, template, cache)
+    with closing(LocalMeasurer(task)) as measurer:
+        figures = _compare(measurer, choice.config, template.space.default)
+    if as_json:
+        print_json(_heading(measurer) | asdict(choice) | {"comparison": figures})
+    else:
+        _print(measurer, f"{choice.origin}: {choice.reason}", choice.config, figures)
+
+
+def _compare(measurer: LocalMeasurer, best: Config, default: Config) -> dict[str, Any]:
+    with device_lock("cpu"):
+        found = measurer.compare([best] if best == default else [best, default])
+    workload = measurer.task.workload
+    if isinstance(found, Failure):
+        raise MeasureError(f"cannot time {workload}: {found.status}: {found.reason}")
+    read = sum(array.nbytes for array in workload.inputs)
+    ceiling = found.ceilings.seconds_to_move(read, workload.output.nbytes)
+    return {
+        "best_seconds": found.kernels[0].seconds,
+        "default_seconds": found.kernels[-1].seconds,
+        "numpy_seconds": found.numpy.seconds,
+        "ceiling_seconds": ceiling,
+        "share_of_ceiling": ceiling / found.kernels[0].seconds,
+        "ceilings": asdict(found.ceilings),
+    }
+
+
+def _heading(measurer: LocalMeasurer) -> dict[str, Any]:
+    task = measurer.task
+    return {"workload": task.workload.key, "target": task.target.key, "cache": task.cache}
+
+
+def _trial(trial: Trial) -> dict[str, Any]:
+    return {name: getattr(trial, name) for name in ("config", "status", "seconds", "reason")}
+
+
+def _print(measurer: LocalMeasurer, summary: str, config: Config, figures: dict[str, Any]) -> None:
+    best, limits = figures["best_seconds"], figures["ceilings"]
+    print("{workload} on {target}, {cache} cache".format(**_heading(measurer)))
+    print(summary)
+    rows = [("best", format_seconds(best), format_config(config))]
+    for name in ("default", "NumPy"):
+        seconds = figures[f"{name.lower()}_seconds"]
+        rows.append((name, format_seconds(seconds), f"best is {seconds / best:.2f}x as fast"))
+    machine = (
+        f"best reaches {figures['share_of_ceiling']:.0%} of it "
+        f"(read {limits['read_bytes_per_second'] / 1e9:.1f} GB/s, "
+        f"copy {limits['copy_bytes_per_second'] / 1e9:.1f} GB/s, "
+        f"FMA {limits['fma_flops'] / 1e9:.0f} GFLOP/s, "
+        f"launch {format_seconds(limits['launch_seconds'])})"
+    )
+    print_table([*rows, ("ceiling", format_seconds(figures["ceiling_seconds"]), machine)])

@@ -1,0 +1,25 @@
+"""The arguments that several verbs share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+DEFAULT_DB = Path("tuned.db")
+
+WorkloadText = Annotated[
+    str, Argument(metavar="WORKLOAD", help='Such as "argmax(f32[64,128256], axis=1)".')
+]
+TargetText = Annotated[str, Option("--target", help="cpu, or narrowed as cpu:threads=4.")]
+Threads = Annotated[int | None, Option(help="Threads for the kernel. Default: every usable core.")]
+Cache = Annotated[str, Option(help="Time with warm caches, or with cold ones: warm or cold.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
+Db = Annotated[Path, Option(envvar="AUTOTUNE_DB", help="The database of trials.")]
+OptionalDb = Annotated[
+    Path | None,
+    Option(envvar="AUTOTUNE_DB", help="The database to read. Default: tuned.db, if there is one."),
+]
+
+
+def db_to_read(db: Path | None) -> Path | None:
+    return db or (DEFAULT_DB if DEFAULT_DB.exists() else None)

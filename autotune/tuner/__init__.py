@@ -1,0 +1,1 @@
+"""The tuning loop, which joins the search, the workers and the database."""

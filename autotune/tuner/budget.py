@@ -1,0 +1,50 @@
+"""How long to tune: a total of trials, a time, or both."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import re
+import time
+
+from autotune.compiler.errors import InvalidValueError
+
+DEFAULT_TRIALS = 64
+_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+class Budget:
+    """The clock starts when the budget is made."""
+
+    def __init__(self, trials: int | None, time_limit: float | str | None) -> None:
+        whole = isinstance(trials, numbers.Integral) and not isinstance(trials, bool)
+        if trials is not None and not (whole and trials >= 1):
+            raise InvalidValueError(f"trials is a whole number of 1 or more, not {trials!r}.")
+        self.trials = DEFAULT_TRIALS if trials is None and time_limit is None else trials
+        self.seconds = math.inf if time_limit is None else _seconds(time_limit)
+        self._start = time.monotonic()
+
+    @property
+    def seconds_left(self) -> float:
+        return self._start + self.seconds - time.monotonic()
+
+    def trials_left(self, done: int, at_most: int) -> int:
+        if done and self.seconds_left <= 0:  # the default is always measured
+            return 0
+        return at_most if self.trials is None else max(0, min(at_most, self.trials - done))
+
+    def progress(self, done: int) -> float:
+        """The share that is spent, of whichever limit is nearer."""
+        by_time = (time.monotonic() - self._start) / self.seconds
+        return max(by_time, done / self.trials if self.trials else 0.0)
+
+
+def _seconds(limit: float | str) -> float:
+    match = re.fullmatch(
+        r"([0-9]*\.?[0-9]+(?:e[-+]?[0-9]{1,2})?) *(|s|m|min|h)", str(limit).lower().strip()
+    )
+    if not match or not float(match[1]):
+        raise InvalidValueError(
+            f"a time limit is a number of seconds above 0, or like 90s, 5m or 2h, not {limit!r}."
+        )
+    return float(match[1]) * _UNITS[match[2]]

@@ -1,0 +1,62 @@
+"""`tune`: checks every argument at once, and then runs the loop."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from autotune.compiler.errors import InvalidValueError, unknown
+from autotune.compiler.target import resolve_target
+from autotune.compiler.workload import Workload, parse_workload
+from autotune.measure.jobs import Task
+from autotune.measure.local import LocalMeasurer
+from autotune.measure.memory import check_fits
+from autotune.records import CACHE_STATES, Path, open_store
+from autotune.search import STRATEGIES
+from autotune.tuner.budget import Budget
+from autotune.tuner.loop import Result, Tuner
+
+
+def tune(
+    workload: str | Workload,
+    target: str = "cpu",
+    *,
+    trials: int | None = None,
+    db: Path | None = None,
+    seed: int = 0,
+    time_limit: float | str | None = None,
+    threads: int | None = None,
+    device: int | None = None,
+    strategy: str = "default",
+    cache: str = "warm",
+) -> Result:
+    """Search for the workload's fastest config on this machine.
+
+    `trials` is a total that counts the trials already in `db`, so the same call resumes. It is 64
+    unless a `time_limit` is given. With no `db`, nothing is stored.
+    """
+    budget = Budget(trials, time_limit)
+    if device is not None:
+        raise InvalidValueError(f"device={device!r} picks a GPU, and the target is {target!r}.")
+    with open_tuner(make_task(workload, target, threads, cache), db, strategy, seed) as tuner:
+        return tuner.run(budget)
+
+
+def make_task(workload: str | Workload, target: str, threads: int | None, cache: str) -> Task:
+    if cache not in CACHE_STATES:
+        raise InvalidValueError(unknown("cache state", str(cache), CACHE_STATES))
+    task = Task(parse_workload(workload), resolve_target(target, threads), cache)
+    check_fits(task.workload)
+    return task
+
+
+@contextmanager
+def open_tuner(task: Task, db: Path | None, strategy: str, seed: int) -> Iterator[Tuner]:
+    """A tuner whose workers and database close with the block."""
+    if strategy not in STRATEGIES:
+        raise InvalidValueError(unknown("strategy", str(strategy), STRATEGIES))
+    if not isinstance(seed, numbers.Integral):
+        raise InvalidValueError(f"seed is a whole number, not {seed!r}.")
+    with open_store(db, write=True) as store, closing(LocalMeasurer(task)) as measurer:
+        yield Tuner(store, measurer, strategy, int(seed))
