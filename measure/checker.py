@@ -15,6 +15,7 @@ from autotune.measure.probes import Probe, make_probes
 
 # Sums are blocked, so their error stops growing with the length at about this many roundings.
 MAX_ROUNDINGS = 512
+FEW_ROUNDINGS = 8  # on terms of random sign, the roundings cancel as well
 POISONS = (0xA5, 0x5A)  # in turn, so that no right answer can equal the poison every time
 
 
@@ -70,12 +71,14 @@ def bounds(workload: Workload, array: Array, *, whole: bool = False) -> tuple[Ar
             return exact, exact
         length = array.size // max(reference.size, 1)
         step = float(np.finfo(dtype.computed.numpy).eps)
-        share = step * min(8 + length, MAX_ROUNDINGS) + length * float(np.finfo(np.float64).eps)
-        scale = np.abs(reference)
-        if operator.accuracy is Accuracy.EXACT_ON_WHOLE_NUMBERS and whole:
-            share = 2 * step
-        elif operator.accuracy is Accuracy.EXACT_ON_WHOLE_NUMBERS:  # terms may cancel
+        drift = length * float(np.finfo(np.float64).eps)  # of the reference itself
+        if operator.accuracy is Accuracy.ROUNDED:
+            share, scale = step * min(FEW_ROUNDINGS + length, MAX_ROUNDINGS) + drift, abs(reference)
+        elif whole:
+            share, scale = 2 * step, abs(reference)
+        else:  # terms may cancel, so the error is relative to their magnitudes
             magnitudes = np.abs(array, dtype=None if array.dtype.kind == "f" else np.float64)
+            share = step * FEW_ROUNDINGS + drift
             scale = operator.reference((magnitudes,), workload.options)
         margin = np.where(np.isfinite(reference), share * scale, 0)
         return np.array(reference - margin, dtype.numpy), np.array(reference + margin, dtype.numpy)

@@ -71,6 +71,9 @@ class Space:
                     found[tuple(legal.values())] = legal
         return list(found.values())
 
+    def encode(self, config: Settings) -> dict[str, float]:
+        return {knob.name: knob.encode(config[knob.name]) for knob in self.knobs}
+
     def contains(self, config: object) -> bool:
         return isinstance(config, Mapping) and self._fault(config) is None
 

@@ -105,7 +105,7 @@ class AxisReduction:
             normal["axis"] = axes[0] if len(axes) == 1 else axes
         for name in (*self.own_options, "keepdims"):
             value = options.get(name, 0)
-            if not (isinstance(value, numbers.Real | np.bool) and abs(float(value)) < 2**63):
+            if not (isinstance(value, numbers.Real | np.bool) and value > -1e18 and value < 1e18):
                 raise InvalidTypeError(f"{self.name}: {name} cannot be {value!r}.")
             if value:
                 number = int(float(value)) if float(value).is_integer() else float(value)

@@ -27,7 +27,9 @@ class Kernel:
         self.origin, self.reason = origin, reason
         self._loaded = load(binary, threads)
         self._call = self._loaded.call
-        self._inputs = [(n, array.shape, array.dtype.numpy) for n, array in enumerate(workload.inputs)]
+        self._inputs = [
+            (n, array.shape, array.dtype.numpy) for n, array in enumerate(workload.inputs)
+        ]
         self._shape, self._dtype = workload.output.shape, workload.output.dtype.numpy
 
     def __repr__(self) -> str:

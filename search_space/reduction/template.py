@@ -36,8 +36,7 @@ class ReductionTemplate:
         return make_space(self.layout)
 
     def features(self, config: Settings) -> dict[str, float]:
-        knobs = {knob.name: knob.encode(config[knob.name]) for knob in self.space.knobs}
-        return knobs | describe(Tiling(self.layout, config))
+        return self.space.encode(config) | describe(Tiling(self.layout, config))
 
     def plan(self, config: Settings) -> Plan:
         tiling = Tiling(self.layout, config)

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/core.stamp
+	$(BIN)/autotune tune "argmax(f32[64,128256], axis=1)" --trials 64 --db tuned.db
+	$(BIN)/python examples/apply_tuned.py
+
+test: $(VENV)/dev.stamp
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p autotune
+	$(BIN)/lint-imports
+
+bench: $(VENV)/peers.stamp
+	$(BIN)/python -m benchmarks.tuning
+	$(BIN)/python -m benchmarks.reductions
+
+$(VENV)/core.stamp: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/%.stamp: $(VENV)/core.stamp
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

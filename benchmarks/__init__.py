@@ -1,0 +1,1 @@
+"""Speed and memory targets. Run these with nothing else running."""

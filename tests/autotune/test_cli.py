@@ -1,0 +1,138 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+import autotune
+from autotune.cli.app import main
+from tests.support import bound_by_permissions, command, run
+
+TEXT = "argmax(f32[37,2003], axis=1)"
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, and gives its exit code, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments):
+        monkeypatch.setattr(sys, "argv", ["autotune", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return exit_.value.code, *capsys.readouterr()
+
+    return invoke
+
+
+def test_tune_then_best_show_and_bench(cli):
+    code, out, err = cli("tune", TEXT, "--trials", 9)
+    assert code == 0
+    assert "9 new trials, 0 failed" in out
+    assert [line.split()[0] for line in out.splitlines()[2:]] == [
+        "best",
+        "default",
+        "NumPy",
+        "ceiling",
+    ]
+    assert err.startswith("trial 1: ")
+
+    tuned = json.loads(cli("tune", TEXT, "--trials", 11, "--strategy", "random", "--json")[1])
+    assert (len(tuned["trials"]), tuned["total_trials"]) == (2, 11)
+    config = tuned["best"]["config"]
+
+    (best,) = json.loads(cli("best", "--json")[1])
+    assert (best["workload"], best["config"], best["trials"]) == (TEXT, config, 11)
+    assert TEXT in cli("best", TEXT.replace("=1", "=-1"), "--target", "cpu")[1]
+    assert cli("best", "sum(f32[2])") == (0, "", "tuned.db has no record of sum(f32[2]).\n")
+
+    for verb in ("show", "bench"):
+        shown = json.loads(cli(verb, TEXT, "--json")[1])
+        assert (shown["origin"], shown["config"]) == ("tuned", config)
+    figures = shown["comparison"]
+    assert figures["share_of_ceiling"] == figures["ceiling_seconds"] / figures["best_seconds"] > 0
+
+
+@pytest.mark.parametrize(
+    ("form", "text"),
+    [
+        ("schedule", "stage T"),
+        ("loops", "input x: f32["),
+        ("llvm", "define void"),
+        ("ASM", "kernel:"),
+    ],
+)
+def test_show_needs_no_database(cli, form, text):
+    code, out, err = cli("show", TEXT, "--as", form)
+    assert (code, text in out, "has not been tuned" in err) == (0, True, True)
+
+
+def test_show_takes_a_config(cli):
+    assert "prefetch 512 bytes" in cli("show", TEXT, "--config", '{"prefetch": 512}')[1]
+
+
+def test_space(cli):
+    found, space = json.loads(cli("space", TEXT, "--sample", 3, "--json")[1]), autotune.space(TEXT)
+    assert (found["size"], found["default"]) == (space.size, space.default)
+    assert found["sample"] == space.sample(3)
+    assert "lanes" in cli("space", TEXT)[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["tune", "argmx(f32[4])"], "Did you mean 'argmax'"),
+        (["tune", "sum(f32[4,4], axis=2)"], "axis 2 is out of bounds"),
+        (["tune", "sum(f32[1000000,1000000])"], "GB of memory"),
+        (["bench", "sum(f32[1000000,1000000])"], "GB of memory"),
+        (["tune", TEXT, "--db", "notes.txt"], "not an autotune database"),
+        (["tune", TEXT, "--db", "no/such/folder.db"], "folder does not exist"),
+        (["tune", TEXT, "--trials", 0], "trials is a whole number"),
+        (["tune", TEXT, "--time-limit", "soon"], "like 90s"),
+        (["tune", TEXT, "--threads", 0], "from 1 to 256"),
+        (["tune", TEXT, "--threads", 1, "--target", "cpu:threads=2"], "disagree"),
+        (["tune", TEXT, "--target", "tpu"], "unknown target"),
+        (["tune", TEXT, "--strategy", "randon"], "Did you mean 'random'"),
+        (["tune", TEXT, "--cache", "hot"], "warm, cold"),
+        (["best"], "no such file"),
+        (["show", TEXT, "--db", "missing.db"], "no such file"),
+        (["show", TEXT, "--config", "lanes=8"], "JSON object"),
+        (["show", TEXT, "--config", '{"lanes": 3}'], "lanes is 3"),
+    ],
+)
+def test_bad_input_gets_one_message_and_touches_nothing(cli, tmp_path, arguments, message):
+    (tmp_path / "notes.txt").write_text("my notes")
+    code, out, err = cli(*arguments)
+    assert (code, out, len(err.splitlines())) == (2, "", 1)
+    assert message in err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["notes.txt", "tmp"]
+    assert (tmp_path / "notes.txt").read_text() == "my notes"
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_read_only_folder_is_named_before_any_trial(tmp_path, exists):
+    db = tmp_path / "locked" / "tuned.db"
+    db.parent.mkdir()
+    before = exists and autotune.tune(TEXT, trials=1, db=db) and db.read_bytes()
+    db.parent.chmod(0o555)
+    done = run(bound_by_permissions(command("tune", TEXT, "--db", db)))
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    assert "read-only" in done.stderr
+    assert (db.exists() and db.read_bytes()) == before
+
+
+def test_a_terminal_gets_a_live_bar(db):
+    ours, theirs = pty.openpty()
+    argv, env = command("tune", TEXT, "--trials", 3, "--db", db), os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=theirs, env=env) as tuner:
+        os.close(theirs)
+        screen = b""
+        with suppress(OSError):  # how Linux ends a terminal
+            while chunk := os.read(ours, 4096):
+                screen += chunk
+        assert b"\x1b" not in tuner.stdout.read()
+    os.close(ours)
+    assert all(text in screen for text in (b"1/3", b"3/3", b"fastest so far"))

@@ -1,0 +1,73 @@
+"""Strategies on made-up costs, with no compiler and no clock."""
+
+import json
+import math
+from statistics import mean
+
+import pytest
+
+from autotune.search import STRATEGIES, make_strategy
+from autotune.search.strategy import Problem
+from autotune.search_space.knobs import Knob
+from autotune.search_space.space import Space
+
+POWERS = (1, 2, 4, 8, 16, 32, 64)
+OPTIMUM = {"a": 16, "b": 2, "c": 32, "d": 8, "e": 4, "f": 16}
+SPACE = Space([Knob(n, POWERS, 1) for n in OPTIMUM], {"fits": lambda c: c["a"] * c["b"] <= 256})
+
+
+def cost(config):
+    if config["e"] == 64:
+        return None
+    return 1 + 0.2 * sum(abs(math.log2(config[name] / best)) for name, best in OPTIMUM.items())
+
+
+def search(name, space, trials, cost=cost, **extras):
+    strategy, asked = make_strategy(name, Problem(space, space.encode, **extras)), []
+    while batch := strategy.ask(min(8, trials - len(asked)), len(asked) / trials):
+        for config in batch:
+            strategy.tell(config, cost(config))
+        asked += batch
+    return asked
+
+
+def reached(asked):
+    return 1 / min(filter(None, map(cost, asked)))
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_the_default_comes_first_and_nothing_is_illegal_or_repeated(name):
+    asked = search(name, SPACE, 64, seed=3)
+    assert asked[0] == SPACE.default
+    assert all(map(SPACE.contains, asked))
+    assert len({json.dumps(config) for config in asked}) == len(asked) == 64
+    assert asked == search(name, SPACE, 64, seed=3)
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("outcome", [1.0, None])
+def test_a_space_of_12_and_a_budget_of_50_gives_12_trials(name, outcome):
+    space = Space([Knob("a", (1, 2, 3, 4), 1), Knob("b", ("x", "y", "z"), "x")], {})
+    asked = search(name, space, 50, cost=lambda _: outcome)
+    assert len(asked) == len({json.dumps(config) for config in asked}) == 12
+
+
+def test_the_default_search_beats_random_search():
+    guided, random = (
+        mean(reached(search(name, SPACE, 64, seed=seed)) for seed in range(5))
+        for name in ("default", "random")
+    )
+    assert guided > 1.3 * random
+
+
+def test_starts_are_measured_right_after_the_default():
+    assert search("default", SPACE, 8, starts=[OPTIMUM])[:2] == [SPACE.default, OPTIMUM]
+
+
+def test_history_guides_the_first_trials():
+    history = [[(SPACE.encode(c), cost(c) and 7 * cost(c)) for c in SPACE.sample(500, seed=99)]]
+    helped, alone = (
+        mean(reached(search("default", SPACE, 8, seed=seed, history=past)) for seed in range(5))
+        for past in (history, ())
+    )
+    assert helped > 1.2 * alone

@@ -1,0 +1,96 @@
+"""Machine code for each instruction set. What the host can run is also run."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import autotune
+from autotune.compiler.codegen.emitter import emit
+from autotune.compiler.codegen.machine import assembly
+from autotune.compiler.loopir import Scope, loads
+from autotune.compiler.lowering import lower
+from autotune.compiler.operators import OPERATORS
+from autotune.compiler.pipeline import compile_plan
+from autotune.compiler.runtime.kernel import Kernel
+from autotune.compiler.target import resolve_target
+from autotune.measure.checker import Checker
+from autotune.search_space.templates import template_for
+from tests.support import AVX2, AVX512, NEON, ROOT
+
+TARGETS = {"AVX2": AVX2, "AVX-512": AVX512, "NEON": NEON}
+WIDE_ADD = {"AVX2": r"vaddps.*%ymm", "AVX-512": r"vaddps.*%zmm", "NEON": r"fadd\s+v\d+\.4s"}
+WIDE_REGISTER = {"AVX2": "%ymm", "AVX-512": "%zmm", "NEON": r"v\d+\.(4s|2d|8h|16b)"}
+LAYOUTS = ["[67,1003], axis=1", "[1003,67], axis=0", "[1003,21], axis=1", "[3,70001], axis=1"]
+
+
+def default_plan(text, target):
+    template = template_for(autotune.workload(text).definition, target)
+    return template.plan(template.space.default)
+
+
+def assembly_of(text, target):
+    return assembly(str(emit(lower(default_plan(text, target)))), target)
+
+
+@pytest.mark.parametrize("isa", TARGETS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_sums_use_the_full_vector_width(isa, layout):
+    assert re.search(WIDE_ADD[isa], assembly_of(f"sum(f32{layout})", TARGETS[isa]))
+
+
+@pytest.mark.parametrize("isa", TARGETS)
+@pytest.mark.parametrize("name", OPERATORS)
+def test_every_operator_is_vectorised_and_needs_no_helper(isa, name):
+    for dtype, layout in zip(("f16", "f64", "i8", "f32"), LAYOUTS, strict=True):
+        text = assembly_of(f"{name}({dtype}{layout})", TARGETS[isa])
+        assert re.search(WIDE_REGISTER[isa], text) or dtype == "i8"
+        called = set(re.findall(r"\b(?:callq|bl)\s+(\w+)", text))
+        assert called <= {"memset", "memcpy"}
+
+
+@pytest.mark.parametrize("isa", TARGETS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_code_for_an_instruction_set_is_right_where_it_can_run(isa, layout):
+    target, host = TARGETS[isa], resolve_target()
+    if target.is_x86 != host.is_x86 or not target.features <= host.features:
+        pytest.skip(f"this processor has no {isa}")
+    workload = autotune.workload(f"argmax(f32{layout})")
+    binary = compile_plan(default_plan(workload, target), replace(target, triple=host.triple))
+    assert Checker(workload).fault(Kernel(workload, binary, 2)) is None
+
+
+@pytest.mark.parametrize("columns", [2, 3, 8, 21])
+def test_short_rows_are_loaded_contiguously(columns):
+    program = lower(default_plan(f"argmax(f32[4096,{columns}], axis=1)", AVX2))
+    reads = [load for load in loads(program.body) if load.buffer.scope is Scope.INPUT]
+    assert reads
+    assert all(load.stride == 1 and load.active >= 4 for load in reads)
+
+
+def test_a_huge_row_is_split_across_cores_in_one_phase():
+    program = lower(default_plan("argmax(f32[4000000])", AVX2))
+    (phase,) = [top for top in program.body if getattr(top, "parallel", False)]
+    assert phase.extent.offset >= AVX2.threads
+
+
+def test_a_config_gives_the_same_bits_on_any_number_of_threads():
+    x = np.random.default_rng(0).standard_normal((3, 200_003), np.float32)
+    text = "sum(f32[3,200003], axis=1)"
+    config = autotune.space(text).default | {"parallel": True, "parts": 8}
+    built = (autotune.build(text, config, f"cpu:threads={n}") for n in (1, 2, 3, 7))
+    assert len({kernel(x).tobytes() for kernel in built for _ in range(20)}) == 1
+
+
+def test_f16_without_f16c_is_refused_rather_than_left_to_a_missing_helper():
+    old = replace(AVX2, cpu="nehalem", features=frozenset())
+    with pytest.raises(TypeError, match="F16C"):
+        compile_plan(default_plan("sum(f16[100])", old), old)
+
+
+def test_no_operator_is_named_below_the_module_that_defines_it():
+    folders = ("compiler/lowering", "compiler/codegen", "search_space")
+    names = "|".join(OPERATORS)
+    for path in (path for folder in folders for path in (ROOT / folder).rglob("*.py")):
+        assert not re.search(rf"""["']({names})["']|operators""", path.read_text()), path

@@ -1,0 +1,94 @@
+import json
+import math
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+
+import autotune
+from autotune.compiler.lowering import lower
+from autotune.compiler.printer import format_plan
+from autotune.search_space.knobs import Knob
+from autotune.search_space.space import Space
+from autotune.search_space.templates import template_for
+from tests.compiler.test_properties import generators, pick, random_workload
+from tests.support import AVX2, AVX512, NEON
+
+DEMO = "argmax(f32[64,128256], axis=1)"
+
+
+@pytest.fixture
+def small():
+    knobs = [Knob("a", (1, 2, 4, 8), 2), Knob("b", (1, 2, 4), 1), Knob("c", ("x", "y"), "x")]
+    return Space(knobs, {"a times b is at most 8": lambda c: c["a"] * c["b"] <= 8})
+
+
+def test_a_small_space_is_counted_exactly(small):
+    everything = small.sample(100)
+    assert small.size == len(everything) == len({json.dumps(c) for c in everything}) == 18
+
+
+def test_samples_are_seeded_distinct_legal_json():
+    space = autotune.space(DEMO)
+    sample = space.sample(200, seed=1)
+    assert sample == space.sample(200, seed=1) != space.sample(200, seed=2)
+    assert len({json.dumps(config) for config in sample}) == 200
+    assert all(map(space.contains, json.loads(json.dumps(sample))))
+
+
+def test_a_neighbour_moves_a_second_knob_only_when_it_must(small):
+    near = small.neighbours({"a": 8, "b": 1, "c": "x"})
+    assert [tuple(config.values()) for config in near] == [
+        (4, 1, "x"), (2, 1, "x"), (4, 2, "x"), (2, 4, "x"), (8, 1, "y"),
+    ]  # fmt: skip
+
+
+def test_a_foreign_config_is_carried_over_by_name(small):
+    assert small.refit({"a": 7, "gone": 3, "c": "z"}) == {"a": 8, "b": 1, "c": "x"}
+    assert small.refit({"a": 8, "b": 2, "c": "y"}) == {"a": 4, "b": 2, "c": "y"}
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"a": 3, "b": 1, "c": "x"}, "a is 3, not one of"),
+        ({"a": True, "b": 1, "c": "x"}, "a is True"),
+        ({"a": 1, "b": 1}, "no value for 'c'"),
+        ({"a": 1, "b": 1, "c": "x", "d": 1}, "unknown knob 'd'"),
+        ({"a": 8, "b": 4, "c": "x"}, "a times b is at most 8"),
+        ([1], "maps knob names"),
+    ],
+)
+def test_a_config_outside_the_space_is_refused_with_the_reason(small, config, message):
+    assert not small.contains(config)
+    with pytest.raises(autotune.Error, match=message):
+        small.check(config)
+
+
+@given(generators)
+def test_spaces_of_large_workloads_yield_only_what_lowers(rng):
+    workload = random_workload(rng, 2**34)
+    target = replace(pick(rng, [AVX2, AVX512, NEON]), threads=pick(rng, [1, 2, 6, 64]))
+    template = template_for(workload.definition, target)
+    space = template.space
+    assert space.contains(space.default)
+    config = pick(rng, [space.default, *space.neighbours(space.default), *space.sample(20)])
+    assert all(map(math.isfinite, template.features(config).values()))
+    assert lower(template.plan(config)).arguments
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("sum(f32[4096,4096], axis=1)", ["parallel i.task", "vector k.lane < 8"]),
+        ("sum(f32[1048576,8], axis=1)", ["unroll k.chain < 8", "vector i.lane < 8"]),
+        ("argmax(f32[4,512,512,21], axis=3)", ["unroll k.chain < 21", "vector i.lane < 8"]),
+        ("sum(f32[4096,4096], axis=0)", ["serial k.outer", "serial i.strip", "vector i.lane < 8"]),
+        ("argmax(f32[3,4000000], axis=1)", ["parallel part", "vector k.lane < 8"]),
+        ("mean(f32[32,256,28,28], axis=(0,2,3))", ["parallel i.task", "vector k.lane < 8"]),
+    ],
+)
+def test_each_layout_gets_its_own_kind_of_default(text, lines):
+    template = template_for(autotune.workload(text).definition, AVX2)
+    printed = format_plan(template.plan(template.space.default))
+    assert [line for line in lines if line not in printed] == []

@@ -1,0 +1,103 @@
+"""Helpers that several test files share."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import autotune
+from autotune.compiler.codegen.machine import object_code
+from autotune.compiler.dtypes import ArrayType
+from autotune.compiler.pipeline import compile_plan
+from autotune.compiler.runtime.loader import Binary, load
+from autotune.compiler.target import Target, resolve_target
+from autotune.compiler.workload import Workload
+from autotune.measure.memory import fenced
+
+ROOT = Path(__file__).parent.parent
+
+AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", frozenset({"avx2", "fma", "f16c"}), threads=2)
+AVX512 = Target(
+    "x86_64-unknown-linux-gnu",
+    "skylake-avx512",
+    frozenset({"avx2", "fma", "f16c", "avx512f", "avx512bw"}),
+    threads=2,
+)
+NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", frozenset({"neon"}), threads=2)
+
+
+def workload_of(name, x, **options):
+    return Workload.of(name, [ArrayType.of(np.asarray(x))], options)
+
+
+def kernels(name, x, samples=6, **options):
+    """The default kernel for a call, and kernels of other configs."""
+    workload = workload_of(name, x, **options)
+    space = autotune.space(workload)
+    return [autotune.build(workload, c) for c in (space.default, *space.sample(samples, seed=1))]
+
+
+def numpy_result(name, x, **options):
+    with warnings.catch_warnings(action="ignore"):
+        return getattr(np, name)(x, **options)
+
+
+def against_a_fence(x, at_end=True):
+    """A copy of `x` that faults on any read past its end, or before its start."""
+    copy = fenced(ArrayType.of(x), at_end=at_end)
+    copy[...] = x
+    return copy
+
+
+def run_plan(plan, *arrays, threads=2):
+    result = plan.definition.output_type
+    out = fenced(result)
+    loaded = load(compile_plan(plan, resolve_target()), threads)
+    assert loaded.call(*map(against_a_fence, arrays), out)
+    return out
+
+
+def handmade(body):
+    """A kernel from LLVM instructions, which can use the pointers %x and %y."""
+    text = f"""define void @kernel(ptr %arguments, ptr %workspace, ptr %pool, i64 %threads) {{
+        %x = load ptr, ptr %arguments
+        %second = getelementptr ptr, ptr %arguments, i64 1
+        %y = load ptr, ptr %second
+        {body}
+        ret void
+    }}"""
+    return Binary(object_code(text, resolve_target()), 0)
+
+
+SEGFAULT = "store volatile i8 0, ptr inttoptr (i64 8 to ptr)"
+HANG = "br label %again\n again:\n %v = load volatile i8, ptr %x\n br label %again\n never:"
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "autotune", *map(str, arguments)]
+
+
+def run(argv, **settings):
+    return subprocess.run(argv, capture_output=True, text=True, timeout=300, **settings)
+
+
+def bound_by_permissions(argv):
+    """`argv`, run so that file permissions hold even for root."""
+    if os.geteuid():
+        return argv
+    if not shutil.which("setpriv"):
+        pytest.skip("root ignores file permissions, and setpriv is missing")
+    return ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override", *argv]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
