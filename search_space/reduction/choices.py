@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from autotune.compiler.legality import MAX_LANES
 from autotune.compiler.plan import ceil_div, power_of_two
 from autotune.search_space.knobs import Knob, Value
 from autotune.search_space.reduction.default import default_config
@@ -42,12 +41,11 @@ def _values(layout: Layout) -> dict[str, tuple[Value, ...]]:
     transposes = inner * layout.element_bytes <= SHORT_ROW_BYTES and layout.extent(across) > 1
     vectors = (layout.contiguous, across) if transposes else (layout.contiguous,)
 
-    # From a register of the widest state field to a register of the input, or a short axis.
+    # From a register of the widest state field to a register of the input. A short axis may
+    # waste fewer lanes in half a register.
     sizes = [layout.element_bytes, *(dtype.size for dtype in reducer.dtypes)]
     fewest, most = target.vector_bytes // max(sizes), target.vector_bytes // min(sizes)
-    widths = [
-        n for n in _powers(2, MAX_LANES) if fewest <= n <= most or fewest == 2 * n > inner / 4
-    ]
+    widths = _powers(max(fewest // 2, 2) if inner < 4 * fewest else fewest, most)
     lanes = {min(n, power_of_two(layout.extent(kind))) for n in widths for kind in vectors}
 
     # The thread count shapes only the default, so a config is valid for any number of threads.

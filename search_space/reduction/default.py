@@ -2,19 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-from autotune.compiler.plan import ceil_div
+from autotune.compiler.plan import ceil_div, power_of_two
 from autotune.search_space.knobs import Config, Knob, Value
 from autotune.search_space.reduction.layout import Layout, Tiling
 from autotune.search_space.reduction.limits import LIMITS
 
+Now = Callable[[], Tiling]
+
 # From tuning runs on a two-core Zen 3.
-PARALLEL_BYTES = 128 << 10  # about 2 µs of reading, twice what it costs to call a second core
+PARALLEL_BYTES = 96 << 10  # about 2 µs of reading, twice what it costs to call a second core
 STREAMS = 4  # one core fetches from memory 1.5x as fast on four streams as on one
-BLOCK_BYTES = 16 << 10  # read twice, so it stays in L1
-STRIP_BYTES = 16 << 10  # of each row that a sweep reads before it moves to the next
+RUN_BYTES = 16 << 10  # that a stream reads in a row, for the hardware's prefetcher to pay off
 FAR_BYTES = 2 << 10  # rows this far apart are separate streams
+REREAD_BYTES = 16 << 10  # a block that is always read twice: as much as stays in L1
+SEARCH_BYTES = 4 << 10  # a block that is read again only if it matters: less, to make that cheap
+PREFETCH_BYTES = 4 << 10
 
 
 def default_config(layout: Layout, values: Mapping[str, tuple[Value, ...]]) -> Config:
@@ -24,55 +28,97 @@ def default_config(layout: Layout, values: Mapping[str, tuple[Value, ...]]) -> C
     def distance(changes: Config, wish: Config) -> float:
         return sum(Knob.distance(changes[name], wish[name]) for name in wish)
 
-    for wish in _wishes(layout, config):
+    for wish in _wishes(layout, lambda: Tiling(layout, config)):
         offers = itertools.product(*(values[name] for name in wish))
         changes = (dict(zip(wish, offer, strict=True)) for offer in offers)
         for change in sorted(changes, key=lambda change: distance(change, wish)):
             tiling = Tiling(layout, config | change)
             if all(holds(tiling) for holds in LIMITS.values()):
-                config |= change
+                config.update(change)
                 break
     return config
 
 
-def _wishes(layout: Layout, config: Config) -> Iterator[Config]:
-    """Each wish is granted before the next is made, so later ones can look at `config`."""
-    target, size = layout.target, layout.element_bytes
+def _wishes(layout: Layout, now: Now) -> Iterator[Config]:
+    """Each wish is granted before the next is made, so `now` shows what it came to."""
+    target = layout.target
     threads = target.threads if layout.input_bytes >= PARALLEL_BYTES else 1
-    streams = STREAMS if layout.input_bytes > target.caches[1] * threads * 2 else 1
-    lanes = target.vector_bytes // max(size, *layout.hot_state_bytes[2])
-    twice = layout.reducer.step is None and layout.reducer.two_pass is not None
-
-    def now() -> Tiling:
-        return Tiling(layout, config)
+    from_afar = layout.input_bytes > 2 * threads * target.caches[1]
+    streams = STREAMS if from_afar else 1
+    lanes = target.vector_bytes // max(layout.element_bytes, *layout.hot_state_bytes[2])
 
     yield {"lanes": lanes}
     if layout.contiguous == "reduced" and layout.columns <= 4 * lanes <= 4 * layout.rows:
-        yield {"vector": "kept", "lanes": lanes, "chains": layout.columns}
+        yield from _short_rows(layout, now, lanes, streams)
     elif layout.contiguous == "reduced":
-        far = layout.columns * size >= FAR_BYTES and layout.rows >= 4 * STREAMS * threads
-        yield {"rows": streams if far else 1}
-        yield {"chains": min(max(4 // now().rows, 2), max(layout.columns // (8 * lanes), 1))}
-        if not far and layout.longer == "reduced":
-            yield {"streams": streams, "chains": max(now().chains // streams * 2, 1)}
-        if layout.reducer.two_pass and (twice or layout.columns * size >= 4 * BLOCK_BYTES):
-            tile = now().tile_rows * now().tile_columns * size
-            whole = layout.columns * now().tile_rows * size <= BLOCK_BYTES
-            yield {"passes": 2, "block": 0 if whole else BLOCK_BYTES // tile}
+        yield from _long_rows(layout, now, lanes, streams, threads)
     elif layout.rows <= 4 * lanes:
-        yield {"rows": ceil_div(layout.rows, lanes)}
-        yield {"streams": streams}
-        yield {"chains": max(4 // now().copies, 1)}
-        if twice:
-            yield {"block": BLOCK_BYTES // (now().tile_columns * layout.rows * size)}
+        yield from _narrow_columns(layout, now, lanes, streams)
     else:
-        yield {"rows": 2, "chains": 8 if twice else 4}
-        outer = math.prod(layout.kept[:-1])
-        rows = min(STRIP_BYTES // size, ceil_div(layout.rows, ceil_div(threads, max(outer, 1))))
-        wide = layout.rows * size >= 2 * FAR_BYTES
-        yield {"block": 1, "strip": ceil_div(rows if wide else layout.rows, now().tile_rows)}
+        yield from _wide_columns(layout, now, threads)
 
+    if from_afar and layout.contiguous == "reduced" and layout.columns <= 128 * lanes:
+        yield {"prefetch": PREFETCH_BYTES // now().streams}
     if threads > 1:
         uneven = now().groups % threads and now().groups < 4 * threads
         parts = threads if threads.bit_count() == 1 else 4 * threads
         yield {"parallel": True, "parts": parts if uneven else 1}
+
+
+def _short_rows(layout: Layout, now: Now, lanes: int, streams: int) -> Iterator[Config]:
+    """One row in each lane, by way of a transpose."""
+    whole = layout.columns <= lanes
+    yield {"vector": "kept", "lanes": lanes, "chains": layout.columns if whole else lanes // 2}
+    yield from _row_streams(layout, now, streams if whole else streams // 2)
+
+
+def _long_rows(
+    layout: Layout, now: Now, lanes: int, streams: int, threads: int
+) -> Iterator[Config]:
+    row_bytes, reducer = layout.columns * layout.element_bytes, layout.reducer
+    many = layout.rows >= 4 * STREAMS * threads
+    if layout.longer == "kept" and row_bytes < 4 * FAR_BYTES and streams > 1:
+        yield from _row_streams(layout, now, streams)
+    elif many and (streams > 1 or row_bytes <= 2 * FAR_BYTES):
+        yield {"rows": STREAMS}
+    elif layout.longer == "reduced":
+        yield {"streams": streams}
+    wanted = (8 if now().copies > 1 else 4) // now().copies  # to hide the latency of a step
+    yield {"chains": max(min(wanted, layout.columns // (16 * lanes)), 1)}
+
+    if reducer.two_pass:
+        narrow = max(layout.hot_state_bytes[1]) > max(layout.hot_state_bytes[2])
+        if not reducer.step or row_bytes >= (FAR_BYTES if narrow else 16 * SEARCH_BYTES):
+            block = SEARCH_BYTES * now().streams ** 2 if reducer.step else REREAD_BYTES
+            turns = block // (now().tile_rows * now().tile_columns * layout.element_bytes)
+            yield {"passes": 2, "block": turns if turns < now().column_tiles else 0}
+
+
+def _row_streams(layout: Layout, now: Now, streams: int) -> Iterator[Config]:
+    """Rows that lie back to back are one stream, unless a task walks several runs of them."""
+    if streams > 1:
+        tile_bytes = now().tile_rows * layout.columns * layout.element_bytes
+        fair_share = layout.rows // (8 * layout.target.threads * streams * now().tile_rows)
+        yield {"streams": streams, "strip": min(4 * RUN_BYTES // tile_bytes, fair_share)}
+
+
+def _narrow_columns(layout: Layout, now: Now, lanes: int, streams: int) -> Iterator[Config]:
+    if 2 * layout.rows <= lanes <= layout.columns:  # too few to fill a vector, so transpose
+        yield {"vector": "reduced", "lanes": lanes, "rows": layout.rows}
+    else:
+        yield {"rows": ceil_div(layout.rows, lanes)}
+        yield {"streams": streams}
+    yield {"chains": max(4 // now().copies, 1)}
+    if now().passes == 2:
+        yield {"block": REREAD_BYTES // (now().tile_columns * layout.rows * layout.element_bytes)}
+
+
+def _wide_columns(layout: Layout, now: Now, threads: int) -> Iterator[Config]:
+    """Sweep a strip of states with several rows of the input at a time."""
+    yield {"rows": 2, "chains": 8}
+    strip = RUN_BYTES // layout.element_bytes
+    if layout.columns < 64 * threads:  # too short to split, so the strips must be enough tasks
+        strips = ceil_div(threads, max(math.prod(layout.kept[:-1]), 1))
+        strip = min(strip, ceil_div(layout.rows, strips))
+    tiles = power_of_two(ceil_div(min(strip, layout.rows), now().tile_rows))
+    yield {"block": 1 if now().passes == 1 else 2, "strip": tiles}

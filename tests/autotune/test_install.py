@@ -61,6 +61,7 @@ def test_an_install_tunes_from_a_folder_with_its_own_db_module(source, tmp_path,
     )
     script = (
         "import autotune, db\n"
-        f"print(db.MINE, autotune.__file__, len(autotune.tune({text!r}, trials=5, db='tuned.db').trials))"
+        f"result = autotune.tune({text!r}, trials=5, db='tuned.db')\n"
+        "print(db.MINE, autotune.__file__, len(result.trials))"
     )
     assert must(sys.executable, "-c", script, **here) == f"True {site}/autotune/__init__.py 2\n"

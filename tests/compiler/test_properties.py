@@ -79,7 +79,8 @@ def assert_matches_numpy(rng, workload, plan):
         if got.dtype.kind != "f":
             np.testing.assert_array_equal(got, expected)
             continue
-        precise = numpy_result(workload.name, x.astype(np.float64), **workload.options)
+        wide = x.astype(np.float64).astype(np.longdouble)
+        precise = numpy_result(workload.name, wide, **workload.options)
         rounding = {"mean": 2, "var": 100, "std": 100}.get(workload.name, 0)
         if x.dtype.itemsize == 8:  # the reference rounds as well
             rounding *= max(x.size, 1)
