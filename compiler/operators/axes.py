@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
@@ -17,6 +16,8 @@ from autotune.compiler.errors import AxisError, InvalidTypeError, InvalidValueEr
 from autotune.compiler.expr import Expr, Index, cast
 from autotune.compiler.operators.operator import Accuracy, Inputs, Options
 from autotune.compiler.reducer import Reducer, Values
+
+_NUMBERS = (int, float, np.integer, np.floating, np.bool)
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class AxisReduction:
             normal["axis"] = axes[0] if len(axes) == 1 else axes
         for name in (*self.own_options, "keepdims"):
             value = options.get(name, 0)
-            if not (isinstance(value, numbers.Real | np.bool) and value > -1e18 and value < 1e18):
+            if not (isinstance(value, _NUMBERS) and -1e18 < value < 1e18):
                 raise InvalidTypeError(f"{self.name}: {name} cannot be {value!r}.")
             if value:
                 number = int(float(value)) if float(value).is_integer() else float(value)

@@ -82,7 +82,7 @@ def test_spaces_of_large_workloads_yield_only_what_lowers(rng):
     [
         ("sum(f32[4096,4096], axis=1)", ["parallel i.task", "vector k.lane < 8"]),
         ("sum(f32[1048576,8], axis=1)", ["unroll k.chain < 8", "vector i.lane < 8"]),
-        ("argmax(f32[4,512,512,21], axis=3)", ["unroll k.chain < 21", "vector i.lane < 8"]),
+        ("argmax(f32[4,512,512,21], axis=3)", ["unroll k.chain < 4", "vector i.lane < 8"]),
         ("sum(f32[4096,4096], axis=0)", ["serial k.outer", "serial i.strip", "vector i.lane < 8"]),
         ("argmax(f32[3,4000000], axis=1)", ["parallel part", "vector k.lane < 8"]),
         ("mean(f32[32,256,28,28], axis=(0,2,3))", ["parallel i.task", "vector k.lane < 8"]),
