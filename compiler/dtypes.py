@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,13 +30,14 @@ class DType(Enum):
     u32 = "uint32"
     u64 = "uint64"
     f16 = "float16"
+    bf16 = ml_dtypes.bfloat16.__name__  # importing it teaches NumPy the name
     f32 = "float32"
     f64 = "float64"
 
     def __init__(self, numpy_name: str) -> None:
         self.numpy: np.dtype[Any] = np.dtype(numpy_name)
         self.size = self.numpy.itemsize
-        self.is_float = self.numpy.kind == "f"
+        self.is_float = "float" in numpy_name
         self.is_signed = self.numpy.kind == "i"
 
     def __repr__(self) -> str:
@@ -58,8 +60,8 @@ class DType(Enum):
 
     @property
     def computed(self) -> DType:
-        """The type that arithmetic uses: f16 widens at the load and rounds at the store."""
-        return DType.f32 if self is DType.f16 else self.stored
+        """The type that arithmetic uses: f16 and bf16 widen at the load, and round at the store."""
+        return DType.f32 if self.is_float and self.size == 2 else self.stored
 
     @staticmethod
     def integer(size: int, *, signed: builtins.bool) -> DType:

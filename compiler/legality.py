@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
-from autotune.compiler.plan import Nest, Plan, Role
+from autotune.compiler.plan import THREAD_ROLES, Nest, Plan, Role
 
 MAX_LANES = 64  # one AVX-512 register of bytes
+MAX_THREADS = 1024  # in a block, on every GPU
 MAX_COPIES = 256  # of a stage's body; LLVM takes seconds beyond this
 
 
@@ -19,6 +20,8 @@ def violations(plan: Plan) -> Iterator[str]:
         yield from _order(nest)
         yield from _roles(plan, nest)
         yield from _parallel(plan, nest)
+    yield from _threads(plan)
+    yield from _staging(plan)
 
 
 def recipe(plan: Plan, nest: Nest) -> str:
@@ -83,8 +86,8 @@ def _order(nest: Nest) -> Iterator[str]:
 def _roles(plan: Plan, nest: Nest) -> Iterator[str]:
     extents = plan.extents(nest)
     for loop in nest.loops:
-        if loop.expanded and len(loop.pieces) > 1:
-            yield f"{loop.name!r} is fused, and a fused loop is serial or parallel."
+        if len(loop.pieces) > 1 and not (loop.shared_out or loop.role is Role.SERIAL):
+            yield f"{loop.name!r} is fused, and a fused loop is serial, parallel or for blocks."
         if loop.role is Role.VECTOR and loop is not nest.loops[-1]:
             yield f"only the innermost loop can be a vector, and {loop.name!r} would not be it."
         if loop.role is Role.VECTOR and extents[loop.name] > MAX_LANES:
@@ -101,19 +104,62 @@ def _roles(plan: Plan, nest: Nest) -> Iterator[str]:
 
 
 def _parallel(plan: Plan, nest: Nest) -> Iterator[str]:
-    if any(loop.role is Role.PARALLEL for loop in nest.loops[1:]):
-        yield "only a stage's outermost loop can be parallel. Reorder or fuse the loops first."
+    for loop in nest.loops[1:]:
+        if loop.shared_out:
+            yield f"only a stage's outermost loop can be {loop.role}. Reorder or fuse loops first."
     if nest.parallel is None:
         return
     if not nest.parallel.reduced:
         if nest.at:
-            yield f"{nest.name!r} is inside {nest.at[0]!r}: run that stage's loop in parallel."
+            yield f"{nest.name!r} is inside {nest.at[0]!r}: share out that stage's loop instead."
         return
-    shared = plan[nest.at[0]].parallel if nest.at else None
-    if not shared or shared.reduced or nest not in plan.attached(shared):
+    host = plan[nest.at[0]] if nest.at else None
+    if not (nest.at and host and host.parallel and not host.parallel.reduced) or any(
+        plan.extents(host)[loop.name] > 1 and not loop.threaded
+        for loop in host.loops[1 : host.depth(nest.at[1]) + 1]
+    ):
         yield (
-            "the parts of a reduced axis join the tasks of the stage that reads them. Make that "
-            f"stage's outermost loop parallel, and compute {nest.name!r} at it first."
+            "the parts of a reduced axis join the tasks of the stage that reads them. Share out "
+            f"that stage's outermost loop, and compute {nest.name!r} at it, or at its threads."
         )
-    elif sum(other.parallel is not None for other in plan.attached(shared)) > 1:
-        yield f"only one stage at {shared.name!r} can split its reduction across cores."
+    elif len(plan.splitters(host)) > 1:
+        yield f"only one stage inside {host.name!r} can cut its reduction into parts."
+
+
+def _threads(plan: Plan) -> Iterator[str]:
+    if not plan.on_gpu:
+        return
+    if any(loop.role is Role.PARALLEL for nest in plan.nests for loop in nest.loops):
+        yield "parallel loops are for a CPU and bound ones for a GPU, and a schedule is for one."
+    bound = plan.thread_loops()
+    taken = [loop.role for loop, _ in bound]
+    for loop, _ in bound:
+        nest, piece = plan[loop.stage], loop.pieces[0]
+        if taken.count(loop.role) > 1:
+            free = ", ".join(role for role in THREAD_ROLES if role not in taken) or "none"
+            yield f"{loop.role} already runs another loop. The free thread axes are: {free}"
+        if not loop.reduced and nest is not plan.output:
+            yield f"kept threads belong to {plan.output.name!r}. Compute {nest.name!r} at them."
+        # Threads take whole steps or none, so that they never branch apart around a barrier.
+        extent = next(axis.extent for axis in nest.stage.axes if axis.name == piece.axis)
+        outer = [p for each in nest.loops for p in each.pieces if p.axis == piece.axis]
+        if any(
+            n % piece.stride for n in (extent, *(p.stride for p in outer if p.rank < piece.rank))
+        ):
+            yield (
+                f"each thread of {loop.name!r} takes {piece.stride} neighbouring elements, which "
+                f"must divide the axis ({extent}) and every step outside it."
+            )
+    if (count := math.prod(extent for _, extent in bound)) > MAX_THREADS:
+        yield f"a block would have {count} threads, and the limit is {MAX_THREADS}."
+
+
+def _staging(plan: Plan) -> Iterator[str]:
+    for source in (source for source in plan.definition.inputs if source.name in plan.staged):
+        if plan.output.parallel is None or plan.output.parallel.role is not Role.BLOCK:
+            yield f"bind the outermost loop of {plan.output.name!r} to blocks first."
+        spans = plan.spans(plan.output, 1)
+        pairs = list(zip(plan.staged_axes(source), source.type.shape, strict=True))
+        region = [(spans[axis] if axis else extent, extent) for axis, extent in pairs]
+        if any(span < extent for span, extent in list(dropwhile(lambda r: r[0] == 1, region))[1:]):
+            yield f"a block reads scattered pieces of {source.name!r}; only one run can be staged."

@@ -5,6 +5,7 @@ Its expressions are those of `expr` (Const, Var, Op, Index) and the three below.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -14,13 +15,15 @@ from autotune.compiler.dtypes import DType
 from autotune.compiler.expr import Expr, Index, Var, nodes, rewrite
 
 CACHE_LINE = 64
+WARP = 32  # GPU threads that can exchange registers
 
 
 class Scope(StrEnum):
     INPUT = "input"
     OUTPUT = "output"
     WORKSPACE = "workspace"  # shared by the tasks of one call
-    LOCAL = "local"  # on the stack of one task
+    SHARED = "shared"  # by the threads of one GPU block
+    LOCAL = "local"  # private to one task or thread
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,13 @@ class Load(Expr):
     @property
     def dtype(self) -> DType:  # type: ignore[override]
         return self.buffer.dtype
+
+    @property
+    def alignment(self) -> int:
+        """A power of two that divides the index, whatever its variables are, up to the lanes."""
+        return math.gcd(
+            self.lanes & -self.lanes, self.index.offset, *(n for _, n in self.index.terms)
+        )
 
 
 @dataclass(frozen=True)
@@ -109,8 +119,13 @@ class Prefetch:
 
 
 @dataclass(frozen=True)
+class Barrier:
+    """Every thread of a GPU block waits here for the others, and then sees what they stored."""
+
+
+@dataclass(frozen=True)
 class For:
-    """`var` from 0 up to `extent`. A parallel loop is a phase: it stands at the top level."""
+    """`var` from 0 up to `extent`. A parallel loop stands at the top: a phase, or a GPU's grid."""
 
     var: Var
     extent: Index
@@ -126,7 +141,10 @@ class If:
 
 @dataclass(frozen=True)
 class Last:
-    """Take a ticket. The last of `count` tasks to do so runs `body`, and sees what all stored."""
+    """Take a ticket. The last of `count` tasks to do so runs `body`, and sees what all stored.
+
+    It also sets the ticket back to zero. On a GPU a task is a block, and all its threads come here.
+    """
 
     ticket: Load
     count: int
@@ -134,7 +152,7 @@ class Last:
 
 
 Nested = For | If | Last
-Statement = Let | Assign | Prefetch | Nested
+Statement = Let | Assign | Prefetch | Barrier | Nested
 Block = tuple[Statement, ...]
 
 
@@ -144,6 +162,14 @@ class Program:
 
     arguments: tuple[Buffer, ...]  # the inputs, then the output
     body: Block
+    # On a GPU, a block's size along x and y. The variables thread.x and thread.y count through it.
+    threads: tuple[int, int] | None = None
+
+    @property
+    def blocks(self) -> int:
+        """The size of a GPU's grid."""
+        loops = (s.extent.offset for s in self.body if isinstance(s, For) and s.parallel)
+        return next(loops, int(bool(self.body)))
 
     def buffers(self, scope: Scope) -> list[Buffer]:
         found = (load.buffer for load in loads(self.body) if load.buffer.scope is scope)

@@ -1,21 +1,65 @@
-"""The whole compiler in order: plan, loop IR, LLVM IR, machine code."""
+"""The whole compiler in order: plan, loop IR, LLVM IR, machine code, a kernel to call."""
 
-from autotune.compiler.codegen.emitter import emit, workspace_layout
-from autotune.compiler.codegen.machine import object_code
-from autotune.compiler.dtypes import DType
-from autotune.compiler.errors import InvalidTypeError
+from collections.abc import Sequence
+
+from autotune.compiler.binary import Binary
+from autotune.compiler.codegen.cpu import emit_cpu
+from autotune.compiler.codegen.emitter import ENTRY, workspace_layout
+from autotune.compiler.codegen.machine import assembly, object_code
+from autotune.compiler.codegen.nvptx import UNALIGNED_ENTRY, emit_nvptx
+from autotune.compiler.cuda.kernel import CudaKernel
+from autotune.compiler.cuda.simulator import simulate
+from autotune.compiler.dtypes import Array, DType
+from autotune.compiler.errors import InvalidTypeError, ScheduleError
 from autotune.compiler.loopir import Program
 from autotune.compiler.lowering import lower
 from autotune.compiler.plan import Plan
-from autotune.compiler.runtime.loader import Binary
-from autotune.compiler.target import Target
+from autotune.compiler.runtime.kernel import Kernel
+from autotune.compiler.runtime.loader import load
+from autotune.compiler.targets import Target
+from autotune.compiler.targets.cpu import CpuTarget
+from autotune.compiler.workload import Workload
 
 
-def compile_plan(plan: Plan, target: Target) -> Binary:
-    return compile_program(lower(plan), target)
+def build_kernel(workload: Workload, plan: Plan, target: Target) -> Kernel:
+    program = lower(plan)
+    if isinstance(target, CpuTarget):
+        return Kernel(workload, load(compile_program(program, target), target.threads))
+    if not target.simulated:
+        binary = compile_program(program, target, (ENTRY, UNALIGNED_ENTRY))
+        return CudaKernel(workload, binary, target.ordinal)
+    _check_kind(program, target)
+
+    def simulated(*arrays: Array) -> bool:
+        result = arrays[-1].copy()  # in case it overlaps an input
+        simulate(program, [*arrays[:-1], result])
+        arrays[-1][...] = result
+        return True
+
+    return Kernel(workload, simulated)
 
 
-def compile_program(program: Program, target: Target) -> Binary:
+def compile_program(program: Program, target: Target, entries: Sequence[str] = (ENTRY,)) -> Binary:
+    text, workspace = llvm_ir(program, target, entries), workspace_layout(program)[1]
+    if isinstance(target, CpuTarget):
+        return Binary(object_code(text, target), workspace)
+    assert program.threads
+    launch = (program.blocks, program.threads, target.architecture, tuple(entries))
+    return Binary(assembly(text, target).encode(), workspace, *launch)
+
+
+def llvm_ir(program: Program, target: Target, entries: Sequence[str] = (ENTRY,)) -> str:
+    _check_kind(program, target)
+    if not isinstance(target, CpuTarget):
+        return emit_nvptx(program, entries)
     if not target.converts_f16 and any(b.dtype is DType.f16 for b in program.arguments):
         raise InvalidTypeError("f16 needs the F16C instructions, which this processor lacks.")
-    return Binary(object_code(str(emit(program)), target), workspace_layout(program)[1])
+    return emit_cpu(program)
+
+
+def _check_kind(program: Program, target: Target) -> None:
+    if isinstance(target, CpuTarget) == bool(program.threads):
+        raise ScheduleError(
+            f"cannot compile the schedule for {target.key}: a GPU needs a loop bound to blocks, "
+            "and a CPU has none."
+        )

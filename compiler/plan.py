@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from autotune.compiler.definition import Definition, Read, Stage
+from autotune.compiler.definition import Definition, Input, Read, Stage
 from autotune.compiler.expr import Expr, Index, cast, rewrite
 
 
@@ -16,6 +16,13 @@ class Role(StrEnum):
     UNROLL = "unroll"
     VECTOR = "vector"
     PARALLEL = "parallel"
+    BLOCK = "block"
+    THREAD_X = "thread.x"  # neighbours in a warp
+    THREAD_Y = "thread.y"
+
+
+THREAD_ROLES = (Role.THREAD_X, Role.THREAD_Y)
+GPU_ROLES = (Role.BLOCK, *THREAD_ROLES)
 
 
 @dataclass(frozen=True)
@@ -40,8 +47,17 @@ class Loop:
 
     @property
     def expanded(self) -> bool:
-        """Whether the loop becomes straight-line code."""
-        return self.role in (Role.UNROLL, Role.VECTOR)
+        """Whether the loop becomes straight-line code within a tile."""
+        return self.role in (Role.UNROLL, Role.VECTOR) or (self.threaded and self.reduced)
+
+    @property
+    def threaded(self) -> bool:
+        return self.role in THREAD_ROLES
+
+    @property
+    def shared_out(self) -> bool:
+        """Whether its turns are tasks, for cores or for GPU blocks."""
+        return self.role in (Role.PARALLEL, Role.BLOCK)
 
     def split(self, factors: Sequence[int], names: Sequence[str]) -> tuple[Loop, ...]:
         """The loops that replace this one; all but the first have the extents `factors`."""
@@ -68,7 +84,7 @@ class Nest:
 
     @property
     def parallel(self) -> Loop | None:
-        return next((loop for loop in self.loops if loop.role is Role.PARALLEL), None)
+        return next((loop for loop in self.loops if loop.shared_out), None)
 
     def depth(self, loop_name: str) -> int:
         return [loop.name for loop in self.loops].index(loop_name)
@@ -84,6 +100,7 @@ class Plan:
     definition: Definition
     nests: tuple[Nest, ...]
     prefetch: int = 0  # bytes ahead of each input load; 0 leaves it to the hardware
+    staged: tuple[str, ...] = ()  # inputs that each GPU block copies to its shared memory first
 
     @staticmethod
     def plain(definition: Definition) -> Plan:
@@ -93,6 +110,32 @@ class Plan:
             for s in definition.stages
         )
         return Plan(definition, tuple(nests))
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(loop.role in GPU_ROLES for nest in self.nests for loop in nest.loops)
+
+    @property
+    def output(self) -> Nest:
+        return self.nests[-1]
+
+    def thread_loops(self) -> list[tuple[Loop, int]]:
+        """Each loop that is bound to threads, and how many they are: a power of two."""
+        return [
+            (loop, power_of_two(self.extents(nest)[loop.name]))
+            for nest in self.nests
+            for loop in nest.loops
+            if loop.threaded
+        ]
+
+    def splitters(self, host: Nest) -> list[Nest]:
+        """The stages inside `host` whose reduction is cut into parts for cores or blocks."""
+        return [n for n in self.nests if n.parallel and n.at and n.at[0] == host.name]
+
+    def staged_axes(self, source: Input) -> list[str | None]:
+        """For each dimension of an input, the output's axis that says which part a block reads."""
+        dimensions = range(len(source.type.shape))
+        return [self._followed(source.name, dim, self.output.name) for dim in dimensions]
 
     def __getitem__(self, stage: str) -> Nest:
         return next(nest for nest in self.nests if nest.name == stage)
@@ -141,13 +184,15 @@ class Plan:
         if nest.at is None:
             return {}
         host = nest.at[0]
-        found = {a.name: self._followed(nest, dim, host) for dim, a in enumerate(nest.stage.kept)}
+        found = {
+            a.name: self._followed(nest.name, dim, host) for dim, a in enumerate(nest.stage.kept)
+        }
         return {axis: leader for axis, leader in found.items() if leader}
 
-    def _followed(self, nest: Nest, dimension: int, host: str) -> str | None:
+    def _followed(self, source: str, dimension: int, host: str) -> str | None:
         leaders: set[str | None] = set()
-        for reader in self.readers(nest.name):
-            for read in reader.reads_of(nest.name):
+        for reader in self.readers(source):
+            for read in reader.reads_of(source):
                 axis = {a.index: a for a in reader.stage.axes}.get(read.indices[dimension])
                 if axis is None:
                     return None
@@ -156,7 +201,7 @@ class Plan:
                 elif axis.reduced:
                     return None
                 else:
-                    leaders.add(self._followed(reader, reader.stage.kept.index(axis), host))
+                    leaders.add(self._followed(reader.name, reader.stage.kept.index(axis), host))
         return leaders.pop() if len(leaders) == 1 else None
 
     def spans(self, nest: Nest, depth: int = 0) -> dict[str, int]:

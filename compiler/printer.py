@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from autotune.compiler.expr import Const, Expr, Index, Op, Var
 from autotune.compiler.loopir import (
     Assign,
+    Barrier,
     Block,
     For,
     If,
@@ -22,7 +23,7 @@ from autotune.compiler.loopir import (
 from autotune.compiler.plan import Nest, Plan
 
 _INFIX = {
-    "add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "and": "&", "or": "|",
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|",
     "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
 }  # fmt: skip
 
@@ -40,13 +41,18 @@ def format_plan(plan: Plan) -> str:
                 yield from lines(attached, inner + 1)
 
     header = [f"prefetch {plan.prefetch} bytes ahead"] if plan.prefetch else []
+    header += [f"each block copies its part of {name} to shared memory" for name in plan.staged]
     return "\n".join(header + [line for n in plan.nests if not n.at for line in lines(n, 0)])
 
 
 def format_program(program: Program) -> str:
     """A program as Python-like text. `x[i : 5 of 8 by 3]` fills 5 of 8 lanes from every third."""
-    buffers = (*program.arguments, *program.buffers(Scope.WORKSPACE), *program.buffers(Scope.LOCAL))
-    header = [f"{b.scope} {b.name}: {b.dtype.name}[{b.length}]" for b in buffers]
+    scratch = (b for s in (Scope.WORKSPACE, Scope.SHARED, Scope.LOCAL) for b in program.buffers(s))
+    header = [
+        f"{b.scope} {b.name}: {b.dtype.name}[{b.length}]" for b in (*program.arguments, *scratch)
+    ]
+    if program.threads:
+        header.append("blocks of {} x {} threads".format(*program.threads))
     return "\n".join([*header, *_block(program.body, 0)])
 
 
@@ -65,6 +71,8 @@ def _statement(statement: Statement) -> str:
             return f"{_list(places)} = {_list(values)}"
         case Prefetch(buffer, index):
             return f"prefetch {buffer.name}[{_expr(index)}]"
+        case Barrier():
+            return "barrier"
         case For(var, extent, parallel):
             return f"{'parallel ' * parallel}for {var.name} < {_expr(extent)}:"
         case If(condition):

@@ -9,7 +9,7 @@ from typing import NoReturn
 from autotune.compiler.definition import Definition
 from autotune.compiler.errors import ScheduleError, unknown
 from autotune.compiler.legality import recipe, violations
-from autotune.compiler.plan import Loop, Nest, Plan, Role
+from autotune.compiler.plan import GPU_ROLES, Loop, Nest, Plan, Role
 
 _PIECE_NAMES = {2: ("outer", "inner"), 3: ("outer", "middle", "inner")}
 
@@ -33,6 +33,18 @@ class Schedule:
     def prefetch(self, distance: int) -> None:
         """Ask for each cache line of an input `distance` bytes before it is loaded."""
         self.plan = replace(self.plan, prefetch=distance)
+
+    def stage(self, source: str) -> None:
+        """Have each GPU block copy its part of an input to shared memory, with coalesced loads.
+
+        for thread: f(x[21 * thread + k])   ->   tile = x[...]; barrier; f(tile[21 * thread + k])
+        """
+        names = [each.name for each in self.plan.definition.inputs]
+        if source not in names:
+            raise ScheduleError(unknown("input", source, names))
+        self.output._adopt(
+            f"stage {source!r}", replace(self.plan, staged=(*self.plan.staged, source))
+        )
 
 
 @dataclass(frozen=True)
@@ -127,6 +139,17 @@ class StageEditor:
         for i: f(i)   ->   parallel for i: f(i)
         """
         self._set_role(loop, Role.PARALLEL, "parallelize")
+
+    def bind(self, loop: Loop, axis: str) -> None:
+        """Run a loop on a GPU's "block", "thread.x" or "thread.y" axis.
+
+        for i < 64: f(i)   ->   f(thread.x)
+
+        Reduced threads meet by warp shuffles and shared memory, and reduced blocks in a workspace.
+        """
+        if axis not in GPU_ROLES:
+            raise ScheduleError(unknown("GPU axis", axis, GPU_ROLES))
+        self._set_role(loop, Role(axis), "bind")
 
     def compute_at(self, host: StageEditor, loop: Loop) -> None:
         """Compute, in each turn of the host's loop, just the part of this stage that it needs.

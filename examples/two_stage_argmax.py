@@ -9,11 +9,10 @@ import numpy as np
 
 import autotune
 from autotune.compiler.lowering import lower
-from autotune.compiler.pipeline import compile_plan
+from autotune.compiler.pipeline import build_kernel
 from autotune.compiler.printer import format_plan, format_program
-from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.schedule import Schedule
-from autotune.compiler.target import resolve_target
+from autotune.compiler.targets import resolve_target
 
 workload = autotune.workload("argmax(f32[64,1000], axis=1)")
 
@@ -44,8 +43,7 @@ T.compute_at(choose, i_inner)
 print("\nThe schedule:\n", format_plan(s.plan), sep="\n")
 print("\nOne kernel, with no buffer between the stages:\n", format_program(lower(s.plan)), sep="\n")
 
-target = resolve_target("cpu")
-kernel = Kernel(workload, compile_plan(s.plan, target), target.threads)
+kernel = build_kernel(workload, s.plan, resolve_target("cpu"))
 x = np.random.default_rng(0).standard_normal((64, 1000), np.float32)
 np.testing.assert_array_equal(kernel(x), x.argmax(axis=1))
 print("\nIt matches NumPy.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 Value = int | str | bool
@@ -49,3 +49,12 @@ class Knob:
         if type(one) is int and type(other) is int:
             return abs(math.log2((1 + one) / (1 + other)))
         return 0.0 if one == other else 100.0
+
+
+def powers(low: int, high: int) -> list[int]:
+    """The powers of two from `low` to `high`."""
+    return [1 << shift for shift in range(low.bit_length() - 1, high.bit_length())]
+
+
+def up_to(limit: int, values: Iterable[int]) -> tuple[int, ...]:
+    return tuple(sorted(value for value in values if value <= limit))

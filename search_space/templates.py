@@ -4,9 +4,11 @@ from typing import Protocol
 
 from autotune.compiler.definition import Definition
 from autotune.compiler.plan import Plan
-from autotune.compiler.target import Target
+from autotune.compiler.targets import Target
+from autotune.compiler.targets.cpu import CpuTarget
+from autotune.search_space.cpu.template import CpuTemplate
+from autotune.search_space.cuda.template import CudaTemplate
 from autotune.search_space.knobs import Settings
-from autotune.search_space.reduction.template import ReductionTemplate
 from autotune.search_space.space import Space
 
 
@@ -31,4 +33,6 @@ class Template(Protocol):
 
 def template_for(definition: Definition, target: Target) -> Template:
     """Every definition so far has one structure: a reduction, read by an elementwise stage."""
-    return ReductionTemplate(definition, target)
+    if isinstance(target, CpuTarget):
+        return CpuTemplate(definition, target)
+    return CudaTemplate(definition, target)

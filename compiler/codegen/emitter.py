@@ -1,14 +1,8 @@
-"""Writes loop IR as LLVM IR, with explicit vectors.
-
-The calling convention, which embeds no address:
-
-    void kernel(void **arguments, void *workspace, struct Pool *pool, int64_t threads)
-
-A parallel loop becomes a function over a range of its turns, which the pool's first member runs.
-"""
+"""Writes loop IR as LLVM IR, with explicit vectors. A target adds only what differs."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from llvmlite import ir
@@ -20,7 +14,7 @@ from autotune.compiler.codegen.operations import (
     POINTER,
     Value,
     apply,
-    call_intrinsic,
+    constant,
     lanes_of,
     llvm_type,
 )
@@ -32,30 +26,16 @@ from autotune.compiler.loopir import (
     Buffer,
     For,
     If,
-    Last,
     Let,
     Load,
-    Prefetch,
     Program,
     Ramp,
     Scope,
     Shuffle,
+    Statement,
 )
 
 ENTRY = "kernel"
-_KERNEL = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, POINTER, I64])
-_TASK = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, I64, I64])
-_RUN_TASKS = ir.FunctionType(
-    ir.VoidType(), [POINTER, _TASK.as_pointer(), POINTER, POINTER, I64, I64]
-)
-
-
-def emit(program: Program) -> Value:
-    """The module for a program."""
-    emitter = _Emitter(ir.Function(ir.Module("autotune"), _KERNEL, ENTRY), program)
-    emitter.block(program.body)
-    emitter.finish()
-    return emitter.builder.module
 
 
 def workspace_layout(program: Program) -> tuple[dict[Buffer, int], int]:
@@ -67,8 +47,8 @@ def workspace_layout(program: Program) -> tuple[dict[Buffer, int], int]:
     return offsets, size
 
 
-class _Emitter:
-    """Fills one function, whose first two parameters are the arguments and the workspace."""
+class Emitter(ABC):
+    """Fills one function."""
 
     def __init__(self, function: Value, program: Program) -> None:
         function.attributes.add("nounwind")
@@ -78,6 +58,25 @@ class _Emitter:
         self.values: dict[str, Value] = {}
         self.storage: dict[Buffer | str, Value] = {}  # buffers, and registers by name
         self.sums: dict[tuple[Value, Index], Value] = {}  # index terms, for each basic block
+
+    @abstractmethod
+    def special(self, statement: Statement) -> None:
+        """A parallel loop, a ticket, or a statement that only this target has."""
+
+    @abstractmethod
+    def base(self, buffer: Buffer) -> Value:
+        """Where an argument or a shared buffer starts, worked out in the prologue."""
+
+    def operation(self, op: Op, values: Sequence[Value]) -> Value:
+        return apply(self.builder, op.name, values, op.args[-1].dtype, op.dtype)
+
+    def read(self, place: Load) -> Value:
+        """One contiguous access. It claims no alignment, so that any NumPy array will do."""
+        address = self.address(place.buffer, place.index)
+        return self.builder.load(address, align=1, typ=llvm_type(place.dtype, place.lanes))
+
+    def write(self, place: Load, value: Value) -> None:
+        self.builder.store(value, self.address(place.buffer, place.index), align=1)
 
     def finish(self) -> None:
         self.prologue.branch(self.function.blocks[1])
@@ -93,21 +92,13 @@ class _Emitter:
                     pairs = zip(places, values, strict=True)
                     for place, result in [(p, self.expr(value, p.lanes)) for p, value in pairs]:
                         self.store(place, result)
-                case Prefetch(buffer, index):
-                    hint = [self.address(buffer, index), I32(0), I32(3), I32(1)]  # read, L1, data
-                    call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), hint)
-                case For(parallel=True):
-                    self.phase(statement)
-                case For(extent=extent):
+                case For(extent=extent, parallel=False):
                     self.loop(statement, I64(0), self.index(extent))
                 case If(condition, body):
                     with builder.if_then(self.expr(condition)):
                         self.block(body)
-                case Last(ticket, count, body):
-                    counter = self.address(ticket.buffer, ticket.index)
-                    earlier = builder.atomic_rmw("add", counter, I32(1), "acq_rel")
-                    with builder.if_then(builder.icmp_signed("==", earlier, I32(count - 1))):
-                        self.block(body)
+                case _:
+                    self.special(statement)
 
     def loop(self, loop: For, begin: Value, end: Value) -> None:
         builder, before = self.builder, self.builder.block
@@ -122,38 +113,21 @@ class _Emitter:
         builder.cbranch(builder.icmp_signed("<", following, end), body, after)
         builder.position_at_end(after)
 
-    def phase(self, loop: For) -> None:
-        module = self.builder.module
-        task = ir.Function(module, _TASK, module.get_unique_name("task"))
-        task.linkage = "internal"
-        inner = _Emitter(task, self.program)
-        inner.loop(loop, *task.args[2:])
-        inner.finish()
-        arguments, workspace, pool, threads = self.function.args
-        run_tasks = self.builder.load(pool, typ=_RUN_TASKS.as_pointer())
-        self.builder.call(
-            run_tasks, [pool, task, arguments, workspace, self.index(loop.extent), threads]
-        )
-
     def expr(self, expr: Expr, lanes: int = 1) -> Value:
         """The value of `expr`, broadcast to `lanes` if it is a scalar."""
         builder = self.builder
         match expr:
             case Const(value, dtype):
-                number = float(value) if dtype.is_float else int(value)
-                return ir.Constant(
-                    llvm_type(dtype, lanes), [number] * lanes if lanes > 1 else number
-                )
+                return constant(llvm_type(dtype, lanes), (float if dtype.is_float else int)(value))
             case Var(name) if name in self.values:
                 result = self.values[name]
             case Var():
                 result = builder.load(self.register(expr))
             case Index():
                 result = self.index(expr)
-            case Op(name, args, dtype):
+            case Op(args=args):
                 width = max(arg.lanes for arg in args)
-                values = [self.expr(arg, width) for arg in args]
-                result = apply(builder, name, values, args[-1].dtype, dtype)
+                result = self.operation(expr, [self.expr(arg, width) for arg in args])
             case Load():
                 result = self.load(expr)
             case Ramp(start, stride, width, dtype):
@@ -192,14 +166,12 @@ class _Emitter:
             first, second, ir.VectorType(I32, len(picks))(list(picks))
         )
 
-    # Accesses claim no alignment, so any NumPy array will do, and touch only the active lanes.
-
     def load(self, load: Load) -> Value:
+        """Only the active lanes touch memory."""
         builder = self.builder
 
         def read(lane: int, count: int) -> Value:
-            address = self.address(load.buffer, load.index.plus(lane, load.stride))
-            return builder.load(address, align=1, typ=llvm_type(load.dtype, count))
+            return self.read(Load(load.buffer, load.index.plus(lane, load.stride), count, count))
 
         if load.active == 1:
             return self.splat(read(0, 1), load.lanes) if load.lanes > 1 else read(0, 1)
@@ -222,8 +194,8 @@ class _Emitter:
         lanes = range(place.active)
         for run in [lanes] if place.stride == 1 else [range(lane, lane + 1) for lane in lanes]:
             part = value if len(run) == place.lanes else self.shuffle([value], run)
-            address = self.address(place.buffer, place.index.plus(run[0], place.stride))
-            self.builder.store(part, address, align=1)
+            start = place.index.plus(run[0], place.stride)
+            self.write(Load(place.buffer, start, len(run), len(run)), part)
 
     def register(self, var: Var) -> Value:
         if var.name not in self.storage:
@@ -237,14 +209,12 @@ class _Emitter:
         return self.builder.gep(self.storage[buffer], [self.index(index)], source_etype=element)
 
     def locate(self, buffer: Buffer) -> Value:
-        prologue, (arguments, workspace) = self.prologue, self.function.args[:2]
-        if buffer.scope is Scope.LOCAL:
-            memory = prologue.alloca(ir.ArrayType(I8, buffer.nbytes), name=buffer.name)
-            memory.align, memory.type = CACHE_LINE, POINTER
-            return memory
-        if buffer.scope is Scope.WORKSPACE:
-            offset = workspace_layout(self.program)[0][buffer]
-            return prologue.gep(workspace, [I64(offset)], name=buffer.name, source_etype=I8)
-        place = I64(self.program.arguments.index(buffer))
-        slot = prologue.gep(arguments, [place], source_etype=POINTER)
-        return prologue.load(slot, buffer.name, typ=POINTER)
+        if buffer.scope is not Scope.LOCAL:
+            return self.base(buffer)
+        memory = self.prologue.alloca(ir.ArrayType(I8, buffer.nbytes), name=buffer.name)
+        memory.align, memory.type = CACHE_LINE, POINTER
+        return memory
+
+    def in_workspace(self, workspace: Value, buffer: Buffer) -> Value:
+        offset = I64(workspace_layout(self.program)[0][buffer])
+        return self.prologue.gep(workspace, [offset], name=buffer.name, source_etype=I8)

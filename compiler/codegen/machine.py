@@ -5,7 +5,8 @@ import functools
 import llvmlite.binding as llvm
 
 from autotune.compiler.codegen.operations import Value
-from autotune.compiler.target import Target
+from autotune.compiler.targets import Target
+from autotune.compiler.targets.cpu import CpuTarget
 
 
 def object_code(llvm_ir: str, target: Target) -> bytes:
@@ -20,6 +21,10 @@ def assembly(llvm_ir: str, target: Target) -> str:
 def _machine(target: Target) -> Value:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    if not isinstance(target, CpuTarget):
+        return llvm.Target.from_triple(target.triple).create_target_machine(
+            cpu=target.cpu, opt=2, codemodel="default"
+        )
     features = [f"+{name}" for name in sorted(target.features)]
     features += [f"-{name}" for name in sorted(target.lacks)]
     return llvm.Target.from_triple(target.triple).create_target_machine(

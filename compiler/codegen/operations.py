@@ -26,7 +26,7 @@ _FLOAT_INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "multiply_add": "fmuladd"}
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> Value:
-    """f16 is held as its bits: it is only ever moved, shuffled and converted."""
+    """f16 and bf16 are held as their bits: they are only ever moved, shuffled and converted."""
     floats = {DType.f32: ir.FloatType(), DType.f64: ir.DoubleType(), DType.bool: I1}
     return widened(floats.get(dtype) or ir.IntType(dtype.size * 8), lanes)
 
@@ -37,6 +37,11 @@ def widened(element: Value, lanes: int) -> Value:
 
 def lanes_of(value: Value) -> int:
     return int(value.type.count) if isinstance(value.type, ir.VectorType) else 1
+
+
+def constant(kind: Value, number: float) -> Value:
+    """`number` in every lane."""
+    return ir.Constant(kind, [number] * kind.count if isinstance(kind, ir.VectorType) else number)
 
 
 def call_intrinsic(builder: Value, name: str, result: Value, args: Sequence[Value]) -> Value:
@@ -100,6 +105,14 @@ def _cast(builder: Value, value: Value, source: DType, result: DType) -> Value:
     if result is DType.f16:  # through f32: from anything else, LLVM would call a helper
         single = _cast(builder, value, source, DType.f32)
         return builder.bitcast(builder.fptrunc(single, half), target)
+    if source is DType.bf16:  # the upper half of an f32
+        word = llvm_type(DType.u32, lanes)
+        single = builder.shl(builder.zext(value, word), constant(word, 16))
+        return _cast(
+            builder, builder.bitcast(single, llvm_type(DType.f32, lanes)), DType.f32, result
+        )
+    if result is DType.bf16:
+        return _round_to_bf16(builder, _cast(builder, value, source, DType.f32))
     if value.type == target:
         return value
     grows = result.size > source.size or source is DType.bool
@@ -112,3 +125,14 @@ def _cast(builder: Value, value: Value, source: DType, result: DType) -> Value:
     else:
         convert = (builder.sext if source.is_signed else builder.zext) if grows else builder.trunc
     return convert(value, target)
+
+
+def _round_to_bf16(builder: Value, single: Value) -> Value:
+    """To nearest, ties to even. LLVM's own conversion would call a helper that the JIT lacks."""
+    word = llvm_type(DType.u32, lanes_of(single))
+    bits, sixteen = builder.bitcast(single, word), constant(word, 16)
+    odd = builder.and_(builder.lshr(bits, sixteen), constant(word, 1))
+    rounded = builder.lshr(builder.add(builder.add(bits, constant(word, 0x7FFF)), odd), sixteen)
+    is_nan = builder.fcmp_unordered("uno", single, single)
+    chosen = builder.select(is_nan, constant(word, 0x7FC0), rounded)
+    return builder.trunc(chosen, llvm_type(DType.bf16, lanes_of(single)))

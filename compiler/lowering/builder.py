@@ -1,12 +1,14 @@
 """Collects statements into nested blocks, and names their values."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import reduce
 
 from autotune.compiler.expr import Const, Expr, Index, Var, nodes
-from autotune.compiler.loopir import Assign, Block, For, Let, Nested, Statement
+from autotune.compiler.loopir import Assign, Block, For, If, Let, Nested, Statement
 from autotune.compiler.reducer import Function, Values
 
 
@@ -14,6 +16,7 @@ class Builder:
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._blocks: list[list[Statement]] = [[]]
         self._taken = set(taken)
+        self._headers: list[Nested] = []
         self._counts: Counter[str] = Counter()
 
     def take(self) -> Block:
@@ -39,9 +42,20 @@ class Builder:
     def inside(self, header: Nested) -> Iterator[None]:
         """Statements added meanwhile become the body of `header`."""
         self._blocks.append([])
+        self._headers.append(header)
         yield
         body = tuple(self._blocks.pop())
-        self.add(replace(header, body=body))
+        self.add(replace(self._headers.pop(), body=body))
+
+    def only_if(self, *conditions: Expr | None) -> AbstractContextManager[None]:
+        """Guard the statements added meanwhile by the conditions that are not None."""
+        real = [condition for condition in conditions if condition]
+        return self.inside(If(reduce(operator.and_, real))) if real else nullcontext()
+
+    @property
+    def repeats(self) -> bool:
+        """Whether one task can come to this place more than once."""
+        return any(isinstance(header, For) and not header.parallel for header in self._headers)
 
     @contextmanager
     def loop(self, hint: str, extent: Index, *, parallel: bool = False) -> Iterator[Index]:

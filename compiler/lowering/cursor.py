@@ -8,12 +8,11 @@ no mask, and each tail gets its own code with a constant one.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from autotune.compiler.expr import Expr, Index, equal, minimum, op
-from autotune.compiler.loopir import If
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.plan import Loop, Piece, Role, ceil_div, loop_extents, power_of_two
 
@@ -49,6 +48,8 @@ class Cursor:
     vector: str | None = None  # the axis that lies in the lanes
     lanes: int = 1
     turns: Mapping[str, int] = field(default_factory=dict)  # of the unrolled loops around
+    # Whether this GPU thread has an element here. One that has none repeats the last thread's.
+    present: Expr | None = None
 
     @cached_property
     def starts(self) -> dict[str, Index]:
@@ -70,8 +71,8 @@ class Cursor:
 class Walker:
     """Emits one stage's loops. Its methods yield a cursor inside each body that they open."""
 
-    def __init__(self, code: Builder, loops: Sequence[Loop], *, may_spread: bool) -> None:
-        self.code = code
+    def __init__(self, code: Builder, loops: Sequence[Loop], *, on_gpu: bool, hosts: bool) -> None:
+        self.code, self.on_gpu = code, on_gpu
         self.first: dict[str, Loop] = {}  # the loop that cuts each axis first
         self.next: dict[Piece, Loop] = {}  # the loop that cuts a piece's axis after it
         for loop in reversed(loops):
@@ -82,7 +83,7 @@ class Walker:
         # Reduced copies that are apart meet their elements in order only if each has its own
         # state, which is when nothing lies between their loop and the tile.
         around, tile = split_tile(loops)
-        apart = [loop for loop in tile if loop.apart and may_spread]
+        apart = [loop for loop in tile if loop.apart and not (on_gpu or hosts)]
         self.spread = {
             loop.name
             for loop in around
@@ -108,6 +109,8 @@ class Walker:
             yield replace(at, vector=piece.axis, lanes=power_of_two(window.span))
         elif loop.role is Role.UNROLL:
             yield from self._unrolled(loop, at)
+        elif loop.threaded:
+            yield self._threaded(loop, at)
         elif len(loop.pieces) > 1:
             with self.code.loop(loop.name, Index(at.extents([loop])[loop.name])) as turn:
                 yield from self.enter(loop, at, turn)
@@ -156,6 +159,21 @@ class Walker:
                 inner = replace(inner, start=inner.start.plus(shift), shift=shift)
             yield replace(at.moved(piece.axis, inner), turns={**at.turns, loop.name: turn})
 
+    def _threaded(self, loop: Loop, at: Cursor) -> Cursor:
+        (piece,) = loop.pieces
+        window, turn, present = at.windows[piece.axis], Index.of(loop.role), at.present
+        threads = power_of_two(ceil_div(window.span, piece.stride))
+        if threads == 1:
+            return at
+        if min(window.sizes) < threads * piece.stride:
+            count = self._divide(window.size, piece.stride)
+            present = self.code.let(
+                "present", present & (turn < count) if present else turn < count
+            )
+            turn = self.code.index(loop.name, minimum(turn, count.plus(-1)))
+        inner = window.part(window.start.plus(turn, piece.stride), piece.stride, piece.stride)
+        return replace(at.moved(piece.axis, inner), present=present)
+
     def _peeled(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
         """A loop over the full tiles, and then the tail."""
         (piece,) = loop.pieces
@@ -199,7 +217,7 @@ class Walker:
                 yield from self._settle(known, axes[1:])
 
     def _only_if(self, condition: Expr, in_doubt: bool) -> AbstractContextManager[None]:
-        return self.code.inside(If(condition)) if in_doubt else nullcontext()
+        return self.code.only_if(condition if in_doubt else None)
 
     def _divide(self, value: Index, divisor: int) -> Index:
         if divisor == 1:

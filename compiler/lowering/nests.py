@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from autotune.compiler.definition import Read
 from autotune.compiler.dtypes import DType
-from autotune.compiler.expr import Const, Expr, Index, Op, cast, rewrite
-from autotune.compiler.loopir import Buffer, Last, Load, Program, Ramp, Scope
+from autotune.compiler.expr import Expr, Index, Op, cast, rewrite
+from autotune.compiler.loopir import Program, Ramp, Scope
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.lowering.cursor import Cursor, Walker, Window
+from autotune.compiler.lowering.parts import Share, SplitReduction, make_tickets
 from autotune.compiler.lowering.reduction import Reduction
+from autotune.compiler.lowering.staging import copy_to_shared
 from autotune.compiler.lowering.storage import Storage
-from autotune.compiler.plan import Loop, Nest, Plan, Role
+from autotune.compiler.lowering.threads import Threads
+from autotune.compiler.plan import Loop, Nest, Plan
 from autotune.compiler.reducer import Values
 
 
@@ -26,32 +28,24 @@ def build_nests(plan: Plan) -> Program:
         region = [Window.whole(extent) for extent in array.shape]
         held[name] = Storage.allocate(code, {name: array.dtype.stored}, region, scope)
     buffers = tuple(storage.buffers[0] for storage in held.values())
+    threads = Threads(plan, code)
     for nest in plan.nests:
         if nest.at is None:
-            for _ in _StageLowering(plan, nest, code, held).emit(None, None):
+            for _ in _StageLowering(plan, nest, threads, held).emit(None):
                 pass
-    return Program(buffers, code.take())
-
-
-@dataclass(frozen=True)
-class _Share:
-    """One task's share of a reduction that is split across cores."""
-
-    tickets: Buffer
-    group: Index  # the turn of the host's loop, which `parts` tasks share
-    part: Index
-    parts: int
+    return Program(buffers, code.take(), threads.shape if plan.on_gpu else None)
 
 
 class _StageLowering:
-    def __init__(self, plan: Plan, nest: Nest, code: Builder, held: dict[str, Storage]) -> None:
-        self.plan, self.nest, self.code = plan, nest, code
+    def __init__(self, plan: Plan, nest: Nest, threads: Threads, held: dict[str, Storage]) -> None:
+        self.plan, self.nest, self.threads, self.code = plan, nest, threads, threads.code
+        self.share: Share | None = None  # set where this stage's tasks are cut into parts
         self.held = held  # by stage: the storage that was opened last, and so is in scope
         self.point = tuple(axis.index for axis in nest.stage.kept)
         hosts = any(plan.attached(loop) for loop in nest.loops)
-        self.walker = Walker(code, nest.loops, may_spread=not hosts)
+        self.walker = Walker(self.code, nest.loops, on_gpu=plan.on_gpu, hosts=hosts)
 
-    def emit(self, host: Cursor | None, share: _Share | None) -> Iterator[None]:
+    def emit(self, host: Cursor | None, share: Share | None = None) -> Iterator[None]:
         """Compute what the host needs here, and yield where the result may be read."""
         stage = self.nest.stage
         windows = {axis.name: Window.whole(axis.extent) for axis in stage.axes}
@@ -66,10 +60,15 @@ class _StageLowering:
         if any(axis.extent == 0 for axis in stage.kept):
             yield
         elif share and self.nest.parallel:
-            yield from self._shared(at, share)
+            parts = SplitReduction(self._reduction(), self.nest, self.threads, share)
+            yield from parts.emit(at, self.held[stage.name], self._fill_part)
         else:
             for inner in self.walker.begin(at):
                 self._fill(self.nest.loops, inner)
+                if stage.reducer:
+                    self.threads.meet(
+                        self._reduction(), self.nest.loops, inner, self.held[stage.name]
+                    )
             yield
 
     def _fill(self, loops: Sequence[Loop], at: Cursor) -> None:
@@ -81,64 +80,50 @@ class _StageLowering:
                 self._fill(loops[1:], inner)
         else:
             (place,), (value,) = storage.at(self.point, at), self._values(at)
-            self.code.assign([place], [cast(value, place.dtype)])
+            everyone_sees = place.buffer.scope is not Scope.LOCAL
+            with self.code.only_if(*(at.present, self.threads.leader()) if everyone_sees else ()):
+                self.code.assign([place], [cast(value, place.dtype)])
+
+    def _fill_part(self, at: Cursor, part: Index) -> None:
+        parallel, *loops = self.nest.loops
+        for inner in self.walker.enter(parallel, at, part):
+            for ready in self._attached(self.plan.attached(parallel), inner):
+                self._fill(loops, ready)
 
     def _reduction(self) -> Reduction:
         return Reduction.of(self.nest, self.walker, self._descend, self._values)
 
-    def _shared(self, at: Cursor, share: _Share) -> Iterator[None]:
-        """Reduce one part. The last task of the group merges the parts, in a fixed order."""
-        code, storage, reduction = self.code, self.held[self.nest.name], self._reduction()
-        parallel, *loops = self.nest.loops
-        fields = {f"{name}.parts": dtype for name, dtype in self.nest.stage.fields.items()}
-        copies = share.tickets.length * share.parts
-        parts = Storage.allocate(code, fields, storage.region, Scope.WORKSPACE, copies)
-        own = share.part.plus(share.group, share.parts)
-        for begun in self.walker.begin(at):
-            reduction.clear(loops, begun, storage)  # a fused loop's last parts can be empty
-            for inner in self.walker.enter(parallel, begun, share.part):
-                for ready in self._attached(self.plan.attached(parallel), inner, None):
-                    self._fill(loops, ready)
-            for point in reduction.points(loops, begun):
-                code.assign(parts.at(self.point, point, own), storage.at(self.point, point))
-        with code.inside(Last(Load(share.tickets, share.group), share.parts)):
-            for begun in self.walker.begin(at):
-                reduction.clear(loops, begun, storage)
-                with code.loop("part", Index(share.parts)) as part:
-                    other = part.plus(share.group, share.parts)
-                    for point in reduction.points(loops, begun):
-                        state = parts.at(self.point, point, other)
-                        reduction.put(storage.at(self.point, point), state, fresh=False)
-            yield
-
     def _descend(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
         """Emit a loop, and at the top of its body the stages that are attached to it."""
-        stages = self.plan.attached(loop)
-        if loop.role is not Role.PARALLEL:
-            for inner in self.walker.iterate(loop, at):
-                yield from self._attached(stages, inner, None)
-            return
-        groups, parts, share = at.extents([loop])[loop.name], 1, None
-        for nest in stages:
-            if nest.parallel:
-                parts = max(self.plan.extents(nest)[nest.parallel.name], 1)
-        if parts > 1:
-            tickets = Buffer(self.code.unique("tickets"), DType.i32, groups, Scope.WORKSPACE)
-            with self.code.loop("ticket", Index(groups)) as ticket:
-                self.code.assign([Load(tickets, ticket)], [Const(0, DType.i32)])
-        with self.code.loop(loop.name, Index(groups * parts), parallel=True) as task:
-            group, part = self.walker.divmod(task, parts)
-            if parts > 1:
-                share = _Share(tickets, group, part, parts)
-            for inner in self.walker.enter(loop, at, group):
-                yield from self._attached(stages, inner, share)
+        inside = self._tasks(loop, at) if loop.shared_out else self.walker.iterate(loop, at)
+        for inner in inside:
+            yield from self._attached(self.plan.attached(loop), inner)
 
-    def _attached(self, stages: list[Nest], at: Cursor, share: _Share | None) -> Iterator[Cursor]:
+    def _tasks(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
+        """A loop for cores or blocks. The parts of a reduction inside it multiply its turns."""
+        code, groups, parts = self.code, at.extents([loop])[loop.name], 1
+        for nest in self.plan.splitters(self.nest):
+            parts = max(self.plan.extents(nest)[nest.loops[0].name], 1)
+        tickets = make_tickets(code, groups, zeroed=self.plan.on_gpu) if parts > 1 else None
+        with code.loop(loop.name, Index(groups * parts), parallel=True) as task:
+            group, part = self.walker.divmod(task, parts)
+            self.share = Share(tickets, group, part, parts) if tickets else None
+            for inner in self.walker.enter(loop, at, group):
+                arguments = dict(self.held)
+                for source in self.plan.definition.inputs:
+                    if source.name in self.plan.staged:
+                        leaders = self.plan.staged_axes(source)
+                        whole = self.held[source.name]
+                        self.held[source.name] = copy_to_shared(self.threads, whole, leaders, inner)
+                yield inner
+                self.held.update(arguments)
+
+    def _attached(self, stages: list[Nest], at: Cursor) -> Iterator[Cursor]:
         if not stages:
             yield at
             return
-        for _ in _StageLowering(self.plan, stages[0], self.code, self.held).emit(at, share):
-            yield from self._attached(stages[1:], at, share)
+        for _ in _StageLowering(self.plan, stages[0], self.threads, self.held).emit(at, self.share):
+            yield from self._attached(stages[1:], at)
 
     def _values(self, at: Cursor) -> Values:
         """The stage's expressions at the cursor."""

@@ -8,22 +8,26 @@ each: unrolled copies meet in registers, and vector lanes by a shuffle tree.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import reduce
 
 from autotune.compiler.definition import Indices, Stage
 from autotune.compiler.dtypes import DType
-from autotune.compiler.expr import Expr, Index, op, where
-from autotune.compiler.loopir import If, Ramp, Scope, Shuffle
+from autotune.compiler.expr import Const, Expr, Index, op, where
+from autotune.compiler.loopir import Ramp, Scope, Shuffle
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.lowering.cursor import ZERO, Cursor, Walker, split_tile
 from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.plan import Loop, Nest, Role, power_of_two
-from autotune.compiler.reducer import Reducer, TwoPass, Values
+from autotune.compiler.reducer import Reducer, TwoPass, Values, make_reducer
 
 Descend = Callable[[Loop, Cursor], Iterator[Cursor]]
+
+_COUNTER = make_reducer(
+    [DType.i64], {"count": Const(0, DType.i64)}, lambda a, b: (a[0] + b[0],), exact=True
+)
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,8 @@ class Reduction:
         tile = [loop for loop in split_tile(loops)[1] if loop.reduced]
         copies = math.prod(extents[loop.name] for loop in tile if loop.role is Role.UNROLL)
         lanes = math.prod(extents[loop.name] for loop in tile if loop.role is Role.VECTOR)
-        return copies, power_of_two(lanes)
+        # A GPU hides latency behind other warps, so its copies share one state and few registers.
+        return 1 if self.walker.on_gpu else copies, power_of_two(lanes)
 
     def _merge(
         self, loops: Sequence[Loop], at: Cursor, own: Storage, state: Storage, fresh: bool
@@ -120,20 +125,18 @@ class Reduction:
                 own.at(self.point, point, Index(c)) for c in range(own.copies)
             ]
             if (own.copies, own.lanes) != (state.copies, state.lanes):
-                partials = [self._meet_lanes(self._meet_copies(partials), own.lanes)]
+                partials = [self._meet_lanes(self.meet_copies(partials), own.lanes)]
             for copy, values in enumerate(partials):
                 self.put(state.at(self.point, point, Index(copy)), values, fresh=fresh)
 
-    def _combined(self, left: Values, right: Values) -> Values:
+    def combined(self, left: Values, right: Values) -> Values:
         return self.code.lets("s", self.code.call(self.reducer.combine, left, right))
 
-    def _meet_copies(self, partials: Sequence[Values]) -> Values:
+    def meet_copies(self, partials: Sequence[Values]) -> Values:
         if len(partials) == 1:
             return partials[0]
         half = len(partials) // 2
-        return self._combined(
-            self._meet_copies(partials[:half]), self._meet_copies(partials[half:])
-        )
+        return self.combined(self.meet_copies(partials[:half]), self.meet_copies(partials[half:]))
 
     def _meet_lanes(self, values: Values, lanes: int) -> Values:
         while lanes > 1:
@@ -143,7 +146,7 @@ class Reduction:
                 tuple(Shuffle((value,), tuple(range(first, first + lanes))) for value in values)
                 for first in (0, lanes)
             )
-            values = self._combined(low, high)
+            values = self.combined(low, high)
         return values
 
     def _tile(self, tile: Sequence[Loop], at: Cursor, state: Storage, fresh: bool) -> None:
@@ -157,7 +160,7 @@ class Reduction:
                     for loop in reduced:
                         if loop.role is Role.UNROLL:
                             copy = copy * extents[loop.name] + element.turns[loop.name]
-                    places = state.at(self.point, element, Index(copy))
+                    places = state.at(self.point, element, Index(copy % state.copies))
                     self.code.assign(places, self._absorb(places, element, masked=lanes > 1))
                 continue
             # With no loop to hide latency in, one state absorbs the unrolled elements in order.
@@ -169,15 +172,18 @@ class Reduction:
             self.put(places, self._meet_lanes(values, lanes), fresh=fresh or carry_on)
 
     def _absorb(self, state: Values, at: Cursor, *, masked: bool) -> Values:
-        """The state after the element at the cursor. Reduced lanes past the end change nothing."""
+        """The state after the element at the cursor. Spare lanes and threads change nothing."""
         code, reducer = self.code, self.reducer
         operands = code.lets("v", self.operands(at))
         if reducer.step and self.in_order:
             after = code.call(reducer.step, state, operands)
         else:
             after = code.call(reducer.combine, state, code.call(reducer.lift, operands))
+        inside = at.present
         if masked and at.active < at.lanes:
-            inside = Ramp(ZERO, 1, at.lanes, DType.i32) < at.active
+            lanes = Ramp(ZERO, 1, at.lanes, DType.i32) < at.active
+            inside = inside & lanes if inside else lanes
+        if inside:
             return tuple(where(inside, new, old) for new, old in zip(after, state, strict=True))
         return after
 
@@ -185,9 +191,7 @@ class Reduction:
         self, plan: TwoPass, loops: Sequence[Loop], at: Cursor, state: Storage, fresh: bool
     ) -> None:
         code, point = self.code, self.point
-        sizes: list[Expr] = [at.windows[axis.name].size for axis in self.stage.reduced]
-        count = (code.let("count", reduce(lambda left, right: left * right, sizes)),)
-
+        count = (self._count(loops, at),)
         first = replace(self, reducer=plan.first, two_pass=None)
         found = first._open(at)
         first._gather(loops, at, found, fresh=True)
@@ -205,13 +209,29 @@ class Reduction:
             return self.operands(here) + known.at(point, here)
 
         second = replace(self, reducer=plan.second, operands=operands, two_pass=None)
-        skip = If(reduce(lambda left, right: left | right, matters)) if matters else None
-        with code.inside(skip) if skip else nullcontext():
+        with code.only_if(reduce(operator.or_, matters) if matters else None):
             rest = second._open(at)
             second._gather(loops, at, rest, fresh=True)
             for here in self.points(loops, at):
                 lifted = code.call(plan.state, known.at(point, here), rest.at(point, here), count)
                 self.put(state.at(point, here), lifted, fresh=fresh)
+
+    def _count(self, loops: Sequence[Loop], at: Cursor) -> Expr:
+        """How many elements lie inside `loops`; on a GPU, how many of them this thread has."""
+        if at.present is None and not any(loop.threaded for loop in loops):
+            sizes: list[Expr] = [at.windows[axis.name].size for axis in self.stage.reduced]
+            return self.code.let("count", reduce(operator.mul, sizes))
+        counter = replace(
+            self,
+            stage=replace(self.stage, name="elements", axes=self.stage.reduced),
+            reducer=_COUNTER,
+            operands=lambda _: (Const(1, DType.i64),),
+            descend=self.walker.iterate,
+            two_pass=None,
+        )
+        counted = counter._open(at)
+        counter._gather([loop for loop in loops if loop.reduced], at, counted, fresh=True)
+        return self.code.let("count", counted.at((), at)[0])
 
 
 def _layout(state: Storage) -> tuple[object, ...]:

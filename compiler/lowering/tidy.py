@@ -29,7 +29,11 @@ def _unfused(plan: Plan, nest: Nest) -> Iterator[Loop]:
 
 def _without_single_turns(plan: Plan, nest: Nest) -> Iterator[Loop]:
     extents = plan.extents(nest)
-    return (loop for loop in nest.loops if extents[loop.name] != 1 or plan.attached(loop))
+    return (
+        loop
+        for loop in nest.loops
+        if extents[loop.name] != 1 or plan.attached(loop) or loop == plan.output.parallel
+    )
 
 
 def _blocked(plan: Plan, nest: Nest) -> Iterator[Loop]:

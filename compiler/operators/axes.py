@@ -147,7 +147,10 @@ class AxisReduction:
         return Definition((rows.input,), self.stages(rows, **own))
 
     def reference(self, arrays: tuple[Array, ...], options: Options) -> Array:
-        if arrays[0].dtype.kind == "f" and self.accuracy is not Accuracy.EXACT:
+        dtype = ArrayType.of(arrays[0]).dtype
+        if dtype is DType.bf16:  # NumPy's own arithmetic, rather than an extension's
+            arrays = (arrays[0].astype(np.float32),)
+        if dtype.is_float and self.accuracy is not Accuracy.EXACT:
             options = {**options, "dtype": np.float64}
         return np.asarray(self.run_numpy(arrays, options))
 

@@ -51,7 +51,7 @@ def _factors(values: Array, length: int, rng: np.random.Generator) -> Array:
     """Factors whose product neither overflows nor collapses to zero."""
     if values.dtype.kind == "b":
         return rng.random(values.shape, np.float32) * length > 0.7
-    if values.dtype.kind != "f":
+    if values.dtype.kind in "iu":
         return values | 1
     kept = rng.random(values.shape, np.float32) * length < 2
     return np.where(kept, values, np.copysign(values.dtype.type(1), values))

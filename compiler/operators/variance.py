@@ -4,7 +4,7 @@ from functools import partial
 
 from autotune.compiler.definition import Indices, Stage
 from autotune.compiler.dtypes import DType
-from autotune.compiler.expr import Const, Expr, cast, multiply_add, op, where
+from autotune.compiler.expr import Const, Expr, cast, maximum, multiply_add, op, where
 from autotune.compiler.operators.axes import AxisReduction, Rows
 from autotune.compiler.operators.operator import Accuracy
 from autotune.compiler.operators.reducers import averaged, total
@@ -19,6 +19,9 @@ def _moments(dtype: DType) -> Reducer:
         count, gap = a[0] + b[0], b[1] - a[1]
         shift = gap * (b[0] / where(count > 0, count, 1.0))
         return count, a[1] + shift, multiply_add(shift, gap * a[0], a[2] + b[2])
+
+    def reciprocal(count: Expr) -> Expr:
+        return Const(1, dtype) / cast(maximum(count, 1), dtype)  # a GPU thread's tile can be empty
 
     def add_square(state: Values, operands: Values) -> Values:
         gap = operands[0] - operands[1]
@@ -41,7 +44,7 @@ def _moments(dtype: DType) -> Reducer:
         exact=False,
     ).with_two_pass(
         first=total(dtype),
-        prepare=lambda summed, count: (summed[0] * (Const(1, dtype) / cast(count[0], dtype)),),
+        prepare=lambda summed, count: (summed[0] * reciprocal(count[0]),),
         second=squares,
         state=lambda mean, squared, count: (cast(count[0], dtype), mean[0], squared[0]),
         matters=None,

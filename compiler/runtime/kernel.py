@@ -8,25 +8,17 @@ import numpy as np
 
 from autotune.compiler.dtypes import Array, ArrayType
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
-from autotune.compiler.runtime.loader import Binary, load
+from autotune.compiler.runtime.loader import Call
 from autotune.compiler.workload import Workload
 
 
 class Kernel:
     """`kernel(x)` returns the result, and `kernel(x, out=y)` writes it to `y`."""
 
-    def __init__(
-        self,
-        workload: Workload,
-        binary: Binary,
-        threads: int,
-        origin: str = "built",
-        reason: str = "its config was given",
-    ) -> None:
-        self.workload = workload
-        self.origin, self.reason = origin, reason
-        self._loaded = load(binary, threads)
-        self._call = self._loaded.call
+    origin, reason = "built", "its config was given"  # a Library sets its own
+
+    def __init__(self, workload: Workload, call: Call) -> None:
+        self.workload, self._call = workload, call
         self._inputs = [
             (n, array.shape, array.dtype.numpy) for n, array in enumerate(workload.inputs)
         ]
@@ -69,7 +61,7 @@ class Kernel:
     def _check_out(self, out: object) -> None:
         if not isinstance(out, np.ndarray):
             raise InvalidTypeError(f"out must be a NumPy array, not {type(out).__name__}.")
-        _check(out, self.workload.output, "out")
+        check_type(ArrayType.of(out), self.workload.output, "out")
         if not out.flags.writeable:
             raise InvalidValueError("out is read-only.")
 
@@ -78,18 +70,19 @@ def as_array(value: object) -> Array:
     """`value` as a plain array, unless that would change its meaning."""
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
         raise InvalidTypeError("a masked array would lose its mask. Pass x.filled(...) instead.")
+    if hasattr(value, "__cuda_array_interface__"):
+        raise InvalidTypeError("the array is on a GPU. Use target='cuda', or copy it to the host.")
     return np.asarray(value)
 
 
 def _conformed(value: object, expected: ArrayType) -> Array:
     """`value` in row-major order and native byte order, copied if need be."""
     array = as_array(value)
-    _check(array, expected, "the input")
+    check_type(ArrayType.of(array), expected, "the input")
     return np.asarray(array, expected.dtype.numpy, order="C")
 
 
-def _check(array: Array, expected: ArrayType, role: str) -> None:
-    found = ArrayType.of(array)
+def check_type(found: ArrayType, expected: ArrayType, role: str) -> None:
     if found != expected:
         error = InvalidValueError if found.dtype is expected.dtype else InvalidTypeError
         raise error(f"{role} is {found}, and this kernel was built for {expected}.")

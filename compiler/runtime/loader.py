@@ -10,15 +10,15 @@ import struct
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from autotune.compiler.binary import Binary
 from autotune.compiler.codegen.emitter import ENTRY
 from autotune.compiler.codegen.machine import object_code
-from autotune.compiler.target import resolve_target
+from autotune.compiler.targets.cpu import cpu_target
 
 # Waking a sleeping thread took 50 to 100 µs on a virtual machine, so it pays to spin for as long.
 SPIN_NANOSECONDS = 100_000
@@ -32,23 +32,10 @@ os.register_at_fork(
 )
 
 
-@dataclass(frozen=True)
-class Binary:
-    """A compiled kernel, which can travel between processes."""
-
-    code: bytes
-    workspace_bytes: int
+Call = Callable[..., bool]  # see entry.ll; it trusts the arrays' sizes
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """A kernel in memory. `call` is valid for as long as this object is held."""
-
-    call: Callable[..., bool]  # see entry.ll; it trusts the arrays' sizes
-    library: object
-
-
-def load(binary: Binary, threads: int) -> Loaded:
+def load(binary: Binary, threads: int) -> Call:
     with _starting:
         runtime = _runtime()
     return runtime.load(binary, threads)
@@ -56,7 +43,7 @@ def load(binary: Binary, threads: int) -> Loaded:
 
 class _Runtime:
     def __init__(self) -> None:
-        host = resolve_target("cpu", threads=1)
+        host = cpu_target(1)
         files = resources.files("autotune.compiler.runtime")
         sources = [(files / name).read_text() for name in ("pool.ll", "entry.ll")]
         relax = f"define internal void @relax() {{ call void {_RELAX[host.is_x86]} ret void }}"
@@ -73,14 +60,16 @@ class _Runtime:
         reset()
         os.register_at_fork(after_in_child=reset)
 
-    def load(self, binary: Binary, threads: int) -> Loaded:
+    def load(self, binary: Binary, threads: int) -> Call:
         library = self._link(binary.code, ENTRY)
         fields = (library[ENTRY], self.library["pool"], threads, binary.workspace_bytes)
         signature = ctypes.PYFUNCTYPE(
-            ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+            ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object
         )
         bind = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-        return Loaded(bind(self.library["method"], struct.pack("PPqq", *fields), None), library)
+        # The library goes in as the function's `__module__`, so the code lives as long as it does.
+        call: Call = bind(self.library["method"], struct.pack("PPqq", *fields), library)
+        return call
 
     def _link(self, code: bytes, *symbols: str) -> Any:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()

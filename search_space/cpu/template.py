@@ -5,15 +5,15 @@ from functools import cached_property
 from autotune.compiler.definition import Definition
 from autotune.compiler.plan import Plan, ceil_div
 from autotune.compiler.schedule import Schedule, StageEditor
-from autotune.compiler.target import Target
+from autotune.compiler.targets.cpu import CpuTarget
+from autotune.search_space.cpu.choices import make_space
+from autotune.search_space.cpu.features import describe
+from autotune.search_space.cpu.tiling import CpuLayout, Tiling
 from autotune.search_space.knobs import Settings
-from autotune.search_space.reduction.choices import make_space
-from autotune.search_space.reduction.features import describe
-from autotune.search_space.reduction.layout import Layout, Tiling
 from autotune.search_space.space import Space
 
 
-class ReductionTemplate:
+class CpuTemplate:
     """The final stage cuts the kept axes into tasks, and the reduction is computed in each.
 
     parallel task                      outer kept axes, and strips of rows
@@ -27,9 +27,9 @@ class ReductionTemplate:
     name = "reduction"
     version = 1
 
-    def __init__(self, definition: Definition, target: Target) -> None:
+    def __init__(self, definition: Definition, target: CpuTarget) -> None:
         self.definition = definition
-        self.layout = Layout.of(definition, target)
+        self.layout = CpuLayout.of(definition, target)
 
     @cached_property
     def space(self) -> Space:
@@ -69,7 +69,7 @@ class ReductionTemplate:
         *_, k_stream, k_chain, k_lane = stage.split(
             stage.reduced[-1], t.reduced_streams, t.chains, t.reduced_lanes, names=names
         )
-        per_part = max(ceil_div(t.splittable, t.parts), 1)
+        per_part = max(ceil_div(t.layout.splittable(t.column_tiles), t.parts), 1)
         part, _ = stage.split(stage.reduced[t.layout.split_axis], per_part, names=("part", "k.run"))
         *outer, tiles = [loop for loop in stage.reduced[:-3] if loop != part]
         blocks, block = stage.split(tiles, t.inner_turns, names=("k.outer", "k.block"))

@@ -1,13 +1,14 @@
 """The space of the reduction template: its knobs' values for one workload."""
 
-from collections.abc import Iterable
+from functools import partial
 
 from autotune.compiler.plan import ceil_div, power_of_two
-from autotune.search_space.knobs import Knob, Value
-from autotune.search_space.reduction.default import default_config
-from autotune.search_space.reduction.layout import Layout, Tiling
-from autotune.search_space.reduction.limits import LIMITS, MAX_PARTS, SHORT_ROW_BYTES
+from autotune.search_space.cpu.default import wishes
+from autotune.search_space.cpu.limits import LIMITS, MAX_PARTS, SHORT_ROW_BYTES
+from autotune.search_space.cpu.tiling import CpuLayout, Tiling
+from autotune.search_space.knobs import Value, powers, up_to
 from autotune.search_space.space import Space
+from autotune.search_space.wishes import space_from_wishes
 
 MIN_PARALLEL_BYTES = 16 << 10  # less is done before a second core hears of it
 MAX_WHOLE_ROW = 32  # a row this short may be unrolled whole
@@ -27,14 +28,12 @@ _MEANINGS = {
 }
 
 
-def make_space(layout: Layout) -> Space:
-    values = _values(layout)
-    default = default_config(layout, values)
-    knobs = [Knob(name, values[name], default[name], text) for name, text in _MEANINGS.items()]
-    return Space(knobs, LIMITS, lambda config: Tiling(layout, config))
+def make_space(layout: CpuLayout) -> Space:
+    view = partial(Tiling, layout)
+    return space_from_wishes(_MEANINGS, _values(layout), LIMITS, view, partial(wishes, layout))
 
 
-def _values(layout: Layout) -> dict[str, tuple[Value, ...]]:
+def _values(layout: CpuLayout) -> dict[str, tuple[Value, ...]]:
     target, reducer, rows, columns = layout.target, layout.reducer, layout.rows, layout.columns
     inner = layout.extent(layout.contiguous)
     across = "kept" if layout.contiguous == "reduced" else "reduced"
@@ -45,7 +44,7 @@ def _values(layout: Layout) -> dict[str, tuple[Value, ...]]:
     # waste fewer lanes in half a register.
     sizes = [layout.element_bytes, *(dtype.size for dtype in reducer.dtypes)]
     fewest, most = target.vector_bytes // max(sizes), target.vector_bytes // min(sizes)
-    widths = _powers(max(fewest // 2, 2) if inner < 4 * fewest else fewest, most)
+    widths = powers(max(fewest // 2, 2) if inner < 4 * fewest else fewest, most)
     lanes = {min(n, power_of_two(layout.extent(kind))) for n in widths for kind in vectors}
 
     # The thread count shapes only the default, so a config is valid for any number of threads.
@@ -58,23 +57,15 @@ def _values(layout: Layout) -> dict[str, tuple[Value, ...]]:
     return {
         "vector": vectors,
         "lanes": tuple(sorted(lanes)),
-        "rows": _up_to(
+        "rows": up_to(
             rows, {1, 2, 4, 8} | (whole["kept"] if layout.contiguous == "kept" else set())
         ),
-        "chains": _up_to(columns, {1, 2, 4, 8, 16} | whole["reduced"]),
+        "chains": up_to(columns, {1, 2, 4, 8, 16} | whole["reduced"]),
         "streams": (1, 2, 4, 8) if beyond_l1 else (1,),
-        "block": _up_to(columns - 1, {0, 1, 2, 4, 8, 16, 32, 64, 128}),
-        "strip": _up_to(strip, _powers(1, 512)),
+        "block": up_to(columns - 1, {0, 1, 2, 4, 8, 16, 32, 64, 128}),
+        "strip": up_to(strip, powers(1, 512)),
         "passes": passes,
         "parallel": (False, True) if shared else (False,),
-        "parts": _up_to(layout.input_bytes // MIN_PARALLEL_BYTES + 1, _powers(1, MAX_PARTS)),
+        "parts": up_to(layout.input_bytes // MIN_PARALLEL_BYTES + 1, powers(1, MAX_PARTS)),
         "prefetch": (0, 256, 512, 1024, 2048, 4096) if beyond_l1 else (0,),
     }
-
-
-def _powers(low: int, high: int) -> list[int]:
-    return [1 << shift for shift in range(low.bit_length() - 1, high.bit_length())]
-
-
-def _up_to(limit: int, values: Iterable[int]) -> tuple[int, ...]:
-    return tuple(sorted(value for value in values if value <= limit))

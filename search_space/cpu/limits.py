@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from autotune.compiler.plan import power_of_two
-from autotune.search_space.reduction.layout import Tiling
+from autotune.search_space.cpu.tiling import Tiling
 
 MAX_CODE_SIZE = 48  # vector loads a tile; larger tiles build slowly and ran no faster
 STACK_BYTES = 96 << 10  # a quarter of what lowering allows, since tails get states of their own
@@ -58,7 +58,7 @@ def _parts_help(t: Tiling) -> bool:
     return (
         t.parallel
         and few_tasks
-        and t.parts <= t.splittable
+        and t.parts <= t.layout.splittable(t.column_tiles)
         and workspace * 4 <= t.layout.input_bytes
     )
 

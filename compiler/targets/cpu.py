@@ -1,4 +1,4 @@
-"""The machine that code is made for: its vectors, registers, caches and threads."""
+"""A processor as a target: its vectors, registers, caches and threads."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _USUAL_CACHES = (32 << 10, 512 << 10, 16 << 20)  # where the system does not tel
 
 
 @dataclass(frozen=True)
-class Target:
+class CpuTarget:
     triple: str
     cpu: str  # LLVM's name
     features: frozenset[str]
@@ -30,6 +30,9 @@ class Target:
     threads: int = 1
     caches: tuple[int, int, int] = _USUAL_CACHES  # bytes: L1 and L2 of one core, the last level
     lacks: frozenset[str] = frozenset()  # features of `cpu` that a hypervisor may have hidden
+
+    usual_cache = "warm"
+    device = "cpu"  # what must be locked while it is timed
 
     @property
     def is_x86(self) -> bool:
@@ -54,17 +57,12 @@ class Target:
         return f"cpu:{self.model}:{features}:threads={self.threads}"
 
 
-def resolve_target(target: str | Target = "cpu", threads: int | None = None) -> Target:
-    """This machine as `cpu` or `cpu:threads=4` describes it. `threads` narrows it too."""
-    if isinstance(target, Target):
-        return target
-    match = re.fullmatch(r"cpu(?::threads=(.+))?", "".join(str(target).lower().split()))
-    if not match:
-        raise InvalidValueError(f"unknown target {target!r}. Choose 'cpu', or 'cpu:threads=4'.")
-    counts = {_thread_count(n, "threads") for n in (match[1], threads) if n is not None}
+def cpu_target(*threads: object) -> CpuTarget:
+    """This machine's processor. Those of `threads` that are not None must agree."""
+    counts = sorted({_thread_count(count, "threads") for count in threads if count is not None})
     if len(counts) > 1:
-        raise InvalidValueError(f"target {target!r} and threads={threads} disagree.")
-    return replace(_host(), threads=counts.pop() if counts else _default_threads())
+        raise InvalidValueError(f"the target and threads= disagree: they ask for {counts}.")
+    return replace(_host(), threads=counts[0] if counts else _default_threads())
 
 
 def usable_cores() -> int:
@@ -103,10 +101,10 @@ def _thread_count(value: object, source: str) -> int:
 
 
 @functools.cache
-def _host() -> Target:
+def _host() -> CpuTarget:
     llvm.initialize_native_target()
     features = llvm.get_host_cpu_features()
-    return Target(
+    return CpuTarget(
         triple=llvm.get_process_triple(),
         cpu=llvm.get_host_cpu_name(),
         features=frozenset(name for name, present in features.items() if present),

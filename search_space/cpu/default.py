@@ -1,13 +1,11 @@
 """The default config of the reduction template, which is all that most users ever run."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 from autotune.compiler.plan import ceil_div, power_of_two
-from autotune.search_space.knobs import Config, Knob, Value
-from autotune.search_space.reduction.layout import Layout, Tiling
-from autotune.search_space.reduction.limits import LIMITS
+from autotune.search_space.cpu.tiling import CpuLayout, Tiling
+from autotune.search_space.knobs import Config
 
 Now = Callable[[], Tiling]
 
@@ -21,25 +19,7 @@ SEARCH_BYTES = 4 << 10  # a block that is read again only if it matters: less, t
 PREFETCH_BYTES = 4 << 10
 
 
-def default_config(layout: Layout, values: Mapping[str, tuple[Value, ...]]) -> Config:
-    """Start from the plainest config, and grant each wish as nearly as the limits allow."""
-    config: Config = {name: options[0] for name, options in values.items()}
-
-    def distance(changes: Config, wish: Config) -> float:
-        return sum(Knob.distance(changes[name], wish[name]) for name in wish)
-
-    for wish in _wishes(layout, lambda: Tiling(layout, config)):
-        offers = itertools.product(*(values[name] for name in wish))
-        changes = (dict(zip(wish, offer, strict=True)) for offer in offers)
-        for change in sorted(changes, key=lambda change: distance(change, wish)):
-            tiling = Tiling(layout, config | change)
-            if all(holds(tiling) for holds in LIMITS.values()):
-                config.update(change)
-                break
-    return config
-
-
-def _wishes(layout: Layout, now: Now) -> Iterator[Config]:
+def wishes(layout: CpuLayout, now: Now) -> Iterator[Config]:
     """Each wish is granted before the next is made, so `now` shows what it came to."""
     target = layout.target
     threads = target.threads if layout.input_bytes >= PARALLEL_BYTES else 1
@@ -65,7 +45,7 @@ def _wishes(layout: Layout, now: Now) -> Iterator[Config]:
         yield {"parallel": True, "parts": parts if uneven else 1}
 
 
-def _short_rows(layout: Layout, now: Now, lanes: int, streams: int) -> Iterator[Config]:
+def _short_rows(layout: CpuLayout, now: Now, lanes: int, streams: int) -> Iterator[Config]:
     """One row in each lane, by way of a transpose."""
     whole = layout.columns <= lanes
     yield {"vector": "kept", "lanes": lanes, "chains": layout.columns if whole else lanes // 2}
@@ -73,7 +53,7 @@ def _short_rows(layout: Layout, now: Now, lanes: int, streams: int) -> Iterator[
 
 
 def _long_rows(
-    layout: Layout, now: Now, lanes: int, streams: int, threads: int
+    layout: CpuLayout, now: Now, lanes: int, streams: int, threads: int
 ) -> Iterator[Config]:
     row_bytes, reducer = layout.columns * layout.element_bytes, layout.reducer
     many = layout.rows >= 4 * STREAMS * threads
@@ -94,7 +74,7 @@ def _long_rows(
             yield {"passes": 2, "block": turns if turns < now().column_tiles else 0}
 
 
-def _row_streams(layout: Layout, now: Now, streams: int) -> Iterator[Config]:
+def _row_streams(layout: CpuLayout, now: Now, streams: int) -> Iterator[Config]:
     """Rows that lie back to back are one stream, unless a task walks several runs of them."""
     if streams > 1:
         tile_bytes = now().tile_rows * layout.columns * layout.element_bytes
@@ -102,7 +82,7 @@ def _row_streams(layout: Layout, now: Now, streams: int) -> Iterator[Config]:
         yield {"streams": streams, "strip": min(4 * RUN_BYTES // tile_bytes, fair_share)}
 
 
-def _narrow_columns(layout: Layout, now: Now, lanes: int, streams: int) -> Iterator[Config]:
+def _narrow_columns(layout: CpuLayout, now: Now, lanes: int, streams: int) -> Iterator[Config]:
     if 2 * layout.rows <= lanes <= layout.columns:  # too few to fill a vector, so transpose
         yield {"vector": "reduced", "lanes": lanes, "rows": layout.rows}
     else:
@@ -113,7 +93,7 @@ def _narrow_columns(layout: Layout, now: Now, lanes: int, streams: int) -> Itera
         yield {"block": REREAD_BYTES // (now().tile_columns * layout.rows * layout.element_bytes)}
 
 
-def _wide_columns(layout: Layout, now: Now, threads: int) -> Iterator[Config]:
+def _wide_columns(layout: CpuLayout, now: Now, threads: int) -> Iterator[Config]:
     """Sweep a strip of states with several rows of the input at a time."""
     yield {"rows": 2, "chains": 8}
     strip = RUN_BYTES // layout.element_bytes

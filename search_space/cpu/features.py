@@ -1,9 +1,7 @@
 """What a reduction's schedule asks of the hardware, in terms that hold across shapes."""
 
-import math
-
 from autotune.compiler.plan import ceil_div
-from autotune.search_space.reduction.layout import Tiling
+from autotune.search_space.cpu.tiling import Tiling
 
 
 def describe(t: Tiling) -> dict[str, float]:
@@ -23,16 +21,8 @@ def describe(t: Tiling) -> dict[str, float]:
         run = task_rows * (layout.columns if task_rows == inner else 1)
         streams = t.streams * (1 if task_rows == t.tile_rows == inner else block_columns)
     ratios = {
-        "workload.input_over_l2": layout.input_bytes / l2,
-        "workload.input_over_last_level": layout.input_bytes / last_level,
-        "workload.rows": layout.rows,
-        "workload.columns": layout.columns,
-        "workload.outputs": math.prod(layout.kept),
-        "workload.contiguous_bytes": inner * layout.element_bytes,
-        "workload.reduces_contiguous": layout.contiguous == "reduced",
-        "workload.element_bytes": layout.element_bytes,
-        "workload.state_bytes": layout.state_bytes,
-        "workload.state_fields": len(layout.reducer.fields),
+        "input_over_l2": layout.input_bytes / l2,
+        "input_over_last_level": layout.input_bytes / last_level,
         "transposes": t.vector != layout.contiguous,
         "tasks_per_thread": tasks / target.threads,
         "imbalance": ceil_div(tasks, target.threads) * target.threads / tasks,
@@ -48,4 +38,4 @@ def describe(t: Tiling) -> dict[str, float]:
         "read_streams": streams,
         "workspace_share": (t.parts > 1) * tasks * t.strip_bytes / max(layout.input_bytes, 1),
     }
-    return {name: round(math.log2(1 + value), 4) for name, value in ratios.items()}
+    return layout.describe(ratios)

@@ -1,0 +1,63 @@
+"""What the emitter needs for a CPU. The calling convention embeds no address:
+
+    void kernel(void **arguments, void *workspace, struct Pool *pool, int64_t threads)
+
+A parallel loop becomes a function over a range of its turns, which the pool's first member runs.
+"""
+
+from llvmlite import ir
+
+from autotune.compiler.codegen.emitter import ENTRY, Emitter
+from autotune.compiler.codegen.operations import I32, I64, POINTER, Value, call_intrinsic
+from autotune.compiler.loopir import Buffer, For, Last, Prefetch, Program, Scope, Statement
+
+_KERNEL = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, POINTER, I64])
+_TASK = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, I64, I64])
+_RUN = ir.FunctionType(ir.VoidType(), [POINTER, _TASK.as_pointer(), POINTER, POINTER, I64, I64])
+
+
+def emit_cpu(program: Program) -> str:
+    emitter = _CpuEmitter(ir.Function(ir.Module("autotune"), _KERNEL, ENTRY), program)
+    emitter.block(program.body)
+    emitter.finish()
+    return str(emitter.builder.module)
+
+
+class _CpuEmitter(Emitter):
+    """For a function whose first two parameters are the arguments and the workspace."""
+
+    def special(self, statement: Statement) -> None:
+        builder = self.builder
+        match statement:
+            case Prefetch(buffer, index):
+                hint = [self.address(buffer, index), I32(0), I32(3), I32(1)]  # read, L1, data
+                call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), hint)
+            case For():
+                self._phase(statement)
+            case Last(ticket, count, body):
+                counter = self.address(ticket.buffer, ticket.index)
+                earlier = builder.atomic_rmw("add", counter, I32(1), "acq_rel")
+                with builder.if_then(builder.icmp_signed("==", earlier, I32(count - 1))):
+                    self.write(ticket, I32(0))
+                    self.block(body)
+            case _:
+                raise AssertionError(f"a CPU has no {statement}")
+
+    def base(self, buffer: Buffer) -> Value:
+        arguments, workspace = self.function.args[:2]
+        if buffer.scope is Scope.WORKSPACE:
+            return self.in_workspace(workspace, buffer)
+        place = I64(self.program.arguments.index(buffer))
+        slot = self.prologue.gep(arguments, [place], source_etype=POINTER)
+        return self.prologue.load(slot, buffer.name, typ=POINTER)
+
+    def _phase(self, loop: For) -> None:
+        module = self.builder.module
+        task = ir.Function(module, _TASK, module.get_unique_name("task"))
+        task.linkage = "internal"
+        inner = _CpuEmitter(task, self.program)
+        inner.loop(loop, *task.args[2:])
+        inner.finish()
+        arguments, workspace, pool, threads = self.function.args
+        run = self.builder.load(pool, typ=_RUN.as_pointer())
+        self.builder.call(run, [pool, task, arguments, workspace, self.index(loop.extent), threads])

@@ -1,0 +1,139 @@
+"""What the emitter needs for an NVIDIA GPU: thread ids, shuffles, barriers and address spaces.
+
+    kernel(inputs..., output, workspace)
+
+`kernel` needs arguments aligned to 16 bytes. `kernel_unaligned` is the same with narrow accesses.
+"""
+
+import math
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from autotune.compiler.codegen.emitter import ENTRY, Emitter
+from autotune.compiler.codegen.operations import I8, I32, I64, Value, call_intrinsic, llvm_type
+from autotune.compiler.expr import Const, Op
+from autotune.compiler.loopir import (
+    WARP,
+    Barrier,
+    Buffer,
+    For,
+    Last,
+    Load,
+    Prefetch,
+    Program,
+    Scope,
+    Statement,
+)
+
+UNALIGNED_ENTRY = f"{ENTRY}_unaligned"
+ALIGNMENT = 16  # bytes in the widest access
+
+_GLOBAL, _SHARED = 1, 3  # address spaces
+
+
+def emit_nvptx(program: Program, entries: Sequence[str] = (ENTRY,)) -> str:
+    assert program.threads
+    module = ir.Module("autotune")
+    pointers = [ir.PointerType(addrspace=_GLOBAL)] * (len(program.arguments) + 1)
+    for name in entries:
+        function = ir.Function(module, ir.FunctionType(ir.VoidType(), pointers), name)
+        function.calling_convention = "ptx_kernel"
+        function.attributes.add("convergent")
+        # With the block's size known, the assembler keeps to the registers that let it launch.
+        # llvmlite checks attributes against a list that lacks the quoted ones.
+        set.add(function.attributes, '"nvvm.reqntid"="{},{}"'.format(*program.threads))
+        emitter = _NvptxEmitter(function, program)
+        emitter.block(program.body)
+        emitter.finish()
+    return str(module)
+
+
+class _NvptxEmitter(Emitter):
+    def __init__(self, function: Value, program: Program) -> None:
+        super().__init__(function, program)
+        for axis in "xy":
+            self.values[f"thread.{axis}"] = self._register(f"tid.{axis}")
+
+    def special(self, statement: Statement) -> None:
+        match statement:
+            case Barrier():
+                self._call("barrier.cta.sync.aligned.all", ir.VoidType(), I32(0))
+            case For(var, body=body):
+                self.values[var.name] = self._register("ctaid.x")  # y and z stop at 65,535
+                self.block(body)
+            case Last():
+                self._last(statement)
+            case _:
+                assert isinstance(statement, Prefetch)  # other warps hide the latency instead
+
+    def base(self, buffer: Buffer) -> Value:
+        if buffer.scope is Scope.WORKSPACE:
+            return self.in_workspace(self.function.args[-1], buffer)
+        if buffer.scope is Scope.SHARED:
+            return self._shared(buffer.nbytes)
+        return self.function.args[self.program.arguments.index(buffer)]
+
+    def operation(self, op: Op, values: Sequence[Value]) -> Value:
+        if op.name != "exchange":
+            return super().operation(op, values)
+        builder, value, bits = self.builder, values[1], op.dtype.size * op.lanes * 8
+        words = -(-bits // 32)  # a shuffle moves 32 bits
+        packed = builder.zext(builder.bitcast(value, ir.IntType(bits)), ir.IntType(32 * words))
+        packed = builder.bitcast(packed, ir.VectorType(I32, words))
+        assert self.program.threads and isinstance(op.args[0], Const)
+        members = I32((1 << min(math.prod(self.program.threads), WARP)) - 1)
+        for word in map(I32, range(words)):
+            own = builder.extract_element(packed, word)
+            settings = (I32(op.args[0].value), I32(WARP - 1))
+            theirs = self._call("shfl.sync.bfly.i32", I32, members, own, *settings)
+            packed = builder.insert_element(packed, theirs, word)
+        unpacked = builder.trunc(builder.bitcast(packed, ir.IntType(32 * words)), ir.IntType(bits))
+        return builder.bitcast(unpacked, value.type)
+
+    def read(self, place: Load) -> Value:
+        address, kind = self.address(place.buffer, place.index), llvm_type(place.dtype, place.lanes)
+        value = self.builder.load(address, align=self._alignment(place), typ=kind)
+        if place.buffer.scope is Scope.INPUT:  # lets it use the read-only path, and move freely
+            value.set_metadata("invariant.load", self.builder.module.add_metadata([]))
+        return value
+
+    def write(self, place: Load, value: Value) -> None:
+        address = self.address(place.buffer, place.index)
+        self.builder.store(value, address, align=self._alignment(place))
+
+    def _alignment(self, place: Load) -> int:
+        callers = place.buffer.scope in (Scope.INPUT, Scope.OUTPUT)
+        elements = 1 if callers and self.function.name == UNALIGNED_ENTRY else place.alignment
+        return min(elements * place.dtype.size, ALIGNMENT)
+
+    def _last(self, last: Last) -> None:
+        """Every thread's stores are made visible, one thread takes the ticket, and all hear."""
+        builder, verdict = self.builder, self._shared(4)
+        self._call("membar.gl", ir.VoidType())
+        self.special(Barrier())
+        place = builder.or_(self.values["thread.x"], self.values["thread.y"])
+        with builder.if_then(builder.icmp_unsigned("==", place, I64(0))):
+            counter = self.address(last.ticket.buffer, last.ticket.index)
+            # It counts up to the given value and then wraps to zero, ready for the next launch.
+            earlier = builder.atomic_rmw("uinc_wrap", counter, I32(last.count - 1), "monotonic")
+            self._call("membar.gl", ir.VoidType())
+            builder.store(earlier, verdict, align=4)
+        self.special(Barrier())
+        earlier = builder.load(verdict, align=4, typ=I32)
+        with builder.if_then(builder.icmp_unsigned("==", earlier, I32(last.count - 1))):
+            self._call("membar.gl", ir.VoidType())
+            self.block(last.body)
+
+    def _shared(self, size: int) -> Value:
+        module, kind = self.builder.module, ir.ArrayType(I8, size)
+        memory = ir.GlobalVariable(module, kind, module.get_unique_name("shared"), _SHARED)
+        memory.linkage, memory.align, memory.initializer = "internal", ALIGNMENT, kind(ir.Undefined)
+        memory.type = ir.PointerType(addrspace=_SHARED)
+        return memory
+
+    def _register(self, name: str) -> Value:
+        return self.builder.zext(self._call(f"read.ptx.sreg.{name}", I32), I64)
+
+    def _call(self, name: str, result: Value, *args: Value) -> Value:
+        return call_intrinsic(self.builder, f"llvm.nvvm.{name}", result, args)

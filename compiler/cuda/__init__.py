@@ -1,0 +1,1 @@
+"""Running GPU kernels: on hardware through the CUDA driver, or in a simulator."""

@@ -1,0 +1,65 @@
+"""A GPU kernel that is loaded on one device, with the workspaces that its launches use."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Sequence
+
+from autotune.compiler.binary import Binary
+from autotune.compiler.codegen.nvptx import ALIGNMENT
+from autotune.compiler.cuda.driver import CudaError, Device
+
+SPARE_WORKSPACES = 8
+
+
+class Launcher:
+    """For use inside `device.current()`.
+
+    Launches on one stream run in order, so they share a workspace. Every other stream, and every
+    graph capture, gets its own from a reserve, so that a captured launch allocates nothing.
+    """
+
+    def __init__(self, device: Device, binary: Binary) -> None:
+        self.device, self.binary = device, binary
+        self._functions = device.load(binary.code, binary.entries)
+        self._lock = threading.Lock()
+        self._spare: list[int] = []
+        self._workspaces: dict[tuple[int | None, int], int] = {}
+        if binary.workspace_bytes:
+            self._refill()
+
+    def launch(self, pointers: Sequence[int], stream: int = 0) -> None:
+        """Queue the kernel, and return at once."""
+        binary = self.binary
+        if binary.blocks:
+            unaligned = any(pointer % ALIGNMENT for pointer in pointers)
+            workspace = self._workspace(stream) if binary.workspace_bytes else 0
+            arguments = [*pointers, workspace]
+            self.device.launch(
+                self._functions[unaligned], binary.blocks, binary.threads, arguments, stream
+            )
+
+    def _workspace(self, stream: int) -> int:
+        capture = self.device.capture_id(stream)
+        user = (capture, self.device.stream_id(stream) if capture is None else stream)
+        with self._lock:
+            if capture is None and len(self._spare) < SPARE_WORKSPACES // 2:
+                self._refill()
+            if user not in self._workspaces:
+                if not self._spare:
+                    raise CudaError(
+                        "this kernel has no spare workspace for another graph capture. Call it "
+                        "once outside the capture, which reserves more."
+                    )
+                self._workspaces[user] = self._spare.pop()
+            return self._workspaces[user]
+
+    def _refill(self) -> None:
+        size = self.binary.workspace_bytes
+        start = self.device.lasting_zeros(size * SPARE_WORKSPACES)
+        self._spare += range(start, start + size * SPARE_WORKSPACES, size)
+
+
+# Nothing is ever unloaded, so kernels with the same code share what is.
+launcher_for = functools.cache(Launcher)

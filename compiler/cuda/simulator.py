@@ -1,0 +1,193 @@
+"""Interprets a GPU program with NumPy, a block at a time, all of its threads together.
+
+It checks results where there is no GPU, and says nothing about time. Every value is an array with
+a row for each thread and a column for each lane.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.compiler.cuda.hazards import Memory, SimulationError, Visitor
+from autotune.compiler.dtypes import Array
+from autotune.compiler.expr import Const, Expr, Index, Op, Var
+from autotune.compiler.loopir import (
+    WARP,
+    Assign,
+    Barrier,
+    Block,
+    Buffer,
+    For,
+    If,
+    Last,
+    Let,
+    Load,
+    Program,
+    Ramp,
+    Scope,
+    Shuffle,
+)
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": lambda a, b: a // b if a.dtype.kind == "i" else a / b,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "not": np.invert,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "where": np.where,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "multiply_add": lambda a, b, c: a.astype(np.float64) * b + c,
+    "any_lane": lambda a: a.any(axis=1, keepdims=True),
+    "cast": lambda a: a,
+}
+
+
+def simulate(program: Program, arrays: Sequence[Array], seed: int = 0) -> None:
+    """Run `program` on its arguments. Blocks run in an order that `seed` shuffles."""
+    memories = {
+        buffer: Memory(buffer, array.reshape(-1).view(buffer.dtype.numpy))
+        for buffer, array in zip(program.arguments, arrays, strict=True)
+    }
+    memories |= {buffer: Memory(buffer) for buffer in program.buffers(Scope.WORKSPACE)}
+    arrivals: dict[tuple[Buffer, int], list[int]] = {}
+    with np.errstate(all="ignore"):
+        for number in np.random.default_rng(seed).permutation(program.blocks):
+            block = _Block(program, int(number), dict(memories), arrivals)
+            block.run(program.body, np.ones(block.size, bool))
+    for (tickets, _), blocks in arrivals.items():
+        raise SimulationError(
+            f"{tickets.name} stays at {len(blocks)}, so the next launch would fail"
+        )
+    memories[program.arguments[-1]].check_complete()
+
+
+class _Block:
+    def __init__(
+        self,
+        program: Program,
+        number: int,
+        memories: dict[Buffer, Memory],
+        arrivals: dict[tuple[Buffer, int], list[int]],
+    ) -> None:
+        assert program.threads
+        self.number, self.memories, self.arrivals = number, memories, arrivals
+        width, height = program.threads
+        self.size = width * height
+        self.threads = np.arange(self.size)
+        y, x = np.divmod(self.threads[:, None], width)
+        self.values: dict[str, Array] = {"thread.x": x, "thread.y": y}
+        self.assigned: dict[str, Array] = {}  # for each register, the threads that have set it
+        self.visible = [number]  # the blocks whose stores this one may read
+        self.barriers = 0
+
+    def run(self, block: Block, active: Array) -> None:
+        for statement in block:
+            match statement:
+                case Let(var, value):
+                    self.values[var.name] = self._widened(self._value(value, active), var)
+                case Assign(places, values):
+                    results = [self._value(value, active) for value in values]
+                    for place, result in zip(places, results, strict=True):
+                        self._store(place, self._widened(result, place), active)
+                case For(var, _, True, body):
+                    self.values[var.name] = np.array([[self.number]])
+                    self.run(body, active)
+                case For(var, extent, False, body):
+                    turns = self._value(extent, active)[:, 0]
+                    for turn in range(turns.max()):
+                        self.values[var.name] = np.array([[turn]])
+                        self._run_some(body, active & (turn < turns))
+                case If(condition, body):
+                    self._run_some(body, active & self._value(condition, active)[:, 0])
+                case Barrier():
+                    self._barrier(active)
+                case Last(ticket, count, body):
+                    self._barrier(active)
+                    key = (ticket.buffer, int(self._value(ticket.index, active)[0, 0]))
+                    self.memories[ticket.buffer].check_bounds(np.array([key[1]]))
+                    self.arrivals.setdefault(key, []).append(self.number)
+                    if len(self.arrivals[key]) == count:
+                        self.visible = self.arrivals.pop(key)
+                        self.run(body, active)
+
+    def _run_some(self, block: Block, active: Array) -> None:
+        if active.any():
+            self.run(block, active)
+
+    def _barrier(self, active: Array) -> None:
+        if not active.all():
+            raise SimulationError(
+                f"divergent barrier: {active.sum()} of block {self.number}'s {self.size} threads "
+                "reach it"
+            )
+        self.barriers += 1
+
+    def _widened(self, value: Array, like: Expr) -> Array:
+        return value if value.shape[1] == like.lanes else value.repeat(like.lanes, axis=1)
+
+    def _value(self, expr: Expr, active: Array) -> Array:
+        match expr:
+            case Const(value, dtype):
+                return np.array([[value]], dtype.numpy)
+            case Var(name):
+                if name not in self.values or (active > self.assigned.get(name, True)).any():
+                    raise SimulationError(f"uninitialised read of register {name}")
+                return self.values[name]
+            case Index(offset, terms):
+                return sum((self.values[name] * n for name, n in terms), np.array([[offset]]))
+            case Op("exchange", (Const(distance), value)):
+                return self._exchange(self._value(value, active), int(distance), active)
+            case Op(name, args, dtype):
+                result = _OPERATIONS[name](*(self._value(arg, active) for arg in args))
+                return np.asarray(result).astype(dtype.numpy, copy=False)
+            case Ramp(start, stride, lanes, dtype):
+                return (self._value(start, active) + stride * np.arange(lanes)).astype(dtype.numpy)
+            case Shuffle(sources, picks):
+                whole = np.broadcast_arrays(*(self._value(source, active) for source in sources))
+                return np.hstack(whole)[:, picks]
+            case Load():
+                result = np.zeros((self.size, expr.lanes), expr.dtype.numpy)
+                memory, places, visitor = self._access(expr, active)
+                result[active, : expr.active] = memory.read(places, visitor)
+                return result
+        raise AssertionError(f"{expr} is not loop IR")
+
+    def _exchange(self, value: Array, distance: int, active: Array) -> Array:
+        partners = self.threads ^ distance
+        warps = active.reshape(-1, min(self.size, WARP))
+        if distance >= warps.shape[1] or (warps.any(axis=1) != warps.all(axis=1)).any():
+            raise SimulationError("divergent shuffle: it needs every thread of one warp")
+        return np.broadcast_to(value, (self.size, value.shape[1])).take(partners, axis=0)
+
+    def _store(self, place: Expr, value: Array, active: Array) -> None:
+        if isinstance(place, Var):
+            self.values[place.name] = np.where(
+                active[:, None], value, self.values.get(place.name, value)
+            )
+            self.assigned[place.name] = active | self.assigned.get(place.name, False)
+        elif isinstance(place, Load):
+            memory, places, visitor = self._access(place, active)
+            values = np.broadcast_to(value, (self.size, place.lanes))[active, : place.active]
+            memory.write(places, visitor, values)
+
+    def _access(self, load: Load, active: Array) -> tuple[Memory, Array, Visitor]:
+        buffer, private = load.buffer, load.buffer.scope is Scope.LOCAL
+        if buffer not in self.memories:
+            self.memories[buffer] = Memory(buffer, copies=self.size if private else 1)
+        starts = np.broadcast_to(self._value(load.index, active), (self.size, 1))[active]
+        places, threads = starts + load.stride * np.arange(load.active), self.threads[active, None]
+        self.memories[buffer].check_bounds(places)
+        visitor = Visitor(self.number, self.barriers, threads, self.visible)
+        return self.memories[buffer], places + private * threads * buffer.length, visitor

@@ -1,0 +1,95 @@
+"""A reduction cut into parts, for cores or for GPU blocks, none of which waits for another.
+
+Each task leaves its state in the workspace and takes a ticket. The last one merges the states in a
+fixed order and goes on to the reader, so the result does not depend on who was last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from autotune.compiler.dtypes import DType
+from autotune.compiler.expr import Const, Index
+from autotune.compiler.loopir import Buffer, Last, Load, Scope
+from autotune.compiler.lowering.builder import Builder
+from autotune.compiler.lowering.cursor import Cursor
+from autotune.compiler.lowering.reduction import Reduction
+from autotune.compiler.lowering.storage import Storage
+from autotune.compiler.lowering.threads import Threads
+from autotune.compiler.plan import Nest
+
+MAX_UNROLLED_MERGE = 8  # states a thread; unrolled, their loads are in flight together
+
+
+@dataclass(frozen=True)
+class Share:
+    """One task's share of a reduction."""
+
+    tickets: Buffer
+    group: Index  # the turn of the host's loop, which `parts` tasks share
+    part: Index
+    parts: int
+
+
+def make_tickets(code: Builder, groups: int, *, zeroed: bool) -> Buffer:
+    """A GPU's workspace is `zeroed` once and tickets reset themselves; a CPU's is new each call."""
+    tickets = Buffer(code.unique("tickets"), DType.i32, groups, Scope.WORKSPACE)
+    if not zeroed:
+        with code.loop("ticket", Index(groups)) as ticket:
+            code.assign([Load(tickets, ticket)], [Const(0, DType.i32)])
+    return tickets
+
+
+@dataclass(frozen=True)
+class SplitReduction:
+    reduction: Reduction
+    nest: Nest
+    threads: Threads
+    share: Share
+
+    def emit(
+        self, at: Cursor, state: Storage, fill: Callable[[Cursor, Index], None]
+    ) -> Iterator[None]:
+        """Let `fill` reduce this task's part, and yield where `state` holds the whole result."""
+        reduction, share, threads = self.reduction, self.share, self.threads
+        code, loops, point = reduction.code, self.nest.loops[1:], reduction.point
+        rows = threads.others(threads.reduced)  # threads that keep different results
+        fields = {f"{name}.parts": dtype for name, dtype in self.nest.stage.fields.items()}
+        copies = share.tickets.length * share.parts * rows.size
+        parts = Storage.allocate(code, fields, state.region, Scope.WORKSPACE, copies)
+
+        def slot(part: Index) -> Index:
+            return rows.member.plus(part.plus(share.group, share.parts), rows.size)
+
+        for begun in reduction.walker.begin(at):
+            reduction.clear(loops, begun, state)  # a fused loop's last parts can be empty
+            fill(begun, share.part)
+            threads.meet(reduction, loops, begun, state)
+            with code.only_if(threads.leader()):
+                for here in reduction.points(loops, begun):
+                    code.assign(parts.at(point, here, slot(share.part)), state.at(point, here))
+        with code.inside(Last(Load(share.tickets, share.group), share.parts)):
+            for begun in reduction.walker.begin(at):
+                reduction.clear(loops, begun, state)
+                for part in self._own_parts():
+                    for here in reduction.points(loops, begun):
+                        theirs = code.lets("part", parts.at(point, here, slot(part)))
+                        reduction.put(state.at(point, here), theirs, fresh=False)
+                threads.meet(reduction, loops, begun, state)
+            yield
+
+    def _own_parts(self) -> Iterator[Index]:
+        """The parts that this thread merges. A reduction's threads share them out."""
+        code, parts = self.reduction.code, self.share.parts
+        team = self.threads.group([loop.role for loop in self.nest.loops if loop.threaded])
+        full = parts // team.size
+        if team.size > 1 and full <= MAX_UNROLLED_MERGE:
+            yield from (team.member.plus(turn, team.size) for turn in range(full))
+        else:
+            with code.loop("part", Index(full)) as turn:
+                yield team.member.plus(turn, team.size)
+        if parts % team.size:
+            last = team.member.plus(full, team.size)
+            with code.only_if(last < parts):
+                yield last

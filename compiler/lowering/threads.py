@@ -1,0 +1,100 @@
+"""A GPU block's threads, and how their partial states meet: warp shuffles, then shared memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autotune.compiler.expr import Const, Expr, Index, Op, equal
+from autotune.compiler.loopir import WARP, Barrier, Buffer, Load, Scope
+from autotune.compiler.lowering.builder import Builder
+from autotune.compiler.lowering.cursor import ZERO, Cursor
+from autotune.compiler.lowering.reduction import Reduction
+from autotune.compiler.lowering.storage import Storage
+from autotune.compiler.plan import THREAD_ROLES, Loop, Plan, Role
+from autotune.compiler.reducer import Values
+
+
+@dataclass(frozen=True)
+class Group:
+    """Some of a block's thread axes, taken as one."""
+
+    member: Index  # this thread's number among them
+    size: int
+
+
+class Threads:
+    """On a CPU there is one thread to a task, and all of this comes to nothing."""
+
+    def __init__(self, plan: Plan, code: Builder) -> None:
+        self.code = code
+        bound = plan.thread_loops()
+        self.extents = dict.fromkeys(THREAD_ROLES, 1) | {loop.role: n for loop, n in bound}
+        self.shape = (self.extents[Role.THREAD_X], self.extents[Role.THREAD_Y])
+        self.reduced = [loop.role for loop, _ in bound if loop.reduced]
+
+    def group(self, roles: Sequence[Role]) -> Group:
+        member, size = ZERO, 1
+        for role in THREAD_ROLES:
+            if role in roles and self.extents[role] > 1:
+                member, size = member.plus(Index.of(role), size), size * self.extents[role]
+        return Group(member, size)
+
+    def others(self, roles: Sequence[Role]) -> Group:
+        return self.group([role for role in THREAD_ROLES if role not in roles])
+
+    def leader(self) -> Expr | None:
+        """Whether this is the one thread that stores a result which several have."""
+        group = self.group(self.reduced)
+        return equal(group.member, 0) if group.size > 1 else None
+
+    def meet(self, reduction: Reduction, loops: Sequence[Loop], at: Cursor, state: Storage) -> None:
+        """Give every thread that took part in a reduction the state of them all."""
+        roles = [loop.role for loop in loops if loop.threaded and loop.reduced]
+        for point in reduction.points(loops, at) if roles else ():
+            places = state.at(reduction.point, point)
+            values = self.code.lets("s", places)
+            for role in roles:
+                values = self._meet_along(reduction, values, role)
+            self.code.assign(places, values)
+
+    def _meet_along(self, reduction: Reduction, values: Values, role: Role) -> Values:
+        code, extent, others = self.code, self.extents[role], self.others([role])
+        stride = math.prod(self.shape[: THREAD_ROLES.index(role)])  # between members, in a warp
+        in_warp = min(max(WARP // stride, 1), extent)
+        values = self._butterfly(reduction, values, in_warp, stride)
+        warps = extent // in_warp
+        if warps <= 1:
+            return values
+
+        lanes = values[0].lanes
+        buffers = [
+            Buffer(code.unique(f"warps.{field}"), dtype, warps * others.size * lanes, Scope.SHARED)
+            for field, dtype in zip(reduction.reducer.fields, reduction.reducer.dtypes, strict=True)
+        ]
+
+        def slot(warp: Index) -> Values:
+            index = ZERO.plus(others.member.plus(warp, others.size), lanes)
+            return tuple(Load(buffer, index, lanes, lanes) for buffer in buffers)
+
+        own_warp, member = reduction.walker.divmod(Index.of(role), in_warp)
+        with code.only_if(equal(member, 0) if in_warp > 1 else None):
+            code.assign(slot(own_warp), values)
+        code.add(Barrier())
+        # The members of each warp share the slots out, and then meet once more.
+        readers = min(warps, in_warp)
+        _, first = reduction.walker.divmod(member, readers)
+        found = [code.lets("s", slot(first.plus(step))) for step in range(0, warps, readers)]
+        if code.repeats:  # the next turn must not overwrite a slot that is still being read
+            code.add(Barrier())
+        return self._butterfly(reduction, reduction.meet_copies(found), readers, stride)
+
+    def _butterfly(self, reduction: Reduction, values: Values, count: int, stride: int) -> Values:
+        """`count` threads of a warp, `stride` apart, each end with the state of all."""
+        while count > 1:
+            count //= 2
+            distance = Const(count * stride, ZERO.dtype)
+            theirs = [Op("exchange", (distance, v), v.dtype, v.lanes) for v in values]
+            values = reduction.combined(values, self.code.lets("other", theirs))
+        return values

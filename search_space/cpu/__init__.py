@@ -1,0 +1,1 @@
+"""The CPU template for one reduction that an elementwise stage finishes."""

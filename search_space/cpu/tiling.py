@@ -1,0 +1,71 @@
+"""The tile sizes that a config of the CPU template implies."""
+
+from __future__ import annotations
+
+import math
+
+from autotune.compiler.plan import ceil_div, power_of_two
+from autotune.compiler.targets.cpu import CpuTarget
+from autotune.search_space.knobs import Settings
+from autotune.search_space.layout import Layout
+
+CpuLayout = Layout[CpuTarget]
+
+
+class Tiling:
+    """A config's sizes, in elements unless their names say otherwise."""
+
+    def __init__(self, layout: CpuLayout, config: Settings) -> None:
+        self.layout = layout
+        self.vector = str(config["vector"])
+        self.lanes, self.rows, self.chains = (int(config[k]) for k in ("lanes", "rows", "chains"))
+        self.streams, self.block = int(config["streams"]), int(config["block"])
+        self.strip, self.parts = int(config["strip"]), int(config["parts"])
+        self.passes, self.parallel = int(config["passes"]), bool(config["parallel"])
+        self.kept_lanes = self.lanes if self.vector == "kept" else 1
+        self.reduced_lanes = self.lanes if self.vector == "reduced" else 1
+        self.kept_streams = self.streams if layout.longer == "kept" else 1
+        self.reduced_streams = self.streams if layout.longer == "reduced" else 1
+        self.tile_rows = self.kept_streams * self.rows * self.kept_lanes
+        self.tile_columns = self.reduced_streams * self.chains * self.reduced_lanes
+        self.task_rows = self.tile_rows * self.strip
+        self.copies = self.streams * self.rows * self.chains
+
+    @property
+    def row_tiles(self) -> int:
+        return ceil_div(self.layout.rows, self.tile_rows)
+
+    @property
+    def column_tiles(self) -> int:
+        return ceil_div(self.layout.columns, self.tile_columns)
+
+    @property
+    def inner_turns(self) -> int:
+        """The trip count of the reduced loop that lies inside the strip."""
+        return min(self.block or self.column_tiles, self.column_tiles)
+
+    @property
+    def groups(self) -> int:
+        """The tasks that the kept axes alone give."""
+        return math.prod(self.layout.kept[:-1]) * ceil_div(self.layout.rows, self.task_rows)
+
+    @property
+    def strip_bytes(self) -> int:
+        return min(self.task_rows, self.layout.rows) * self.layout.state_bytes
+
+    @property
+    def accumulators(self) -> int:
+        """The vector registers that the innermost loop keeps its state in."""
+        width = self.layout.target.vector_bytes
+        lanes = min(self.lanes, power_of_two(self.layout.extent(self.vector)))
+        state = sum(
+            ceil_div(lanes * size, width) for size in self.layout.hot_state_bytes[self.passes]
+        )
+        return state * (self.copies if self.inner_turns > 1 else 1)
+
+    @property
+    def code_size(self) -> int:
+        """Roughly the vector loads in one full tile."""
+        layout = self.layout
+        widest = max(layout.element_bytes, *(dtype.size for dtype in layout.reducer.dtypes))
+        return self.copies * ceil_div(self.lanes * widest, layout.target.vector_bytes)

@@ -1,0 +1,1 @@
+"""The GPU template for one reduction that an elementwise stage finishes."""

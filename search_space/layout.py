@@ -1,0 +1,102 @@
+"""What a template knows of one reduction that an elementwise stage finishes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from autotune.compiler.definition import Definition, Input, Stage
+from autotune.compiler.reducer import Reducer
+
+SHAREABLE = 32  # an axis this long divides evenly enough among cores
+
+Machine = TypeVar("Machine")
+
+
+@dataclass(frozen=True)
+class Layout(Generic[Machine]):
+    """A reduction seen as rows (its innermost kept axis) by columns (its innermost reduced one)."""
+
+    stage: Stage
+    reducer: Reducer
+    target: Machine
+    kept: tuple[int, ...]
+    reduced: tuple[int, ...]
+    contiguous: str  # "reduced" or "kept": the kind of the axis that is innermost in memory
+    element_bytes: int
+
+    @classmethod
+    def of(cls, definition: Definition, target: Machine) -> Layout[Machine]:
+        stage, _ = definition.stages
+        assert stage.reducer
+        read = next(read for read in stage.reads if isinstance(read.source, Input))
+        along_row = read.indices[-1] == stage.reduced[-1].index
+        return cls(
+            stage,
+            stage.reducer,
+            target,
+            tuple(axis.extent for axis in stage.kept),
+            tuple(axis.extent for axis in stage.reduced),
+            "reduced" if along_row else "kept",
+            read.dtype.size,
+        )
+
+    @cached_property
+    def rows(self) -> int:
+        return max(self.kept[-1], 1)
+
+    @cached_property
+    def columns(self) -> int:
+        return max(self.reduced[-1], 1)
+
+    def extent(self, kind: str) -> int:
+        return self.rows if kind == "kept" else self.columns
+
+    @cached_property
+    def longer(self) -> str:
+        """The kind of the axis that is walked for longest, which is the one to cut into streams."""
+        return "kept" if self.rows > self.columns else "reduced"
+
+    @cached_property
+    def input_bytes(self) -> int:
+        return math.prod(self.kept) * math.prod(self.reduced) * self.element_bytes
+
+    @cached_property
+    def state_bytes(self) -> int:
+        return sum(dtype.size for dtype in self.reducer.dtypes)
+
+    @cached_property
+    def hot_state_bytes(self) -> dict[int, tuple[int, ...]]:
+        """By the number of passes, the fields that the innermost loop updates."""
+        first = self.reducer.two_pass.first if self.reducer.two_pass else self.reducer
+        return {n: tuple(t.size for t in r.dtypes) for n, r in ((1, self.reducer), (2, first))}
+
+    @cached_property
+    def split_axis(self) -> int:
+        """The reduced axis to cut into parts: the outermost that is long enough to share."""
+        enough = min(max(self.reduced), SHAREABLE)
+        return next(place for place, extent in enumerate(self.reduced) if extent >= enough)
+
+    def splittable(self, column_tiles: int) -> int:
+        """The most parts that the split axis can be cut into."""
+        last = self.split_axis == len(self.reduced) - 1
+        return column_tiles if last else self.reduced[self.split_axis]
+
+    def describe(self, ratios: Mapping[str, float]) -> dict[str, float]:
+        """Features from a schedule's `ratios` and the workload's own, on a scale of doublings."""
+        own = {
+            "input_bytes": self.input_bytes,
+            "rows": self.rows,
+            "columns": self.columns,
+            "outputs": math.prod(self.kept),
+            "contiguous_bytes": self.extent(self.contiguous) * self.element_bytes,
+            "reduces_contiguous": self.contiguous == "reduced",
+            "element_bytes": self.element_bytes,
+            "state_bytes": self.state_bytes,
+            "state_fields": len(self.reducer.fields),
+        }
+        named = {f"workload.{name}": value for name, value in own.items()} | dict(ratios)
+        return {name: round(math.log2(1 + value), 4) for name, value in named.items()}

@@ -1,1 +1,0 @@
-"""The template for one reduction that an elementwise stage finishes."""
