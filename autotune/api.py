@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from autotune.compiler.pipeline import compile_plan
+from autotune.compiler.pipeline import build_kernel
 from autotune.compiler.runtime.kernel import Kernel
-from autotune.compiler.target import resolve_target
+from autotune.compiler.targets import resolve_target
 from autotune.compiler.workload import Workload, parse_workload
 from autotune.search_space.space import Space
 from autotune.search_space.templates import template_for
@@ -24,5 +24,4 @@ def build(workload: str | Workload, config: Mapping[str, object], target: str = 
     """Compile one config of a workload's space."""
     parsed, machine = parse_workload(workload), resolve_target(target)
     template = template_for(parsed.definition, machine)
-    binary = compile_plan(template.plan(template.space.check(config)), machine)
-    return Kernel(parsed, binary, machine.threads)
+    return build_kernel(parsed, template.plan(template.space.check(config)), machine)

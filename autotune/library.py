@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from autotune.compiler.dtypes import Array, ArrayType
+from autotune.compiler.cuda.arrays import device_array
+from autotune.compiler.cuda.kernel import refuse_during_capture
+from autotune.compiler.dtypes import ArrayType
 from autotune.compiler.errors import unknown
 from autotune.compiler.operators import OPERATORS
-from autotune.compiler.pipeline import compile_plan
+from autotune.compiler.pipeline import build_kernel
 from autotune.compiler.runtime.kernel import Kernel, as_array
-from autotune.compiler.target import resolve_target
+from autotune.compiler.targets import resolve_target
+from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workload import Workload, parse_workload
 from autotune.db.records import Best
 from autotune.records import Path, choose, read_bests
@@ -31,7 +34,8 @@ class Library:
     """
 
     def __init__(self, db: Path | None = _FROM_ENVIRONMENT, target: str = "cpu") -> None:
-        self._target = resolve_target(target)
+        self._target = resolve_target(target, runs=True)
+        self._on_gpu = not isinstance(self._target, CpuTarget) and not self._target.simulated
         if db is _FROM_ENVIRONMENT:
             db = os.environ.get("AUTOTUNE_DB") or None
         self._records: dict[str, list[Best]] = defaultdict(list)
@@ -45,8 +49,8 @@ class Library:
         if parsed not in self._kernels:
             template = template_for(parsed.definition, self._target)
             choice = choose(self._records.get(parsed.key, ()), parsed, self._target, template)
-            binary = compile_plan(template.plan(choice.config), self._target)
-            kernel = Kernel(parsed, binary, self._target.threads, choice.origin, choice.reason)
+            kernel = build_kernel(parsed, template.plan(choice.config), self._target)
+            kernel.origin, kernel.reason = choice.origin, choice.reason
             self._kernels.setdefault(parsed, kernel)
         return self._kernels[parsed]
 
@@ -61,14 +65,18 @@ class Library:
     def _method(self, name: str) -> Callable[..., Any]:
         seen: dict[tuple[object, ...], Kernel] = {}
 
-        def method(a: Any, axis: Any = None, *, out: Array | None = None, **options: Any) -> Any:
-            array = a if type(a) is np.ndarray else as_array(a)
+        def method(a: Any, axis: Any = None, *, out: Any = None, **options: Any) -> Any:
+            view = device_array(a) if self._on_gpu else None
+            array = a if view or type(a) is np.ndarray else as_array(a)
             # The text of the arguments, since 1, 1.0 and True are equal keys but not equal axes.
             plain = not options and (axis is None or type(axis) is int)
             call = (array.shape, array.dtype, axis if plain else repr((axis, options)))
             kernel = seen.get(call)
             if kernel is None:
-                workload = Workload.of(name, [ArrayType.of(array)], {"axis": axis, **options})
+                given = view.type if view else ArrayType.of(array)
+                workload = Workload.of(name, [given], {"axis": axis, **options})
+                if view and workload not in self._kernels:
+                    refuse_during_capture(view.ordinal, view.stream())
                 kernel = seen[call] = self.kernel(workload)
             return kernel(array, out=out)
 

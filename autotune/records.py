@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from autotune.compiler.errors import Error
-from autotune.compiler.target import Target
+from autotune.compiler.targets import Target
 from autotune.compiler.workload import Workload
 from autotune.db.database import Database
 from autotune.db.records import Best, Key
@@ -50,7 +50,7 @@ def choose(
     workload: Workload,
     target: Target,
     template: Template,
-    cache: str = "warm",
+    cache: str | None = None,
 ) -> Choice:
     """The config to run, and why. A record timed in the other cache state beats none."""
     own = {record.key: record for record in records if record.key.workload == workload.key}
@@ -63,7 +63,7 @@ def choose(
             )
             break
         reason = f"it was tuned for {key.target}, and this is {target.key}"
-    for state in sorted(CACHE_STATES, key=lambda state: state != cache):
+    for state in sorted(CACHE_STATES, key=lambda state: state != (cache or target.usual_cache)):
         if record := own.get(key_for(workload, target, template, state)):
             if template.space.contains(record.config):
                 config = template.space.check(record.config)

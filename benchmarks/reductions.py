@@ -15,10 +15,11 @@ from statistics import geometric_mean, median
 import numpy as np
 
 import autotune
-from autotune.compiler.target import resolve_target
+from autotune.compiler.targets import resolve_target
 from autotune.compiler.workload import Workload
-from autotune.measure.ceilings import READERS, reader
+from autotune.measure.ceilings import as_words, readers
 from autotune.measure.probes import make_probes
+from autotune.measure.stations import station_for
 from benchmarks.peers import PEERS, Run
 
 TARGET_MEAN, TARGET_WORST = 2.0, 0.9
@@ -50,8 +51,8 @@ def contenders(workload: Workload, db: Path) -> dict[str, Run]:
             print(f"{workload}: {name} is left out: {problem}", file=sys.stderr)
         else:
             runs[name] = run
-    raw = x.reshape(-1).view(np.uint8)
-    return runs | {f"read {n}": reader(raw, target, **how) for n, how in enumerate(READERS)}
+    reading = readers(as_words(x), station_for(target))
+    return runs | {f"read {number}": run for number, run in enumerate(reading)}
 
 
 def take_turns(runs: dict[str, Run]) -> dict[str, float]:
@@ -90,7 +91,7 @@ def main() -> None:
             time.sleep(PAUSE_SECONDS)
             autotune.tune(workload, trials=arguments.trials, db=db)
             seconds = take_turns(contenders(workload, db))
-        seconds["read"] = min(seconds[f"read {n}"] for n in range(len(READERS)))
+        seconds["read"] = min(own for name, own in seconds.items() if name.startswith("read"))
         peer = min(seconds[name] for name in PEERS if name in seconds)
         for name, own in ratios.items():
             own.append(peer / seconds[name])

@@ -31,7 +31,10 @@ class Checker:
         """What is wrong with `kernel(x, out=y)`, if anything."""
         found = next(filter(None, (self._try(kernel, n) for n in range(len(self.probes)))), None)
         if self._checksums() != self.checksums:
-            self.probes = make_probes(self.workload, self.seed)
+            for probe, fresh in zip(
+                self.probes, make_probes(self.workload, self.seed), strict=True
+            ):
+                probe.array[...] = fresh.array
             return "it wrote to its input"
         return found
 
@@ -77,7 +80,7 @@ def bounds(workload: Workload, array: Array, *, whole: bool = False) -> tuple[Ar
         elif whole:
             share, scale = 2 * step, abs(reference)
         else:  # terms may cancel, so the error is relative to their magnitudes
-            magnitudes = np.abs(array, dtype=None if array.dtype.kind == "f" else np.float64)
+            magnitudes = np.abs(array, dtype=np.float64 if array.dtype.kind in "biu" else None)
             share = step * FEW_ROUNDINGS + drift
             scale = operator.reference((magnitudes,), workload.options)
         margin = np.where(np.isfinite(reference), share * scale, 0)

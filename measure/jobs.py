@@ -9,18 +9,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.compiler.pipeline import compile_plan
-from autotune.compiler.runtime.kernel import Kernel
-from autotune.compiler.runtime.loader import Binary
-from autotune.compiler.target import Target
+from autotune.compiler.binary import Binary
+from autotune.compiler.lowering import lower
+from autotune.compiler.pipeline import compile_program
+from autotune.compiler.targets import Target
+from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workload import Workload
-from autotune.measure.ceilings import Ceilings, measure_ceilings, reader
+from autotune.measure.ceilings import Ceilings, measure_ceilings
 from autotune.measure.checker import Checker
+from autotune.measure.stations import station_for
 from autotune.measure.timer import Run, Timer, Timing
 from autotune.search_space.knobs import Config
 from autotune.search_space.templates import template_for
-
-MAX_EVICTION_BYTES = 512 << 20
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Comparison:
 
 def build(task: Task, config: Config) -> Binary:
     plan = template_for(task.workload.definition, task.target).plan(config)
-    return compile_plan(plan, task.target)
+    return compile_program(lower(plan), task.target)
 
 
 def prepare(task: Task) -> None:
@@ -59,42 +59,41 @@ def prepare(task: Task) -> None:
 
 def check_and_time(task: Task, binary: Binary, best: float) -> Timing | Failure:
     bench = _bench(task)
-    kernel = bench.load(binary)
-    if fault := bench.checker.fault(kernel):
-        return Failure("wrong", fault)
-    return bench.timer.time(bench.run(kernel), best)
+    return bench.check(binary) or bench.timer.time(bench.run(binary), best)
 
 
 def contest(task: Task, binaries: Sequence[Binary]) -> list[Timing]:
     bench = _bench(task)
-    return bench.timer.contest([bench.run(bench.load(binary)) for binary in binaries])
+    return bench.timer.contest([bench.run(binary) for binary in binaries])
 
 
 def compare(task: Task, binaries: Sequence[Binary]) -> Comparison | Failure:
     bench, workload = _bench(task), task.workload
-    kernels = [bench.load(binary) for binary in binaries]
-    if fault := next(filter(None, map(bench.checker.fault, kernels)), None):
-        return Failure("wrong", fault)
-    data = bench.checker.probes[0].array
-    ceilings, timings = measure_ceilings(data, task.target, bench.timer, [*map(bench.run, kernels)])
+    if failure := next(filter(None, map(bench.check, binaries)), None):
+        return failure
+    runs = [bench.run(binary) for binary in binaries]
+    ceilings, timings = measure_ceilings(bench.input, bench.station, bench.timer, runs)
     with warnings.catch_warnings(action="ignore"):
-        numpy = bench.timer.time(lambda: workload.operator.run_numpy((data,), workload.options))
+        host = bench.timer if isinstance(task.target, CpuTarget) else Timer()
+        numpy = host.time(lambda: workload.operator.run_numpy((bench.input,), workload.options))
     return Comparison(timings, numpy, ceilings)
 
 
 class _Bench:
     def __init__(self, task: Task) -> None:
-        self.task, self.checker, self.timer = task, Checker(task.workload), Timer()
+        self.workload, self.station = task.workload, station_for(task.target)
+        self.station.check_room(task.workload)
+        self.checker = Checker(task.workload)
+        self.timer = self.station.timer(self.station.evictor() if task.cache == "cold" else None)
+        self.input = self.checker.probes[0].array
         self.output = np.empty(task.workload.output.shape, task.workload.output.dtype.numpy)
-        if task.cache == "cold":  # every thread reads, so every core's own caches are emptied
-            size = min(3 * task.target.caches[-1], MAX_EVICTION_BYTES)
-            self.timer = Timer(evict=reader(np.ones(size, np.uint8), task.target))
 
-    def load(self, binary: Binary) -> Kernel:
-        return Kernel(self.task.workload, binary, self.task.target.threads)
+    def check(self, binary: Binary) -> Failure | None:
+        fault = self.checker.fault(self.station.checkable(self.workload, binary))
+        return Failure("wrong", fault) if fault else None
 
-    def run(self, kernel: Kernel) -> Run:
-        return functools.partial(kernel, self.checker.probes[0].array, out=self.output)
+    def run(self, binary: Binary) -> Run:
+        return self.station.timeable(self.workload, binary, self.input, self.output)
 
 
 _bench = functools.lru_cache(maxsize=1)(_Bench)

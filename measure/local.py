@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from autotune.compiler.binary import Binary
 from autotune.compiler.errors import Error
-from autotune.compiler.runtime.loader import Binary
-from autotune.compiler.target import usable_cores
+from autotune.compiler.targets.cpu import usable_cores
 from autotune.measure import jobs
 from autotune.measure.jobs import Comparison, Failure, Task
 from autotune.measure.timer import Timing

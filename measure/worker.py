@@ -14,6 +14,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
+from autotune.compiler.cuda.driver import CudaError
 from autotune.measure.jobs import Failure
 
 Result = TypeVar("Result")
@@ -56,6 +57,8 @@ class Worker:
             self._connection.send((function, args))
             if self._connection.poll(seconds):
                 result: Result | Failure = self._connection.recv()
+                if isinstance(result, Failure) and result.status == "crashed":
+                    self.kill()
                 return result
             failure = Failure("timeout", f"no result within {seconds:.3g} s")
         except (EOFError, OSError):
@@ -88,6 +91,8 @@ def serve(descriptor: int, parent: int) -> None:
         function, args = connection.recv()
         try:
             result = function(*args)
+        except CudaError as error:  # a fault spoils the context for good, so this process must go
+            result = Failure("crashed", str(error))
         except Exception as error:
             result = Failure("error", f"{type(error).__name__}: {error}")
         connection.send(result)

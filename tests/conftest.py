@@ -4,6 +4,12 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+from autotune.compiler import pipeline
+from autotune.compiler.cuda import driver, launcher
+from autotune.compiler.cuda.driver import NoGpuError, device_count
+from autotune.measure import jobs, stations
+from tests.fake_cuda import FakeCuda
+
 # Seeded, so that a failure repeats. AUTOTUNE_EXAMPLES asks for a longer run on fresh examples.
 _examples = os.environ.get("AUTOTUNE_EXAMPLES")
 settings.register_profile(
@@ -19,6 +25,22 @@ settings.load_profile("autotune")
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, with no GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            device_count()
+        except NoGpuError as missing:
+            if item.config.getoption("--require-gpu"):
+                raise
+            pytest.skip(str(missing))
+
+
+@pytest.fixture(params=["cpu", "cuda-sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+def target(request):
+    return request.param
 
 
 @pytest.fixture(autouse=True)
@@ -35,3 +57,25 @@ def private_settings(monkeypatch, tmp_path):
 @pytest.fixture
 def db(tmp_path):
     return tmp_path / "tuned.db"
+
+
+@pytest.fixture
+def fake_cuda(monkeypatch):
+    """Two pretend GPUs in this process, an sm_90 and an sm_80."""
+    cuda, compile_program = FakeCuda(), pipeline.compile_program
+
+    def remembering(program, *settings):
+        binary = compile_program(program, *settings)
+        cuda.programs[binary.code] = program
+        return binary
+
+    def forget():
+        for cached in (driver.open_device, launcher.launcher_for, jobs._bench):
+            cached.cache_clear()
+
+    for module in (pipeline, jobs, stations):
+        monkeypatch.setattr(module, "compile_program", remembering)
+    monkeypatch.setattr(driver, "_libraries", lambda: (cuda, cuda))
+    forget()
+    yield cuda
+    forget()

@@ -12,35 +12,51 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune.compiler.binary import Binary
 from autotune.compiler.codegen.machine import object_code
+from autotune.compiler.cuda.simulator import simulate
 from autotune.compiler.dtypes import ArrayType
-from autotune.compiler.pipeline import compile_plan
-from autotune.compiler.runtime.loader import Binary, load
-from autotune.compiler.target import Target, resolve_target
+from autotune.compiler.lowering import lower
+from autotune.compiler.pipeline import compile_program
+from autotune.compiler.runtime.loader import load
+from autotune.compiler.targets import resolve_target
+from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workload import Workload
 from autotune.measure.memory import fenced
 
 ROOT = Path(__file__).parent.parent
 
-AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", frozenset({"avx2", "fma", "f16c"}), threads=2)
-AVX512 = Target(
+AVX2 = CpuTarget(
+    "x86_64-unknown-linux-gnu", "haswell", frozenset({"avx2", "fma", "f16c"}), threads=2
+)
+AVX512 = CpuTarget(
     "x86_64-unknown-linux-gnu",
     "skylake-avx512",
     frozenset({"avx2", "fma", "f16c", "avx512f", "avx512bw"}),
     threads=2,
 )
-NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", frozenset({"neon"}), threads=2)
+NEON = CpuTarget("aarch64-unknown-linux-gnu", "neoverse-n1", frozenset({"neon"}), threads=2)
 
 
 def workload_of(name, x, **options):
     return Workload.of(name, [ArrayType.of(np.asarray(x))], options)
 
 
-def kernels(name, x, samples=6, **options):
+def kernels(target, name, x, samples=5, **options):
     """The default kernel for a call, and kernels of other configs."""
     workload = workload_of(name, x, **options)
-    space = autotune.space(workload)
-    return [autotune.build(workload, c) for c in (space.default, *space.sample(samples, seed=1))]
+    space = autotune.space(workload, target)
+    configs = space.sample(50, seed=1)
+    if target == "cuda-sim":
+        configs = [config for config in configs if quick_to_simulate(workload, config)]
+    return [autotune.build(workload, c, target) for c in (space.default, *configs[:samples])]
+
+
+def quick_to_simulate(workload, config):
+    """The simulator's time goes by its blocks' steps, however many threads they have."""
+    width = config["lanes"] * config["kept_threads"] * config["reduced_threads"]
+    blocks = config["parts"] * max(workload.output.elements // config["kept_threads"], 1)
+    return workload.inputs[0].elements / width + 20 * blocks < 4000
 
 
 def numpy_result(name, x, **options):
@@ -56,10 +72,14 @@ def against_a_fence(x, at_end=True):
 
 
 def run_plan(plan, *arrays, threads=2):
+    """Run a plan on the CPU, or in the simulator if it is for a GPU."""
     result = plan.definition.output_type
     out = fenced(result)
-    loaded = load(compile_plan(plan, resolve_target()), threads)
-    assert loaded.call(*map(against_a_fence, arrays), out)
+    if plan.on_gpu:
+        simulate(lower(plan), [*arrays, out])
+        return out
+    call = load(compile_program(lower(plan), resolve_target()), threads)
+    assert call(*map(against_a_fence, arrays), out)
     return out
 
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from autotune.cli import inspecting, measuring
+from autotune.cli import doctor, inspecting, measuring
 from autotune.compiler.errors import Error
 from autotune.measure.local import MeasureError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for verb in (measuring.tune, inspecting.best, inspecting.show, inspecting.space, measuring.bench):
     app.command()(verb)
+app.command()(doctor.doctor)
 
 
 def main() -> None:

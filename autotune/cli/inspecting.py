@@ -10,12 +10,12 @@ from typer import Argument, Option
 
 from autotune.cli import options
 from autotune.cli.output import format_config, format_seconds, print_json, print_table
-from autotune.compiler.codegen.emitter import emit
 from autotune.compiler.codegen.machine import assembly
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.lowering import lower
+from autotune.compiler.pipeline import llvm_ir
 from autotune.compiler.printer import format_plan, format_program
-from autotune.compiler.target import resolve_target
+from autotune.compiler.targets import resolve_target
 from autotune.compiler.workload import parse_workload
 from autotune.records import Choice, choose, read_bests
 from autotune.search_space.templates import template_for
@@ -36,7 +36,7 @@ def best(
 ) -> None:
     """List the best stored config of each workload."""
     wanted = None if workload is None else parse_workload(workload).key
-    machine = None if target is None else resolve_target(target).key
+    machine = None if target is None else resolve_target(target, runs=True).key
     records = [
         record
         for record in read_bests(db)
@@ -89,8 +89,8 @@ def show(
     text = {
         Form.SCHEDULE: lambda: format_plan(plan),
         Form.LOOPS: lambda: format_program(lower(plan)),
-        Form.LLVM: lambda: str(emit(lower(plan))),
-        Form.ASM: lambda: assembly(str(emit(lower(plan))), machine),
+        Form.LLVM: lambda: llvm_ir(lower(plan), machine),
+        Form.ASM: lambda: assembly(llvm_ir(lower(plan), machine), machine),
     }[form]()
     if as_json:
         print_json({"workload": parsed.key, **asdict(choice), "form": form, "text": text})

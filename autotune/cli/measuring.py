@@ -9,6 +9,7 @@ from typer import Exit, Option
 
 from autotune.cli import options
 from autotune.cli.output import (
+    format_ceilings,
     format_config,
     format_seconds,
     print_json,
@@ -37,18 +38,19 @@ def tune(
     db: options.Db = options.DEFAULT_DB,
     target: options.TargetText = "cpu",
     threads: options.Threads = None,
+    device: options.Device = None,
     strategy: Annotated[str, Option(help="default or random.")] = "default",
-    cache: options.Cache = "warm",
+    cache: options.Cache = None,
     seed: Annotated[int, Option(help="Seeds the search.")] = 0,
     as_json: options.Json = False,
 ) -> None:
     """Search for the fastest config, and store every trial. The same command resumes."""
-    budget, task = Budget(trials, time_limit), make_task(workload, target, threads, cache)
+    budget, task = Budget(trials, time_limit), make_task(workload, target, threads, device, cache)
     try:
         with open_tuner(task, db, strategy, seed) as tuner:
             with progress_display(budget.trials) as on_trial:
                 result = tuner.run(budget, on_trial)
-            figures = _compare(tuner.measurer, result.best.config, result.default.config)
+            figures = compare(tuner.measurer, result.best.config, result.default.config)
     except KeyboardInterrupt:
         print(
             f"autotune: stopped. {db} holds the finished trials; run again to resume.",
@@ -70,23 +72,26 @@ def bench(
     db: options.OptionalDb = None,
     target: options.TargetText = "cpu",
     threads: options.Threads = None,
-    cache: options.Cache = "warm",
+    device: options.Device = None,
+    cache: options.Cache = None,
     as_json: options.Json = False,
 ) -> None:
     """Time the kernel that a Library would run, beside the default, NumPy and the ceiling."""
-    task = make_task(workload, target, threads, cache)
+    task = make_task(workload, target, threads, device, cache)
     template = template_for(task.workload.definition, task.target)
-    choice = choose(read_bests(options.db_to_read(db)), task.workload, task.target, template, cache)
+    choice = choose(
+        read_bests(options.db_to_read(db)), task.workload, task.target, template, task.cache
+    )
     with closing(LocalMeasurer(task)) as measurer:
-        figures = _compare(measurer, choice.config, template.space.default)
+        figures = compare(measurer, choice.config, template.space.default)
     if as_json:
         print_json(_heading(measurer) | asdict(choice) | {"comparison": figures})
     else:
         _print(measurer, f"{choice.origin}: {choice.reason}", choice.config, figures)
 
 
-def _compare(measurer: LocalMeasurer, best: Config, default: Config) -> dict[str, Any]:
-    with device_lock("cpu"):
+def compare(measurer: LocalMeasurer, best: Config, default: Config) -> dict[str, Any]:
+    with device_lock(measurer.task.target.device):
         found = measurer.compare([best] if best == default else [best, default])
     workload = measurer.task.workload
     if isinstance(found, Failure):
@@ -120,11 +125,5 @@ def _print(measurer: LocalMeasurer, summary: str, config: Config, figures: dict[
     for name in ("default", "NumPy"):
         seconds = figures[f"{name.lower()}_seconds"]
         rows.append((name, format_seconds(seconds), f"best is {seconds / best:.2f}x as fast"))
-    machine = (
-        f"best reaches {figures['share_of_ceiling']:.0%} of it "
-        f"(read {limits['read_bytes_per_second'] / 1e9:.1f} GB/s, "
-        f"copy {limits['copy_bytes_per_second'] / 1e9:.1f} GB/s, "
-        f"FMA {limits['fma_flops'] / 1e9:.0f} GFLOP/s, "
-        f"launch {format_seconds(limits['launch_seconds'])})"
-    )
+    machine = f"best reaches {figures['share_of_ceiling']:.0%} of it ({format_ceilings(limits)})"
     print_table([*rows, ("ceiling", format_seconds(figures["ceiling_seconds"]), machine)])

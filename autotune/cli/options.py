@@ -10,9 +10,12 @@ DEFAULT_DB = Path("tuned.db")
 WorkloadText = Annotated[
     str, Argument(metavar="WORKLOAD", help='Such as "argmax(f32[64,128256], axis=1)".')
 ]
-TargetText = Annotated[str, Option("--target", help="cpu, or narrowed as cpu:threads=4.")]
+TargetText = Annotated[
+    str, Option("--target", help="cpu or cuda, or narrowed: cpu:threads=4, cuda:sm_80.")
+]
 Threads = Annotated[int | None, Option(help="Threads for the kernel. Default: every usable core.")]
-Cache = Annotated[str, Option(help="Time with warm caches, or with cold ones: warm or cold.")]
+Device = Annotated[int | None, Option(help="The number of the GPU. Default: 0.")]
+Cache = Annotated[str | None, Option(help="warm or cold. Default: warm on a CPU, cold on a GPU.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
 Db = Annotated[Path, Option(envvar="AUTOTUNE_DB", help="The database of trials.")]
 OptionalDb = Annotated[

@@ -29,6 +29,15 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds * 1e6:,.0f} us" if seconds >= 1e-4 else f"{seconds * 1e6:.2f} us"
 
 
+def format_ceilings(limits: Mapping[str, float]) -> str:
+    return (
+        f"read {limits['read_bytes_per_second'] / 1e9:,.1f} GB/s, "
+        f"copy {limits['copy_bytes_per_second'] / 1e9:,.1f} GB/s, "
+        f"FMA {limits['fma_flops'] / 1e9:,.0f} GFLOP/s, "
+        f"launch {format_seconds(limits['launch_seconds'])}"
+    )
+
+
 def format_config(config: Mapping[str, object]) -> str:
     return " ".join(f"{name}={str(value).lower()}" for name, value in sorted(config.items()))
 

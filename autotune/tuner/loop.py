@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from filelock import Timeout
 
-from autotune.compiler.runtime.loader import Binary
+from autotune.compiler.binary import Binary
 from autotune.db.records import Best, Trial, config_text
 from autotune.db.store import Store
 from autotune.measure.jobs import Failure
@@ -56,7 +56,7 @@ class Tuner:
             self.measurer.start()
             problem = make_problem(self.store, self.key, self.template, self.seed)
             strategy = make_strategy(self.strategy_name, problem)
-        lock, going = device_lock("cpu"), True
+        lock, going = device_lock(self.measurer.task.target.device), True
         while going:
             # The lock covers training and building too, as they would disturb another's timing.
             patience = budget.seconds_left if self.known else math.inf

@@ -5,9 +5,12 @@ from __future__ import annotations
 import numbers
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
+from autotune.compiler.cuda.driver import current_ordinal
 from autotune.compiler.errors import InvalidValueError, unknown
-from autotune.compiler.target import resolve_target
+from autotune.compiler.targets import resolve_target
+from autotune.compiler.targets.cuda import CudaTarget
 from autotune.compiler.workload import Workload, parse_workload
 from autotune.measure.jobs import Task
 from autotune.measure.local import LocalMeasurer
@@ -29,7 +32,7 @@ def tune(
     threads: int | None = None,
     device: int | None = None,
     strategy: str = "default",
-    cache: str = "warm",
+    cache: str | None = None,
 ) -> Result:
     """Search for the workload's fastest config on this machine.
 
@@ -37,16 +40,28 @@ def tune(
     unless a `time_limit` is given. With no `db`, nothing is stored.
     """
     budget = Budget(trials, time_limit)
-    if device is not None:
-        raise InvalidValueError(f"device={device!r} picks a GPU, and the target is {target!r}.")
-    with open_tuner(make_task(workload, target, threads, cache), db, strategy, seed) as tuner:
+    with open_tuner(
+        make_task(workload, target, threads, device, cache), db, strategy, seed
+    ) as tuner:
         return tuner.run(budget)
 
 
-def make_task(workload: str | Workload, target: str, threads: int | None, cache: str) -> Task:
-    if cache not in CACHE_STATES:
+def make_task(
+    workload: str | Workload,
+    target: str = "cpu",
+    threads: int | None = None,
+    device: int | None = None,
+    cache: str | None = None,
+) -> Task:
+    if cache not in (None, *CACHE_STATES):
         raise InvalidValueError(unknown("cache state", str(cache), CACHE_STATES))
-    task = Task(parse_workload(workload), resolve_target(target, threads), cache)
+    parsed, machine = parse_workload(workload), resolve_target(target, threads, device, runs=True)
+    if isinstance(machine, CudaTarget):
+        if machine.simulated:
+            raise InvalidValueError("'cuda-sim' checks results but has no timings. Use 'cuda'.")
+        # A worker is a new process, where this thread's current device means nothing.
+        machine = replace(machine, ordinal=current_ordinal() if device is None else device)
+    task = Task(parsed, machine, cache or machine.usual_cache)
     check_fits(task.workload)
     return task
 

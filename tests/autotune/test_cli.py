@@ -70,6 +70,20 @@ def test_show_needs_no_database(cli, form, text):
     assert (code, text in out, "has not been tuned" in err) == (0, True, True)
 
 
+def test_show_and_space_need_no_gpu(cli):
+    assert ".target sm_80" in cli("show", TEXT, "--target", "cuda:sm_80", "--as", "asm")[1]
+    assert "thread.x k.thread" in cli("show", TEXT, "--target", "CUDA")[1]
+    assert "reduced_threads" in cli("space", TEXT, "--target", "cuda:sm_75")[1]
+
+
+def test_doctor_says_what_works_and_why_the_rest_does_not(cli):
+    cpu, gpu, *_ = json.loads(cli("doctor", "--json")[1])
+    assert cpu["works"]
+    assert all(figure > 0 for figure in cpu["ceilings"].values())
+    assert gpu["target"] == "cuda"
+    assert gpu["ceilings" if gpu["works"] else "problem"]
+
+
 def test_show_takes_a_config(cli):
     assert "prefetch 512 bytes" in cli("show", TEXT, "--config", '{"prefetch": 512}')[1]
 
@@ -97,6 +111,10 @@ def test_space(cli):
         (["tune", TEXT, "--target", "tpu"], "unknown target"),
         (["tune", TEXT, "--strategy", "randon"], "Did you mean 'random'"),
         (["tune", TEXT, "--cache", "hot"], "warm, cold"),
+        (["tune", TEXT, "--target", "cuda-sim"], "no timings"),
+        (["tune", TEXT, "--device", 0], "number of a GPU"),
+        (["tune", TEXT, "--target", "cuda", "--threads", 2], "for a CPU"),
+        (["space", TEXT, "--target", "cuda:sm_61"], "too old"),
         (["best"], "no such file"),
         (["show", TEXT, "--db", "missing.db"], "no such file"),
         (["show", TEXT, "--config", "lanes=8"], "JSON object"),

@@ -7,7 +7,7 @@ import pytest
 
 import autotune
 from autotune import library as library_module
-from autotune.compiler.target import resolve_target
+from autotune.compiler.targets import resolve_target
 from autotune.db.records import Trial
 from autotune.records import key_for, open_store
 from autotune.search_space.templates import template_for
@@ -28,8 +28,8 @@ def record(db, key=KEY, config=CONFIG):
 
 
 def test_the_stored_config_is_what_runs_for_every_spelling(db, monkeypatch):
-    plans, real = [], library_module.compile_plan
-    monkeypatch.setattr(library_module, "compile_plan", lambda p, t: plans.append(p) or real(p, t))
+    plans, real = [], library_module.build_kernel
+    monkeypatch.setattr(library_module, "build_kernel", lambda *a: plans.append(a[1]) or real(*a))
     library = autotune.Library(record(db))
     assert library.argmax(X, -1).shape == library.argmax(X, axis=1).shape == (20,)
     assert library.argmax(X, 1, keepdims=True).shape == (20, 1)

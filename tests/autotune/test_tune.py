@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import autotune
-from autotune.compiler.runtime.loader import Binary
+from autotune.compiler.binary import Binary
 from autotune.measure import jobs
 from autotune.measure.jobs import Failure
 from autotune.measure.local import LocalMeasurer
@@ -20,7 +20,7 @@ from autotune.measure.lock import device_lock
 from autotune.measure.timer import Timing
 from autotune.measure.worker import Worker
 from autotune.records import open_store, read_bests
-from autotune.search_space.reduction.template import ReductionTemplate
+from autotune.search_space.cpu.template import CpuTemplate
 from autotune.tuner.budget import Budget
 from autotune.tuner.loop import Tuner
 from autotune.tuner.run import make_task
@@ -98,7 +98,7 @@ class Scripted:
     """A measurer whose timings come from two functions of the config: alone, and in a contest."""
 
     def __init__(self, alone, contested=None, text=TEXT, same_code=False):
-        self.task, self.same_code = make_task(text, "cpu", None, "warm"), same_code
+        self.task, self.same_code = make_task(text), same_code
         self.alone, self.contested, self.timed = alone, contested or alone, 0
         self.configs, self.rng = {}, np.random.default_rng(0)
 
@@ -164,7 +164,7 @@ def test_winners_seed_similar_workloads_and_new_template_versions(db, monkeypatc
     similar = tune_with(Scripted(lambda _: 1.0, text="argmax(f32[38,2003], axis=1)"), db, 2)
     assert similar.trials[1].config == winner
 
-    monkeypatch.setattr(ReductionTemplate, "version", 2)
+    monkeypatch.setattr(CpuTemplate, "version", 2)
     assert autotune.Library(db).kernel(TEXT).origin == "default"
     assert tune_with(Scripted(lambda _: 1.0), db, 2).trials[1].config == winner
 
@@ -202,7 +202,7 @@ def is_gone(process):
 def hang_in_a_worker():
     worker = Worker()
     print(worker.call(60, os.getpid), flush=True)
-    worker.call(600, jobs.check_and_time, make_task(TEXT, "cpu", 1, "warm"), handmade(HANG), 1.0)
+    worker.call(600, jobs.check_and_time, make_task(TEXT), handmade(HANG), 1.0)
 
 
 def test_a_worker_in_a_hung_kernel_dies_with_its_tuner():

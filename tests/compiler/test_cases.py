@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -48,6 +49,10 @@ CASES = {
     "a tail of one": ("sum", np.ones(129, np.float32), np.float32(129)),
     "padding is no element": ("max", np.full(49, -3, np.float32), np.float32(-3)),
     "f16 accumulates wider": ("mean", np.ones(100_000, np.float16), np.float16(1)),
+    "bf16 accumulates wider": ("sum", np.ones(1024, bfloat16), bfloat16(1024)),
+    "bf16 rounds a tie down to even": ("sum", np.array([256, 1], bfloat16), bfloat16(256)),
+    "bf16 rounds a tie up to even": ("sum", np.array([258, 1], bfloat16), bfloat16(260)),
+    "bf16 takes the first NaN": ("argmin", np.array([1, nan, 0, nan], bfloat16), np.int64(1)),
     "long f32 sums are blocked": ("sum", np.ones(2**25, np.float32), np.float32(33_554_432)),
     "i8 sums widen": ("sum", np.ones(300, np.int8), np.int64(300)),
     "a narrow sum at its limit": ("sum", np.full(256, -128, np.int8), np.int64(-32768)),
@@ -66,35 +71,35 @@ CASES = {
 
 
 @pytest.mark.parametrize(("name", "x", "expected"), CASES.values(), ids=CASES)
-def test_case(name, x, expected):
-    for kernel in kernels(name, x):
+def test_case(target, name, x, expected):
+    for kernel in kernels(target, name, x):
         assert_array_equal(kernel(x), expected, strict=True)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_ties_go_to_the_first_in_every_layout(axis):
+def test_ties_go_to_the_first_in_every_layout(target, axis):
     x = np.random.default_rng(0).integers(0, 3, (517, 301)).astype(np.float32)
-    for kernel in kernels("argmax", x, samples=12, axis=axis):
+    for kernel in kernels(target, "argmax", x, samples=12, axis=axis):
         assert_array_equal(kernel(x), x.argmax(axis))
 
 
-def test_long_columns_are_summed_in_blocks_too():
+def test_long_columns_are_summed_in_blocks_too(target):
     x = np.ones((2**24 + 2, 2), np.float32)
-    for kernel in kernels("sum", x, axis=0):
+    for kernel in kernels(target, "sum", x, axis=0):
         assert_array_equal(kernel(x), [2**24 + 2] * 2)
 
 
 @pytest.mark.parametrize("axis", [0, 1, None])
-def test_variance_far_from_zero_keeps_its_digits(axis):
+def test_variance_far_from_zero_keeps_its_digits(target, axis):
     x = (1e6 + np.random.default_rng(0).standard_normal((300, 700))).astype(np.float32)
-    for kernel in kernels("var", x, axis=axis):
+    for kernel in kernels(target, "var", x, axis=axis):
         assert_allclose(kernel(x), x.var(axis, np.float64), rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", OPERATORS)
 @pytest.mark.parametrize(("shape", "axis"), [((3, 0), 1), ((0, 3), 1), ((0, 0), 0), ((0,), None)])
-def test_empty_input_is_as_in_numpy(name, shape, axis):
-    x, method = np.zeros(shape, np.float32), getattr(autotune.Library(None), name)
+def test_empty_input_is_as_in_numpy(target, name, shape, axis):
+    x, method = np.zeros(shape, np.float32), getattr(autotune.Library(None, target), name)
     try:
         expected = numpy_result(name, x, axis=axis)
     except ValueError:
@@ -105,17 +110,17 @@ def test_empty_input_is_as_in_numpy(name, shape, axis):
 
 
 @pytest.mark.parametrize("dtype", DType, ids=repr)
-def test_result_dtypes_are_numpys(dtype):
-    x, library = np.ones((2, 3), dtype.numpy), autotune.Library(None)
+def test_result_dtypes_are_numpys(target, dtype):
+    x, library = np.ones((2, 3), dtype.numpy), autotune.Library(None, target)
     for name in OPERATORS:
         assert_array_equal(getattr(library, name)(x, 1), getattr(np, name)(x, 1), strict=True)
 
 
 @pytest.mark.parametrize("ddof", [1, 0.5, -1, 4, 9])
-def test_ddof(ddof):
+def test_ddof(target, ddof):
     x = f32([[1, 2, 4, 8], [3, 3, 3, 3]])
     expected = numpy_result("std", x, axis=1, ddof=ddof)
-    assert_allclose(autotune.Library(None).std(x, 1, ddof=ddof), expected, rtol=1e-6)
+    assert_allclose(autotune.Library(None, target).std(x, 1, ddof=ddof), expected, rtol=1e-6)
 
 
 def test_an_axis_split_twice_with_factors_that_divide_nothing():
@@ -135,16 +140,28 @@ def test_padding_never_reaches_the_state_through_an_expression():
     assert run_plan(s.plan, np.ones(17, np.float32)) == 17
 
 
-def test_many_alternating_axes():
+def test_many_alternating_axes(target):
     x = np.random.default_rng(0).integers(0, 9, (2,) * 14).astype(np.float32)
     axis = tuple(range(0, 14, 2))
-    for kernel in kernels("sum", x, samples=2, axis=axis):
+    for kernel in kernels(target, "sum", x, samples=2, axis=axis):
         assert_array_equal(kernel(x), x.sum(axis))
 
 
+def test_a_nan_survives_rounding_to_bf16(target):
+    for kernel in kernels(target, "max", np.array([1, nan], bfloat16)):
+        assert np.isnan(kernel(np.array([1, nan], bfloat16)))
+
+
+def test_more_rows_than_a_grid_has_along_y(target):
+    x = np.arange(65_536 * 2, dtype=np.int32).reshape(-1, 2)
+    for kernel in kernels(target, "max", x, axis=1):
+        assert_array_equal(kernel(x), x[:, 1])
+
+
 @pytest.mark.slow
-def test_an_index_beyond_32_bits():
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_an_index_beyond_32_bits(target):
     x = np.zeros(2**31 + 8, np.int8)
     x[-1] = 1
-    for kernel in kernels("argmax", x, samples=2):
+    for kernel in kernels(target, "argmax", x, samples=2):
         assert kernel(x) == 2**31 + 7

@@ -7,14 +7,12 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.compiler.codegen.emitter import emit
 from autotune.compiler.codegen.machine import assembly
 from autotune.compiler.loopir import Scope, loads
 from autotune.compiler.lowering import lower
 from autotune.compiler.operators import OPERATORS
-from autotune.compiler.pipeline import compile_plan
-from autotune.compiler.runtime.kernel import Kernel
-from autotune.compiler.target import resolve_target
+from autotune.compiler.pipeline import build_kernel, llvm_ir
+from autotune.compiler.targets import resolve_target
 from autotune.measure.checker import Checker
 from autotune.search_space.templates import template_for
 from tests.support import AVX2, AVX512, NEON, ROOT
@@ -31,7 +29,7 @@ def default_plan(text, target):
 
 
 def assembly_of(text, target):
-    return assembly(str(emit(lower(default_plan(text, target)))), target)
+    return assembly(llvm_ir(lower(default_plan(text, target)), target), target)
 
 
 @pytest.mark.parametrize("isa", TARGETS)
@@ -57,8 +55,10 @@ def test_code_for_an_instruction_set_is_right_where_it_can_run(isa, layout):
     if target.is_x86 != host.is_x86 or not target.features <= host.features:
         pytest.skip(f"this processor has no {isa}")
     workload = autotune.workload(f"argmax(f32{layout})")
-    binary = compile_plan(default_plan(workload, target), replace(target, triple=host.triple))
-    assert Checker(workload).fault(Kernel(workload, binary, 2)) is None
+    kernel = build_kernel(
+        workload, default_plan(workload, target), replace(target, triple=host.triple)
+    )
+    assert Checker(workload).fault(kernel) is None
 
 
 @pytest.mark.parametrize("columns", [2, 3, 8, 21])
@@ -91,7 +91,7 @@ def test_a_config_gives_the_same_bits_on_any_number_of_threads():
 def test_f16_without_f16c_is_refused_rather_than_left_to_a_missing_helper():
     old = replace(AVX2, cpu="nehalem", features=frozenset())
     with pytest.raises(TypeError, match="F16C"):
-        compile_plan(default_plan("sum(f16[100])", old), old)
+        assembly_of("sum(f16[100])", old)
 
 
 def test_no_operator_is_named_below_the_module_that_defines_it():

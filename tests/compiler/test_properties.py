@@ -4,21 +4,22 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
+import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
 
 from autotune.compiler.dtypes import ArrayType, DType
 from autotune.compiler.errors import ScheduleError
 from autotune.compiler.operators import OPERATORS
-from autotune.compiler.pipeline import compile_plan
+from autotune.compiler.pipeline import build_kernel
 from autotune.compiler.printer import format_plan
-from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.schedule import Schedule
-from autotune.compiler.target import resolve_target
+from autotune.compiler.targets import resolve_target
 from autotune.compiler.workload import Workload
 from autotune.search_space.templates import template_for
-from tests.support import AVX2, AVX512, NEON, against_a_fence, numpy_result
+from tests.support import AVX2, AVX512, NEON, against_a_fence, numpy_result, quick_to_simulate
 
 SHORT = [1, 2, 3, 4, 5, 7, 8, 9, 16, 21, 31, 33]
 LONG = [64, 65, 100, 129, 257, 1000, 1025, 4099, 20011, 70001]
@@ -69,14 +70,14 @@ def random_input(rng, workload):
     return against_a_fence(x, at_end=rng.random() < 0.8)
 
 
-def assert_matches_numpy(rng, workload, plan):
+def assert_matches_numpy(rng, workload, plan, target=None):
     note(f"{workload}\n{format_plan(plan)}")
-    kernel = Kernel(workload, compile_plan(plan, resolve_target()), pick(rng, [1, 2, 3]))
+    kernel = build_kernel(workload, plan, target or resolve_target(threads=pick(rng, [1, 2, 3])))
     for _ in range(2):
         x = random_input(rng, workload)
         got, expected = kernel(x), numpy_result(workload.name, x, **workload.options)
         assert (type(got), got.dtype, got.shape) == (type(expected), expected.dtype, expected.shape)
-        if got.dtype.kind != "f":
+        if not workload.output.dtype.is_float:
             np.testing.assert_array_equal(got, expected)
             continue
         wide = x.astype(np.float64).astype(np.longdouble)
@@ -84,10 +85,15 @@ def assert_matches_numpy(rng, workload, plan):
         rounding = {"mean": 2, "var": 100, "std": 100}.get(workload.name, 0)
         if x.dtype.itemsize == 8:  # the reference rounds as well
             rounding *= max(x.size, 1)
-        tolerance = np.finfo(got.dtype).eps * (min(rounding, 1) if got.itemsize == 2 else rounding)
+        tolerance = ml_dtypes.finfo(got.dtype).eps * (
+            min(rounding, 1) if got.itemsize == 2 else rounding
+        )
         with np.errstate(over="ignore"):
             rounded = precise.astype(got.dtype)
-        np.testing.assert_allclose(got, rounded, tolerance, np.finfo(got.dtype).smallest_subnormal)
+        tiny = ml_dtypes.finfo(got.dtype).smallest_subnormal
+        np.testing.assert_allclose(
+            got.astype("f8"), rounded.astype("f8"), float(tolerance), float(tiny)
+        )
 
 
 @given(generators)
@@ -101,15 +107,57 @@ def test_every_config_of_a_space_matches_numpy(rng):
     assert_matches_numpy(rng, workload, template.plan(pick(rng, configs)))
 
 
+@pytest.mark.parametrize("target", ["cuda-sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+@given(generators)
+def test_every_config_of_a_gpu_space_matches_numpy(target, rng):
+    simulated = target == "cuda-sim"
+    workload = random_workload(rng, 30_000 if simulated else 1_000_000)
+    machine = resolve_target(target)
+    template = template_for(workload.definition, machine)
+    assert template.space.contains(template.space.default)
+    sample = template.space.sample(9, seed=int(rng.integers(1000)))
+    configs = [config for config in sample if not simulated or quick_to_simulate(workload, config)]
+    assert_matches_numpy(
+        rng, workload, template.plan(pick(rng, [template.space.default, *configs])), machine
+    )
+
+
+@given(generators)
+def test_every_gpu_schedule_that_the_primitives_accept_matches_numpy(rng):
+    workload = random_workload(rng, 600)
+    s = Schedule(workload.definition)
+    final, reduction, axes = s.output, s["T"], list(rng.permutation(["thread.x", "thread.y"]))
+    for stage in (final, reduction):
+        for _ in range(rng.integers(1, 4)):
+            attempt(stage.split, pick(rng, stage.nest.loops), pick(rng, [1, 2, 3, 4, 8, 20, 40]))
+        for _ in range(rng.integers(4)):
+            attempt(stage.reorder, pick(rng, stage.nest.loops), pick(rng, stage.nest.loops))
+        if stage is final:
+            final.bind(final.kept[0], "block")
+        else:
+            reduction.compute_at(final, pick(rng, [k for k in final.kept if not k.expanded]))
+            attempt(reduction.bind, reduction.nest.loops[0], "block")
+        attempt(stage.bind, pick(rng, stage.reduced or stage.kept), axes.pop())
+        if rng.random() < 0.5:
+            attempt(stage.vectorize, stage.nest.loops[-1])
+        if s.plan.extents(stage.nest)[(loop := pick(rng, stage.nest.loops)).name] <= 4:
+            attempt(stage.unroll, loop)
+    if rng.random() < 0.4:
+        attempt(reduction.two_pass)
+    if rng.random() < 0.4:
+        attempt(s.stage, "x")
+    assert_matches_numpy(rng, workload, s.plan, resolve_target("cuda-sim"))
+
+
+def attempt(primitive, *args, **options):
+    with suppress(ScheduleError):
+        primitive(*args, **options)
+
+
 @given(generators)
 def test_every_schedule_that_the_primitives_accept_matches_numpy(rng):
     workload = random_workload(rng, 5_000)
     s = Schedule(workload.definition)
-
-    def attempt(primitive, *args, **options):
-        with suppress(ScheduleError):
-            primitive(*args, **options)
-
     for stage in (s.output, s["T"]):
         for _ in range(rng.integers(4)):
             attempt(stage.split, pick(rng, stage.nest.loops), pick(rng, [1, 2, 3, 4, 5, 8, 20]))

@@ -14,7 +14,8 @@ from numpy.testing import assert_array_equal
 
 import autotune
 from autotune.compiler.runtime.loader import load
-from autotune.compiler.target import cpu_quota, resolve_target
+from autotune.compiler.targets import resolve_target
+from autotune.compiler.targets.cpu import cpu_quota
 from tests.support import handmade, run, wait_until
 
 X = np.random.default_rng(0).integers(-99, 99, (300, 700)).astype(np.float32)
@@ -140,8 +141,8 @@ def test_the_gil_is_released():
         %set = icmp ne i8 %flag, 0
         br i1 %set, label %done, label %again
         done:"""
-    loaded, flag, entered = load(handmade(wait), 1), np.zeros(1, "u1"), np.zeros(1, "u1")
-    caller = threading.Thread(target=loaded.call, args=(flag, entered))
+    call, flag, entered = load(handmade(wait), 1), np.zeros(1, "u1"), np.zeros(1, "u1")
+    caller = threading.Thread(target=call, args=(flag, entered))
     caller.start()
     wait_until(entered.any)
     assert caller.is_alive()

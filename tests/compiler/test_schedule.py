@@ -89,7 +89,7 @@ REFUSALS = {
     "all kept or all reduced": lambda t, c: t.fuse(t.kept[0], t.reduced[0]),
     "give neighbours": lambda t, c: t.fuse(t.kept[0], t.reduced[1]),
     "it is fused": lambda t, c: c.split(c.fuse(*c.kept), 2),
-    "a fused loop is serial or parallel": lambda t, c: c.unroll(c.fuse(*c.kept)),
+    "a fused loop is serial": lambda t, c: c.unroll(c.fuse(*c.kept)),
     "one role": lambda t, c: (t.unroll(t.reduced[1]), t.vectorize(t.reduced[1])),
     "Shape the loops first": lambda t, c: (t.compute_at(c, c.kept[0]), c.split(c.kept[0], 2)),
     "only a serial or parallel loop": lambda t, c: (

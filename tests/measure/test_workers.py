@@ -9,7 +9,8 @@ import pytest
 
 import autotune
 from autotune.compiler.runtime.kernel import Kernel
-from autotune.compiler.target import resolve_target
+from autotune.compiler.runtime.loader import load
+from autotune.compiler.targets import resolve_target
 from autotune.measure import local
 from autotune.measure.checker import Checker
 from autotune.measure.jobs import Task
@@ -57,7 +58,7 @@ def test_a_read_past_the_input_faults():
 
 def call_on_whole_numbers(binary):
     checker = Checker(WORKLOAD)
-    Kernel(WORKLOAD, binary, 1)(checker.probes[1].array)
+    Kernel(WORKLOAD, load(binary, 1))(checker.probes[1].array)
 
 
 def abort_in_llvm():

@@ -8,6 +8,7 @@ from hypothesis import given
 import autotune
 from autotune.compiler.lowering import lower
 from autotune.compiler.printer import format_plan
+from autotune.compiler.targets.cuda import CudaTarget
 from autotune.search_space.knobs import Knob
 from autotune.search_space.space import Space
 from autotune.search_space.templates import template_for
@@ -69,6 +70,7 @@ def test_a_config_outside_the_space_is_refused_with_the_reason(small, config, me
 def test_spaces_of_large_workloads_yield_only_what_lowers(rng):
     workload = random_workload(rng, 2**34)
     target = replace(pick(rng, [AVX2, AVX512, NEON]), threads=pick(rng, [1, 2, 6, 64]))
+    target = pick(rng, [target, CudaTarget()])
     template = template_for(workload.definition, target)
     space = template.space
     assert space.contains(space.default)

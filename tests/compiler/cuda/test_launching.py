@@ -1,0 +1,176 @@
+"""Our side of launching, against a fake driver: devices, streams, captures and workspaces."""
+
+import ctypes
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import autotune
+from autotune.compiler.cuda import driver
+from autotune.compiler.cuda.launcher import SPARE_WORKSPACES
+from autotune.compiler.targets import resolve_target
+from tests.fake_cuda import FakeError, array_library
+
+TEXT = "sum(f32[2,4096], axis=1)"
+X = np.random.default_rng(0).integers(-9, 9, (2, 4096)).astype(np.float32)
+
+
+@pytest.fixture
+def cupy(fake_cuda, monkeypatch):
+    library = array_library(fake_cuda)
+    monkeypatch.setitem(sys.modules, "cupy", library)
+    return library
+
+
+@pytest.fixture
+def kernel(fake_cuda):
+    config = autotune.space(TEXT, "cuda").default | {"parts": 2, "chains": 1}
+    return autotune.build(TEXT, config, "cuda:sm_80")
+
+
+def test_the_target_has_the_devices_own_limits(fake_cuda):
+    target = resolve_target("cuda", device=1)
+    assert (target.key, target.block_threads, target.processors) == ("cuda:Fake 1:sm_80", 512, 2)
+    assert resolve_target("cuda:sm_80").key == "cuda:Fake 0:sm_80"
+    assert resolve_target("cuda").device != target.device
+    with pytest.raises(autotune.Error, match="no GPU 2: this process can see 2"):
+        resolve_target("cuda", device=2)
+    with pytest.raises(autotune.Error, match="is sm_80, and sm_90 or later is needed"):
+        resolve_target("cuda:sm_90", device=1)
+
+
+def test_numpy_arrays_are_copied_and_nothing_is_kept(fake_cuda, kernel):
+    fake_cuda.log.clear()
+    assert_array_equal(kernel(np.asfortranarray(X).astype(">f4")), X.sum(1))
+    events = [event[0] for event in fake_cuda.log]
+    assert events.count("allocate") == events.count("free") == 2
+    assert fake_cuda.stack == []
+
+
+def test_a_call_only_launches_in_place_on_the_callers_stream(fake_cuda, cupy, kernel):
+    x, y = cupy.asarray(X), cupy.asarray(np.zeros(2, "f4"))
+    cupy.streams[0] = 77
+    fake_cuda.log.clear()
+    assert kernel(x, out=y) is y
+    ((_, launch),) = fake_cuda.log
+    assert (launch.stream, launch.pointers) == (77, [x.data.ptr, y.data.ptr])
+    assert_array_equal(y.host, X.sum(1))
+
+
+def test_a_new_thread_runs_on_the_inputs_device(fake_cuda, cupy, kernel):
+    with ThreadPoolExecutor(1) as thread:
+        y = thread.submit(kernel, cupy.asarray(X, 1)).result()
+    assert y.device.id == fake_cuda.launches()[-1].ordinal == 1
+    assert_array_equal(y.host, X.sum(1))
+
+
+def test_any_layout_works(cupy, kernel):
+    flat = cupy.asarray(np.r_[np.float32(0), X.ravel()])
+    unaligned = cupy.ndarray(flat.host[1:].reshape(X.shape), 0)
+    strided = cupy.asarray(X.repeat(2, axis=1))[:, ::2]
+    for x in (unaligned, strided):
+        assert_array_equal(kernel(x).host, X.sum(1))
+    for where in (np.s_[0, :2], np.s_[:, 5]):
+        x = cupy.asarray(X)
+        assert_array_equal(kernel(x, out=x[where]).host, X.sum(1))
+
+
+def test_misuse_is_an_error(cupy, kernel):
+    x, y = cupy.asarray(X), np.zeros(2, "f4")
+    calls = {
+        "built for": lambda: kernel(x[:, :8]),
+        "out is f64": lambda: kernel(x, out=cupy.asarray(np.zeros(2))),
+        "one device": lambda: kernel(x, out=cupy.asarray(y, 1)),
+        "one library": lambda: kernel(x, out=y),
+        "takes 1": lambda: kernel(x, x),
+        "is for sm_90, and GPU 1 is sm_80": lambda: autotune.Library(None, "cuda").sum(
+            cupy.asarray(X, 1)
+        ),
+        "on a GPU": lambda: autotune.Library(None).sum(
+            SimpleNamespace(__cuda_array_interface__={})
+        ),
+    }
+    for message, call in calls.items():
+        with pytest.raises(autotune.Error, match=message):
+            call()
+
+
+def test_streams_and_captures_never_share_a_workspace(fake_cuda, cupy, kernel):
+    x = cupy.asarray(X)
+    for stream in [*range(20), 3]:
+        cupy.streams[0] = stream
+        kernel(x)
+    for capture in (1, 2):  # the fake refuses to allocate or wait meanwhile
+        fake_cuda.captures[3] = capture
+        kernel(x)
+    workspaces = [launch.workspace for launch in fake_cuda.launches()]
+    assert workspaces.pop(20) == workspaces[3]
+    assert np.diff(sorted(workspaces)).min() >= kernel.binary.workspace_bytes > 0
+    with cupy.cuda.Device(0):
+        assert not any(
+            fake_cuda.bytes_at(w, kernel.binary.workspace_bytes).any() for w in workspaces
+        )
+
+
+def test_captures_beyond_the_reserve_say_how_to_get_more(fake_cuda, cupy, kernel):
+    x = cupy.asarray(X)
+    for capture in range(SPARE_WORKSPACES):
+        fake_cuda.captures[0] = capture
+        kernel(x)
+    fake_cuda.captures[0] = 99
+    with pytest.raises(autotune.Error, match="once outside the capture"):
+        kernel(x)
+    fake_cuda.captures.clear()
+    kernel(x)
+    fake_cuda.captures[0] = 100
+    assert_array_equal(kernel(x).host, X.sum(1))
+
+
+def test_a_first_call_during_a_capture_says_to_build_first(fake_cuda, cupy):
+    library, x = autotune.Library(None, "cuda"), cupy.asarray(X)
+    library.kernel(TEXT)
+    fake_cuda.captures[0] = 1
+    assert_array_equal(library.sum(x, axis=1).host, X.sum(1))
+    with pytest.raises(autotune.Error, match="Build the kernel first"):
+        library.max(x, axis=1)
+
+
+def no_device():
+    raise FakeError("no CUDA-capable device is detected")
+
+
+@pytest.mark.parametrize(
+    ("has_driver", "pycuda", "bindings", "message"),
+    [
+        (False, None, None, "driver is missing.*Install the driver"),
+        (True, None, None, r"PyCUDA is missing.*pip install '\.\[cuda\]'"),
+        (True, SimpleNamespace(), None, "cuda-bindings is missing"),
+        (
+            True,
+            SimpleNamespace(init=no_device, Error=FakeError),
+            SimpleNamespace(),
+            "no usable GPU",
+        ),
+    ],
+)
+def test_what_is_missing_is_named(monkeypatch, has_driver, pycuda, bindings, message):
+    def load(name):
+        if not has_driver:
+            raise OSError(name)
+
+    monkeypatch.setattr(driver, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": load}))
+    monkeypatch.setattr(driver, "_libraries", driver._libraries.__wrapped__)
+    monkeypatch.setitem(sys.modules, "pycuda.driver", pycuda)
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", bindings)
+    kernel = autotune.build(TEXT, autotune.space(TEXT, "cuda").default, "cuda")
+    for needs_a_gpu in (
+        lambda: kernel(X),
+        lambda: autotune.tune(TEXT, "cuda"),
+        lambda: autotune.Library(None, "cuda"),
+    ):
+        with pytest.raises(autotune.Error, match=message):
+            needs_a_gpu()

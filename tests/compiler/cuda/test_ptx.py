@@ -1,0 +1,149 @@
+"""The GPU emitter, as far as it can be checked with no GPU."""
+
+import ctypes
+import math
+import re
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import autotune
+from autotune.compiler.codegen.emitter import workspace_layout
+from autotune.compiler.codegen.machine import object_code
+from autotune.compiler.loopir import Scope
+from autotune.compiler.lowering import lower
+from autotune.compiler.pipeline import compile_program, llvm_ir
+from autotune.compiler.targets import resolve_target
+from autotune.compiler.targets.cuda import ARCHITECTURES, CudaTarget
+from autotune.measure.checker import Checker
+from autotune.search_space.cuda.tiling import Tiling
+from autotune.search_space.templates import template_for
+from tests.compiler.cuda.test_simulator import program_for
+from tests.compiler.test_properties import generators, pick, random_workload
+from tests.support import run
+
+
+def ptx_of(text, target="cuda:sm_80"):
+    return autotune.build(text, autotune.space(text, target).default, target).binary.code.decode()
+
+
+def test_loads_are_wide_only_where_alignment_allows():
+    aligned, unaligned = ptx_of("argmax(f32[64,128256], axis=1)").split(".entry kernel_unaligned")
+    assert re.search(r"ld\.global\.nc\.(v4\.b32|v2\.b64)", aligned)
+    assert not re.search(r"ld\.global\.nc\.(v\d|b64)", unaligned)
+    assert not re.search(r"ld\.global\.nc\.(v\d|b64)", ptx_of("argmax(f32[64,50257], axis=1)"))
+
+
+def test_blocks_merge_by_an_integer_ticket_and_no_float_atomic():
+    ptx = ptx_of("sum(f32[16777216])")
+    assert all(word in ptx for word in ("shfl.sync.bfly", "bar.sync", "membar.gl", ".reqntid 256"))
+    assert set(re.findall(r"\b(?:atom|red)\.\S*?(\w+\.\w+)\s", ptx)) == {"inc.u32"}
+
+
+@pytest.mark.parametrize(("asked", "written"), [(75, 75), (87, 86), (90, 90), (120, 90)])
+def test_later_chips_get_ptx_that_they_can_compile(asked, written):
+    assert f".target sm_{written}\n" in ptx_of("sum(bf16[99])", f"cuda:sm_{asked}")
+
+
+def test_constraints_follow_the_devices_limits():
+    workload = autotune.workload("argmax(f32[1000000,21], axis=1)")
+    target = CudaTarget(block_threads=128, shared_bytes=8 << 10, grid_blocks=20_000)
+    template = template_for(workload.definition, target)
+    for config in [template.space.default, *template.space.sample(25)]:
+        program = lower(template.plan(config))
+        assert math.prod(program.threads) <= 128
+        assert program.blocks <= 20_000
+        assert sum(buffer.nbytes for buffer in program.buffers(Scope.SHARED)) <= 8 << 10
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
+@settings(max_examples=settings().max_examples // 3)
+@given(generators)
+def test_sampled_ptx_assembles_within_a_blocks_resources(tmp_path_factory, rng):
+    target = CudaTarget(pick(rng, ARCHITECTURES))
+    template = template_for(random_workload(rng, 2**33).definition, target)
+    config = pick(rng, [template.space.default, *template.space.sample(4, int(rng.integers(999)))])
+    binary = compile_program(lower(template.plan(config)), target)
+    source = tmp_path_factory.getbasetemp() / "kernel.ptx"
+    source.write_bytes(binary.code)
+    done = run(["ptxas", "-v", f"-arch={target.cpu}", source, "-o", source.with_suffix(".cubin")])
+    assert done.returncode == 0, done.stderr
+    registers = int(re.search(r"Used (\d+) registers", done.stderr)[1])
+    shared = sum(map(int, re.findall(r"(\d+) bytes smem", done.stderr)))
+    assert registers * math.prod(binary.threads) <= 65_536
+    assert shared <= Tiling(template.layout, config).shared_bytes <= target.shared_bytes
+
+
+class HostBlock:
+    """Runs the GPU emitter's LLVM IR on this processor, with a Python thread for each of a block's.
+
+    The simulator reads the loop IR, so this is what checks the emitted shuffles and tickets.
+    """
+
+    def __init__(self, program):
+        self.program, self.size, self.me = program, math.prod(program.threads), threading.local()
+        self.meeting, self.posted = threading.Barrier(self.size, timeout=60), [0] * self.size
+        width, i32 = program.threads[0], ctypes.c_int32
+        self.intrinsics = {
+            "read.ptx.sreg.tid.x": ctypes.CFUNCTYPE(i32)(lambda: self.me.thread % width),
+            "read.ptx.sreg.tid.y": ctypes.CFUNCTYPE(i32)(lambda: self.me.thread // width),
+            "read.ptx.sreg.ctaid.x": ctypes.CFUNCTYPE(i32)(lambda: self.me.block),
+            "barrier.cta.sync.aligned.all": ctypes.CFUNCTYPE(i32)(self.meeting.wait),
+            "membar.gl": ctypes.CFUNCTYPE(None)(lambda: None),
+            "shfl.sync.bfly.i32": ctypes.CFUNCTYPE(i32, i32, i32, i32, i32)(self.shuffle),
+        }
+        text = llvm_ir(program, CudaTarget()).replace("llvm.nvvm.", "host.")
+        code = object_code(re.sub(r"ptx_kernel|addrspace\(\d\)", "", text), resolve_target())
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, function in self.intrinsics.items():
+            builder.import_symbol(f"host.{name}", ctypes.cast(function, ctypes.c_void_p).value)
+        self.jit = llvm.create_lljit_compiler(use_jit_link=True)
+        self.library = builder.export_symbol("kernel").link(self.jit, "block")
+        self.kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(self.library["kernel"])
+        self.workspace = aligned(np.zeros(workspace_layout(program)[1], np.uint8))
+
+    def shuffle(self, members, value, distance, clamp):
+        self.posted[self.me.thread] = value
+        self.meeting.wait()
+        theirs = self.posted[self.me.thread ^ distance]
+        self.meeting.wait()
+        expected = (1 << min(self.size, 32)) - 1
+        return theirs if (members & 0xFFFFFFFF, clamp) == (expected, 31) else 0
+
+    def __call__(self, x, out):
+        source, result = aligned(x), aligned(out)
+
+        def thread(block, number):
+            self.me.block, self.me.thread = block, number
+            self.kernel(*(array.ctypes.data for array in (source, result, self.workspace)))
+
+        with ThreadPoolExecutor(self.size) as threads:
+            for block in reversed(range(self.program.blocks)):
+                list(threads.map(thread, [block] * self.size, range(self.size)))
+        out[...] = result
+
+
+def aligned(array):
+    copy = np.array(array)
+    assert copy.ctypes.data % 16 == 0
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("text", "kept", "reduced", "parts"),
+    [
+        ("argmax(f32[2,1500], axis=1)", 1, 64, 2),
+        ("argmin(i8[1,4000], axis=1)", 1, 64, 1),
+        ("var(f64[70,6], axis=0)", 4, 16, 2),
+        ("max(bf16[33,40], axis=0)", 8, 8, 1),
+        ("sum(u16[3,5], axis=1)", 4, 4, 1),
+    ],
+)
+def test_the_emitted_code_is_right_and_its_tickets_reset(text, kept, reduced, parts):
+    program = program_for(text, kept_threads=kept, reduced_threads=reduced, parts=parts, chains=1)
+    assert Checker(autotune.workload(text)).fault(HostBlock(program)) is None
