@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: $(VENV)/core.stamp
 	$(BIN)/autotune tune "argmax(f32[64,128256], axis=1)" --trials 64 --db tuned.db
@@ -20,6 +20,11 @@ lint: $(VENV)/dev.stamp
 bench: $(VENV)/peers.stamp
 	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks.reductions
+
+# It installs nothing, since a GPU host usually has its own PyTorch and CuPy.
+gpu:
+	AUTOTUNE_EXAMPLES=100 $(PYTHON) -m pytest -m gpu --require-gpu -q
+	$(PYTHON) -m benchmarks.reductions --target cuda
 
 $(VENV)/core.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.cuda.arrays import device_array
-from autotune.compiler.cuda.kernel import refuse_during_capture
 from autotune.compiler.dtypes import ArrayType
 from autotune.compiler.errors import unknown
 from autotune.compiler.operators import OPERATORS
@@ -75,8 +74,6 @@ class Library:
             if kernel is None:
                 given = view.type if view else ArrayType.of(array)
                 workload = Workload.of(name, [given], {"axis": axis, **options})
-                if view and workload not in self._kernels:
-                    refuse_during_capture(view.ordinal, view.stream())
                 kernel = seen[call] = self.kernel(workload)
             return kernel(array, out=out)
 

@@ -1,78 +1,47 @@
-"""One reduction as NumPy, PyTorch, torch.compile and ONNX Runtime run it."""
+"""One reduction as each peer runs it. On a GPU the input is a tensor, which all of them share."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
-from onnx import helper, numpy_helper
 
-from autotune.compiler.dtypes import Array
 from autotune.compiler.workload import Workload
-
-Run = Callable[[], Any]
+from autotune.measure.timer import Run
 
 _TORCH_NAMES = {"max": "amax", "min": "amin"}
-_ONNX_NAMES = {
-    "sum": "ReduceSum",
-    "prod": "ReduceProd",
-    "mean": "ReduceMean",
-    "max": "ReduceMax",
-    "min": "ReduceMin",
-    "argmax": "ArgMax",
-    "argmin": "ArgMin",
-}
 
 
-def numpy_peer(workload: Workload, x: Array, threads: int) -> Run:
+def numpy_peer(workload: Workload, x: Any) -> Run:
     function, options = getattr(np, workload.name), workload.options
     return lambda: function(x, **options)
 
 
-def torch_peer(workload: Workload, x: Array, threads: int) -> Run:
-    torch.set_num_threads(threads)
-    function, tensor = _torch_function(workload), torch.from_numpy(x)
+def torch_peer(workload: Workload, x: Any) -> Run:
+    function, tensor = _torch_function(workload), torch.as_tensor(x)
     return lambda: function(tensor)
 
 
-def compiled_peer(workload: Workload, x: Array, threads: int) -> Run:
-    torch.set_num_threads(threads)
+def compiled_peer(workload: Workload, x: Any) -> Run:
     torch.compiler.reset()
-    function, tensor = torch.compile(_torch_function(workload), dynamic=False), torch.from_numpy(x)
+    tensor = torch.as_tensor(x)
+    # With CUDA graphs it would copy the input on every call, which would count against it.
+    mode = "max-autotune-no-cudagraphs" if tensor.is_cuda else None
+    function = torch.compile(_torch_function(workload), dynamic=False, mode=mode)
     return lambda: function(tensor)
 
 
-def onnx_peer(workload: Workload, x: Array, threads: int) -> Run:
-    name, axis, source = workload.name, workload.options.get("axis"), x
-    axes = np.atleast_1d(range(x.ndim) if axis is None else axis).astype(np.int64)
-    node = helper.make_node
-    if name in ("argmax", "argmin"):
-        source = x.reshape(-1) if axis is None else x
-        nodes = [node(_ONNX_NAMES[name], ["x"], ["y"], axis=axis or 0, keepdims=0)]
-    elif name in ("var", "std"):
-        nodes = [
-            node("ReduceMean", ["x", "axes"], ["mean"], keepdims=1),
-            node("Sub", ["x", "mean"], ["gap"]),
-            node("Mul", ["gap", "gap"], ["square"]),
-            node("ReduceMean", ["square", "axes"], ["var"], keepdims=0),
-            node("Sqrt" if name == "std" else "Identity", ["var"], ["y"]),
-        ]
-    else:
-        nodes = [node(_ONNX_NAMES[name], ["x", "axes"], ["y"], keepdims=0)]
-    kind = helper.np_dtype_to_tensor_dtype(x.dtype)
-    graph = helper.make_graph(
-        nodes,
-        name,
-        [helper.make_tensor_value_info("x", kind, source.shape)],
-        [helper.make_empty_tensor_value_info("y")],
-        [numpy_helper.from_array(axes, "axes")],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return lambda: session.run(None, {"x": source})[0]
+def onnx_peer(workload: Workload, x: Any) -> Run:
+    from benchmarks.onnx_graphs import onnx_run  # a GPU host need not have it
+
+    return onnx_run(workload, x, torch.get_num_threads())
+
+
+def cupy_peer(workload: Workload, x: Any) -> Run:
+    import cupy  # a CPU host need not have it
+
+    function, array, options = getattr(cupy, workload.name), cupy.asarray(x), workload.options
+    return lambda: function(array, **options)
 
 
 def _torch_function(workload: Workload) -> Callable[[Any], Any]:
@@ -83,9 +52,8 @@ def _torch_function(workload: Workload) -> Callable[[Any], Any]:
     return lambda tensor: function(tensor, **options)
 
 
+_BOTH = {"PyTorch": torch_peer, "torch.compile": compiled_peer}
 PEERS = {
-    "NumPy": numpy_peer,
-    "PyTorch": torch_peer,
-    "torch.compile": compiled_peer,
-    "ONNX Runtime": onnx_peer,
+    "cpu": {"NumPy": numpy_peer, **_BOTH, "ONNX Runtime": onnx_peer},
+    "cuda": {**_BOTH, "CuPy": cupy_peer},
 }

@@ -24,6 +24,7 @@ class FakeCuda:
     CUpointer_attribute = SimpleNamespace(
         CU_POINTER_ATTRIBUTE_CONTEXT="context", CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL="ordinal"
     )
+    CUstreamCaptureMode = SimpleNamespace(CU_STREAM_CAPTURE_MODE_RELAXED="relaxed")
     device_attribute = SimpleNamespace(
         MULTIPROCESSOR_COUNT=2,
         MAX_THREADS_PER_MULTIPROCESSOR=1024,
@@ -35,7 +36,7 @@ class FakeCuda:
 
     def __init__(self, capabilities=((9, 0), (8, 0))):
         self.capabilities, self.programs, self.log = capabilities, {}, []
-        self.blocks, self.captures, self.fault = [], {}, False
+        self.blocks, self.captures, self.fault, self.mode = [], {}, False, "global"
         self._thread = threading.local()
         self.Device = lambda ordinal: SimpleNamespace(
             name=lambda: f"Fake {ordinal}",
@@ -58,7 +59,7 @@ class FakeCuda:
             raise FakeError("no current context")
         if self.fault:
             raise FakeError("an illegal memory access was encountered")
-        if self.captures and event[0] != "launch":
+        if self.captures and event[0] != "launch" and self.mode != "relaxed":
             raise FakeError(f"{event[0]} is not permitted when a stream is capturing")
         self.log.append(event)
 
@@ -129,6 +130,10 @@ class FakeCuda:
 
     def cuStreamGetCaptureInfo(self, stream):
         return 0, int(stream in self.captures), self.captures.get(stream, 0), None, None, 0
+
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        before, self.mode = self.mode, mode
+        return 0, before
 
     def cuStreamGetId(self, stream):
         assert stream not in self.captures

@@ -150,7 +150,9 @@ class Tuner:
 
     def _result(self) -> Result:
         """The best and the default carry the timings of the contest that promoted the best."""
-        best, default = self._incumbent(), self._trial_of(self.space.default)
+        best = self._incumbent()
+        # If the default has changed since a run finished, its first trial is the one it had.
+        default = self._trial_of(self.space.default) or next(iter(self.known), None)
         winner = best and self._trial_of(best.config)
         if not (best and winner and default):
             reason = self.known[0].reason if self.known else "none was measured"

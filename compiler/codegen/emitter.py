@@ -134,7 +134,7 @@ class Emitter(ABC):
                 base = apply(
                     builder, "cast", [self.index(Index(0, start.terms))], start.dtype, dtype
                 )
-                steps = [start.offset + lane * stride for lane in range(width)]
+                steps = [(start.offset + lane * stride) % 256**dtype.size for lane in range(width)]
                 result = builder.add(self.splat(base, width), llvm_type(dtype, width)(steps))
             case Shuffle(sources, picks):
                 result = self.shuffle([self.expr(source) for source in sources], picks)

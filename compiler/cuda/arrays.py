@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from autotune.compiler.cuda.driver import open_device, ordinal_of
+from autotune.compiler.cuda.driver import current_ordinal, open_device, ordinal_of
 from autotune.compiler.dtypes import ArrayType, DType
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 
@@ -37,7 +38,12 @@ class DeviceArray(ABC):
         """A C-contiguous copy."""
 
     def assign(self, values: Any) -> None:
-        self.array[...] = values
+        with self._on_device():
+            self.array[...] = values
+
+    def _on_device(self) -> AbstractContextManager[object]:
+        """While it is open, the library works on the array's device."""
+        return nullcontext()
 
 
 class _Torch(DeviceArray):
@@ -74,16 +80,16 @@ class _CuPy(DeviceArray):
         return int(self.cupy.cuda.get_current_stream(self.ordinal).ptr)
 
     def empty(self, wanted: ArrayType) -> Any:
-        with self.cupy.cuda.Device(self.ordinal):
+        with self._on_device():
             return self.cupy.empty(wanted.shape, wanted.dtype.numpy)
 
     def packed(self) -> Any:
-        with self.cupy.cuda.Device(self.ordinal):
+        with self._on_device():
             return self.array.copy(order="C")
 
-    def assign(self, values: Any) -> None:
-        with self.cupy.cuda.Device(self.ordinal):
-            super().assign(values)
+    def _on_device(self) -> AbstractContextManager[object]:
+        guard: AbstractContextManager[object] = self.cupy.cuda.Device(self.ordinal)
+        return guard
 
 
 class _PyCuda(DeviceArray):
@@ -92,7 +98,7 @@ class _PyCuda(DeviceArray):
     def __init__(self, array: Any) -> None:
         super().__init__(array, array.dtype.name)
         self.pointer = array.ptr if array.size else 0
-        self.ordinal = ordinal_of(self.pointer) if array.size else 0
+        self.ordinal = ordinal_of(self.pointer) if array.size else current_ordinal()
         self.contiguous = array.flags.c_contiguous
         if array.size and not open_device(self.ordinal).owns(self.pointer):
             raise InvalidValueError(
@@ -104,10 +110,18 @@ class _PyCuda(DeviceArray):
         return 0
 
     def empty(self, wanted: ArrayType) -> Any:
-        return type(self.array)(wanted.shape, wanted.dtype.numpy, self.array.allocator)
+        with self._on_device():
+            return type(self.array)(wanted.shape, wanted.dtype.numpy, self.array.allocator)
 
     def packed(self) -> Any:
         raise InvalidValueError("a PyCUDA array must be C-contiguous.")
+
+    def _on_device(self) -> AbstractContextManager[object]:
+        # PyCUDA frees memory through the context object that it was made under, so the caller's
+        # own is better than ours, if it has the right one.
+        context = sys.modules["pycuda.driver"].Context.get_current()
+        theirs = context is not None and current_ordinal() == self.ordinal
+        return nullcontext() if theirs else open_device(self.ordinal).current()
 
 
 _LIBRARIES = (

@@ -110,6 +110,16 @@ class Device:
         except self._pycuda.Error as error:
             raise CudaError(str(error)) from None
 
+    @contextmanager
+    def beside_capture(self) -> Iterator[None]:
+        """Let this thread load and allocate without spoiling a graph capture that is under way."""
+        relaxed = _libraries()[1].CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        (before,) = _call("cuThreadExchangeStreamCaptureMode", relaxed)
+        try:
+            yield
+        finally:
+            _call("cuThreadExchangeStreamCaptureMode", before)
+
     def owns(self, pointer: int) -> bool:
         """Whether the memory belongs to the primary context."""
         attribute = _libraries()[1].CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
@@ -179,5 +189,6 @@ class Device:
 def _call(name: str, *arguments: object) -> list[Any]:
     status, *results = getattr(_libraries()[1], name)(*arguments)
     if status:
-        raise CudaError(f"{name} failed: {status.name}")
+        hint = ". Build the kernel first, outside the capture" if "CAPTURE" in status.name else ""
+        raise CudaError(f"{name} failed: {status.name}{hint}")
     return list(results)

@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.compiler.binary import Binary
 from autotune.compiler.cuda.arrays import DeviceArray, device_array
-from autotune.compiler.cuda.driver import CudaError, NoGpuError, current_ordinal, open_device
+from autotune.compiler.cuda.driver import NoGpuError, current_ordinal, open_device
 from autotune.compiler.cuda.launcher import Launcher, launcher_for
 from autotune.compiler.dtypes import Array
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
@@ -55,7 +55,7 @@ class CudaKernel(Kernel):
         views, stream = [*inputs, output], output.stream()
         if any(view.pointer % view.type.dtype.size for view in views):
             raise InvalidValueError("a GPU array must be aligned to the size of its elements.")
-        launcher = self._launcher(output.ordinal, stream)
+        launcher = self._launcher(output.ordinal)
         with launcher.device.current():
             launcher.launch([view.pointer for view in views], stream)
         return output.array
@@ -74,7 +74,7 @@ class CudaKernel(Kernel):
     def _home(self) -> int:
         return current_ordinal() if self._ordinal is None else self._ordinal
 
-    def _launcher(self, ordinal: int, stream: int | None = None) -> Launcher:
+    def _launcher(self, ordinal: int) -> Launcher:
         if ordinal not in self._launchers:
             device = open_device(ordinal)
             if device.architecture < self.binary.architecture:
@@ -82,22 +82,9 @@ class CudaKernel(Kernel):
                     f"this kernel is for sm_{self.binary.architecture}, and GPU {ordinal} is "
                     f"sm_{device.architecture}. Build it for 'cuda:sm_{device.architecture}'."
                 )
-            if stream is not None:
-                refuse_during_capture(ordinal, stream)
             with device.current():
                 self._launchers[ordinal] = launcher_for(device, self.binary)
         return self._launchers[ordinal]
-
-
-def refuse_during_capture(ordinal: int, stream: int) -> None:
-    """Loading a kernel allocates, which would spoil a capture."""
-    device = open_device(ordinal)
-    with device.current():
-        if device.capture_id(stream) is not None:
-            raise CudaError(
-                "a kernel cannot be loaded during a graph capture. Build the kernel first, with "
-                "this device current, or call it once before the capture."
-            )
 
 
 def _view(array: object) -> DeviceArray:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from autotune.compiler.binary import Binary
 from autotune.compiler.codegen.nvptx import ALIGNMENT
-from autotune.compiler.cuda.driver import CudaError, Device
+from autotune.compiler.cuda.driver import Device
 
 SPARE_WORKSPACES = 8
 
@@ -22,7 +22,8 @@ class Launcher:
 
     def __init__(self, device: Device, binary: Binary) -> None:
         self.device, self.binary = device, binary
-        self._functions = device.load(binary.code, binary.entries)
+        with device.beside_capture():
+            self._functions = device.load(binary.code, binary.entries)
         self._lock = threading.Lock()
         self._spare: list[int] = []
         self._workspaces: dict[tuple[int | None, int], int] = {}
@@ -44,20 +45,17 @@ class Launcher:
         capture = self.device.capture_id(stream)
         user = (capture, self.device.stream_id(stream) if capture is None else stream)
         with self._lock:
-            if capture is None and len(self._spare) < SPARE_WORKSPACES // 2:
+            # Calls outside a capture top the reserve up early, so that those inside need not.
+            if len(self._spare) < (SPARE_WORKSPACES // 2 if capture is None else 1):
                 self._refill()
             if user not in self._workspaces:
-                if not self._spare:
-                    raise CudaError(
-                        "this kernel has no spare workspace for another graph capture. Call it "
-                        "once outside the capture, which reserves more."
-                    )
                 self._workspaces[user] = self._spare.pop()
             return self._workspaces[user]
 
     def _refill(self) -> None:
         size = self.binary.workspace_bytes
-        start = self.device.lasting_zeros(size * SPARE_WORKSPACES)
+        with self.device.beside_capture():
+            start = self.device.lasting_zeros(size * SPARE_WORKSPACES)
         self._spare += range(start, start + size * SPARE_WORKSPACES, size)
 
 

@@ -98,12 +98,12 @@ def test_a_multi_block_sum_replays_in_a_graph(library, torch):
         assert out.item() == 1_048_576
 
 
-def test_a_first_call_during_a_capture_says_to_build_first(library, torch):
-    x = torch.ones(12345, device="cuda")
-    with torch.cuda.graph(torch.cuda.CUDAGraph()):
-        x.add_(1)
-        with pytest.raises(autotune.Error, match="Build the kernel first"):
-            library.sum(x)
+def test_a_first_call_during_a_capture_works(library, torch):
+    x = torch.ones(123_456, device="cuda")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = library.sum(x)
+    graph.replay()
+    assert out.item() == 123_456
 
 
 def test_concurrent_streams_from_new_threads_on_every_device(library, torch):

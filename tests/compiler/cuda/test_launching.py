@@ -104,7 +104,7 @@ def test_streams_and_captures_never_share_a_workspace(fake_cuda, cupy, kernel):
     for stream in [*range(20), 3]:
         cupy.streams[0] = stream
         kernel(x)
-    for capture in (1, 2):  # the fake refuses to allocate or wait meanwhile
+    for capture in (1, 2):
         fake_cuda.captures[3] = capture
         kernel(x)
     workspaces = [launch.workspace for launch in fake_cuda.launches()]
@@ -116,27 +116,24 @@ def test_streams_and_captures_never_share_a_workspace(fake_cuda, cupy, kernel):
         )
 
 
-def test_captures_beyond_the_reserve_say_how_to_get_more(fake_cuda, cupy, kernel):
+def test_a_captured_call_neither_allocates_nor_waits(fake_cuda, cupy, kernel):
     x = cupy.asarray(X)
-    for capture in range(SPARE_WORKSPACES):
+    for capture in range(3 * SPARE_WORKSPACES):
+        kernel(x)
+        fake_cuda.log.clear()
         fake_cuda.captures[0] = capture
         kernel(x)
-    fake_cuda.captures[0] = 99
-    with pytest.raises(autotune.Error, match="once outside the capture"):
-        kernel(x)
-    fake_cuda.captures.clear()
-    kernel(x)
-    fake_cuda.captures[0] = 100
-    assert_array_equal(kernel(x).host, X.sum(1))
+        assert [event[0] for event in fake_cuda.log] == ["launch"]
+        fake_cuda.captures.clear()
 
 
-def test_a_first_call_during_a_capture_says_to_build_first(fake_cuda, cupy):
+def test_a_first_call_during_a_capture_works_and_so_do_many_captures_in_a_row(fake_cuda, cupy):
     library, x = autotune.Library(None, "cuda"), cupy.asarray(X)
-    library.kernel(TEXT)
-    fake_cuda.captures[0] = 1
-    assert_array_equal(library.sum(x, axis=1).host, X.sum(1))
-    with pytest.raises(autotune.Error, match="Build the kernel first"):
-        library.max(x, axis=1)
+    for capture in range(2 * SPARE_WORKSPACES):
+        fake_cuda.captures[0] = capture
+        assert library.sum(x).host == X.sum()
+    assert len({launch.workspace for launch in fake_cuda.launches()}) == 2 * SPARE_WORKSPACES
+    assert fake_cuda.mode == "global"
 
 
 def no_device():

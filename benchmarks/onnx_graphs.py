@@ -1,0 +1,51 @@
+"""One reduction as an ONNX graph, run by ONNX Runtime."""
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from autotune.compiler.dtypes import Array
+from autotune.compiler.workload import Workload
+from autotune.measure.timer import Run
+
+_ONNX_NAMES = {
+    "sum": "ReduceSum",
+    "prod": "ReduceProd",
+    "mean": "ReduceMean",
+    "max": "ReduceMax",
+    "min": "ReduceMin",
+    "argmax": "ArgMax",
+    "argmin": "ArgMin",
+}
+
+
+def onnx_run(workload: Workload, x: Array, threads: int) -> Run:
+    name, axis, source = workload.name, workload.options.get("axis"), x
+    axes = np.atleast_1d(range(x.ndim) if axis is None else axis).astype(np.int64)
+    node = helper.make_node
+    if name in ("argmax", "argmin"):
+        source = x.reshape(-1) if axis is None else x
+        nodes = [node(_ONNX_NAMES[name], ["x"], ["y"], axis=axis or 0, keepdims=0)]
+    elif name in ("var", "std"):
+        nodes = [
+            node("ReduceMean", ["x", "axes"], ["mean"], keepdims=1),
+            node("Sub", ["x", "mean"], ["gap"]),
+            node("Mul", ["gap", "gap"], ["square"]),
+            node("ReduceMean", ["square", "axes"], ["var"], keepdims=0),
+            node("Sqrt" if name == "std" else "Identity", ["var"], ["y"]),
+        ]
+    else:
+        nodes = [node(_ONNX_NAMES[name], ["x", "axes"], ["y"], keepdims=0)]
+    kind = helper.np_dtype_to_tensor_dtype(x.dtype)
+    graph = helper.make_graph(
+        nodes,
+        name,
+        [helper.make_tensor_value_info("x", kind, source.shape)],
+        [helper.make_empty_tensor_value_info("y")],
+        [numpy_helper.from_array(axes, "axes")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return lambda: session.run(None, {"x": source})[0]
