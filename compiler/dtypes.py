@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import builtins
 import math
+import string
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,15 +31,20 @@ class DType(Enum):
     u32 = "uint32"
     u64 = "uint64"
     f16 = "float16"
-    bf16 = ml_dtypes.bfloat16.__name__  # importing it teaches NumPy the name
+    bf16 = "bfloat16"
     f32 = "float32"
     f64 = "float64"
 
     def __init__(self, numpy_name: str) -> None:
-        self.numpy: np.dtype[Any] = np.dtype(numpy_name)
-        self.size = self.numpy.itemsize
+        self.size = int(numpy_name.lstrip(string.ascii_lowercase) or 8) // 8
         self.is_float = "float" in numpy_name
-        self.is_signed = self.numpy.kind == "i"
+        self.is_signed = numpy_name.startswith("int")
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is DType.bf16:
+            import ml_dtypes  # noqa: F401 - teaches NumPy the name, and takes over a second
+        return np.dtype(self.value)
 
     def __repr__(self) -> str:
         return self.name

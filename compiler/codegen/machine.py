@@ -37,10 +37,11 @@ def _optimized(llvm_ir: str, target: Target) -> Value:
     module = llvm.parse_assembly(llvm_ir)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
-    # The schedule has already chosen the vectors and the unrolling.
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_vectorization = options.slp_vectorization = False
-    options.loop_unrolling = options.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    # The schedule has chosen the loops and the vectors, so only clean-up is left to do. LLVM's
+    # standard pipeline took six times as long, for kernels that ran no faster.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module

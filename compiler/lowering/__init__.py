@@ -2,6 +2,7 @@
 
 from autotune.compiler.errors import ScheduleError
 from autotune.compiler.loopir import Program, Scope
+from autotune.compiler.lowering.hoist import hoist_loads
 from autotune.compiler.lowering.nests import build_nests
 from autotune.compiler.lowering.prefetch import insert_prefetches
 from autotune.compiler.lowering.registers import promote_registers
@@ -17,6 +18,7 @@ def lower(plan: Plan) -> Program:
     _check_launch(plan)
     program = build_nests(tidy_loops(plan))
     program = promote_registers(program)
+    program = hoist_loads(program)
     program = insert_prefetches(program, plan.prefetch)
     program = transpose_loads(program)
     _check_room(program, Scope.LOCAL, MAX_STACK_BYTES, "on the stack")
