@@ -71,7 +71,7 @@ def _long_rows(
         if not reducer.step or row_bytes >= (FAR_BYTES if narrow else 16 * SEARCH_BYTES):
             block = SEARCH_BYTES * now().streams ** 2 if reducer.step else REREAD_BYTES
             turns = block // (now().tile_rows * now().tile_columns * layout.element_bytes)
-            yield {"passes": 2, "block": turns if turns < now().column_tiles else 0}
+            yield {"passes": 2, "block": max(turns, 2) if turns < now().column_tiles else 0}
 
 
 def _row_streams(layout: CpuLayout, now: Now, streams: int) -> Iterator[Config]:

@@ -38,13 +38,15 @@ def _streams_are_long(t: Tiling) -> bool:
 
 
 def _strips_help(t: Tiling) -> bool:
-    """A strip matters if a reduced loop lies outside it, or if streams need its length."""
-    outside = t.block > 0 or len(t.layout.reduced) > 1
+    """A strip matters if it is swept for each step along a strided axis, or if streams need it."""
+    outside = len(t.layout.reduced) > 1 or (t.block > 0 and t.layout.contiguous == "kept")
     return t.strip == 1 or outside or t.kept_streams > 1
 
 
 def _blocks_help(t: Tiling) -> bool:
     """A block is the loop inside a strip, or a tile that is worth reading twice."""
+    if t.block == 1 and t.strip == 1:  # no loop is left inside, so it is the same as 0
+        return False
     if t.passes == 2:
         return t.inner_turns * t.tile_columns >= min(4 * t.reduced_lanes, t.layout.columns)
     return t.block == 0 or t.strip > 1
@@ -73,7 +75,7 @@ LIMITS: dict[str, Callable[[Tiling], bool]] = {
     "no piece is longer than its axis": _fits_axes,
     "only short rows are transposed, several columns at a time": _transposes_short_rows,
     "each stream has a long run": _streams_are_long,
-    "a strip has a reduced loop or streams to serve": _strips_help,
+    "a strip has a strided reduced axis or streams to serve": _strips_help,
     "a block has a strip or a second pass to serve": _blocks_help,
     "parts run in parallel, when the kept axes give few tasks": _parts_help,
     "a parallel loop has several tasks": lambda t: not t.parallel or t.groups * t.parts > 1,
