@@ -1,6 +1,7 @@
 """The values that the database holds."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +30,12 @@ class Trial:
     features: dict[str, float] = field(default_factory=dict, repr=False)
     code: str | None = field(default=None, repr=False)  # a hash of the machine code
     contested: bool = field(default=False, repr=False)  # it has been timed beside an incumbent
+    drift: float = field(default=1.0, repr=False)  # the default's time then, over its first time
+
+    @property
+    def steady_seconds(self) -> float:
+        """The time with the machine's changes of speed taken out. A failure's is infinite."""
+        return self.seconds / self.drift if self.seconds else math.inf
 
 
 @dataclass(frozen=True)

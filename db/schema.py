@@ -42,6 +42,7 @@ trials = Table(
     Column("features", Text, nullable=False),  # JSON
     Column("code", Text),
     Column("contested", Boolean, nullable=False),
+    Column("drift", Float, nullable=False),
     Column("created", Text, nullable=False),  # ISO 8601, in UTC
     UniqueConstraint("task_id", "config", name="one_trial"),
 )

@@ -62,6 +62,11 @@ def check_and_time(task: Task, binary: Binary, best: float) -> Timing | Failure:
     return bench.check(binary) or bench.timer.time(bench.run(binary), best)
 
 
+def time_again(task: Task, binaries: Sequence[Binary]) -> Timing:
+    bench = _bench(task)
+    return bench.timer.time(bench.run(*binaries))
+
+
 def contest(task: Task, binaries: Sequence[Binary]) -> list[Timing]:
     bench = _bench(task)
     return bench.timer.contest([bench.run(binary) for binary in binaries])

@@ -72,6 +72,10 @@ class LocalMeasurer:
         """A kernel much slower than `best` seconds is timed only briefly."""
         return self._timed(1, jobs.check_and_time, binary, best)
 
+    def time_again(self, config: Config) -> Timing | Failure:
+        """Time a config that has passed the checker."""
+        return self._together(jobs.time_again, [config])
+
     def contest(self, configs: Sequence[Config]) -> list[Timing] | Failure:
         """Time configs that have passed the checker, taking turns."""
         return self._together(jobs.contest, configs)

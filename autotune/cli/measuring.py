@@ -60,10 +60,10 @@ def tune(
     failed = sum(trial.status != "ok" for trial in result.trials)
     if as_json:
         found = {"best": _trial(result.best), "default": _trial(result.default)}
-        counts = {"trials": [*map(_trial, result.trials)], "total_trials": len(tuner.known)}
+        counts = {"trials": [*map(_trial, result.trials)], "total_trials": tuner.done}
         print_json(_heading(tuner.measurer) | found | counts | {"comparison": figures})
         return
-    summary = f"{len(result.trials)} new trials, {failed} failed; {len(tuner.known)} in {db}"
+    summary = f"{len(result.trials)} new trials, {failed} failed; {tuner.done} in {db}"
     _print(tuner.measurer, summary, result.best.config, figures)
 
 

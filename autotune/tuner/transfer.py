@@ -23,7 +23,7 @@ def make_problem(store: Store, key: Key, template: Template, seed: int) -> Probl
     relatives.sort(key=lambda best: best.key.target != key.target)
     winners = [*relatives[:NEAREST], *filter(None, map(store.best, nearest))]
     starts = [config for best in winners if (config := space.refit(best.config))]
-    history = [[(trial.features, trial.seconds) for trial in run] for run in runs.values()]
+    history = [[(t.features, t.seconds and t.steady_seconds) for t in run] for run in runs.values()]
     return Problem(space, template.features, seed, starts, history)
 
 

@@ -115,6 +115,9 @@ class Scripted:
         seconds = self.alone(self.configs[binary.code])
         return Timing((seconds,)) if seconds else Failure("wrong", "by script")
 
+    def time_again(self, config):
+        return Timing((self.alone(config),))
+
     def contest(self, configs):
         wobble = np.tile([0.95, 1, 1.05], 5)
         return [Timing(tuple(self.contested(c) * self.rng.permutation(wobble))) for c in configs]
@@ -145,6 +148,19 @@ def test_only_a_contest_promotes(db, alone, contested, default_stays):
     assert (result.best.config == SPACE.default) == default_stays
     assert read_bests(db)[0].config == result.best.config
     assert autotune.Library(db).kernel(TEXT).origin == "tuned"
+
+
+def test_a_machine_that_slows_down_does_not_hide_a_winner(db):
+    def alone(config):
+        return (3.0 if measurer.timed >= 8 else 1.0) * true_seconds(config)
+
+    def true_seconds(config):
+        return 1.0 if config in list(measurer.configs.values())[:8] else 0.5
+
+    measurer = Scripted(alone, true_seconds)
+    result = tune_with(measurer, db, 16)
+    assert [trial.seconds for trial in result.trials[8:]] == [1.5] * 8
+    assert result.best.config in [trial.config for trial in result.trials[8:]]
 
 
 def test_identical_code_is_timed_once(db):

@@ -30,6 +30,7 @@ def upgrade() -> None:
         sa.Column("features", sa.Text, nullable=False),
         sa.Column("code", sa.Text),
         sa.Column("contested", sa.Boolean, nullable=False),
+        sa.Column("drift", sa.Float, nullable=False),
         sa.Column("created", sa.Text, nullable=False),
         sa.UniqueConstraint("task_id", "config", name="one_trial"),
     )
