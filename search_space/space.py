@@ -13,7 +13,9 @@ from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknow
 from autotune.search_space.knobs import Config, Knob, Settings
 
 MAX_LISTED = 20_000  # combinations; listing this many takes about a tenth of a second
-DRAWS_PER_SAMPLE = 500  # far more than the sparsest built-in space needs
+DRAWS = 60  # for one sample, and then as many steps of a walk: about a millisecond in all
+MOVED_KNOBS = 4  # in one step, since constraints tie some knobs together
+MAX_REPEATS = 300  # in a row, after which the space is taken to have no more
 
 
 class Space:
@@ -48,17 +50,16 @@ class Space:
         return list(filter(self._allowed, (dict(zip(names, c, strict=True)) for c in combinations)))
 
     def sample(self, count: int, seed: int = 0) -> list[Config]:
-        """Distinct configs drawn evenly: `count` of them, unless the space has fewer."""
+        """Distinct configs, drawn about evenly: `count` of them, unless the space has fewer."""
         rng = random.Random(seed)
         if self.listed is not None:
             return [dict(c) for c in rng.sample(self.listed, min(count, len(self.listed)))]
         found: dict[tuple[object, ...], Config] = {}
-        for _ in range(min(count * DRAWS_PER_SAMPLE, self._combinations * 20)):
-            if len(found) == count:
-                break
-            config = {knob.name: rng.choice(knob.values) for knob in self.knobs}
-            if self._allowed(config):
-                found[tuple(config.values())] = config
+        config, repeats = self.default, 0
+        while len(found) < count and repeats < MAX_REPEATS:
+            config = self._draw(rng, config)
+            repeats = repeats + 1 if tuple(config.values()) in found else 0
+            found[tuple(config.values())] = dict(config)
         return list(found.values())
 
     def neighbours(self, config: Settings) -> list[Config]:
@@ -93,6 +94,18 @@ class Space:
     @property
     def _combinations(self) -> int:
         return math.prod(len(knob.values) for knob in self.knobs)
+
+    def _draw(self, rng: random.Random, last: Config) -> Config:
+        """A fresh draw. Where few combinations are legal, a random walk from the `last` one."""
+        for _ in range(DRAWS):
+            config = {knob.name: rng.choice(knob.values) for knob in self.knobs}
+            if self._allowed(config):
+                return config
+        for _ in range(DRAWS):
+            moved = rng.sample(self.knobs, rng.randint(1, min(len(self.knobs), MOVED_KNOBS)))
+            config = last | {knob.name: rng.choice(knob.values) for knob in moved}
+            last = config if self._allowed(config) else last
+        return last
 
     def _allowed(self, config: Settings) -> bool:
         return self._broken(config) is None

@@ -37,6 +37,15 @@ def test_samples_are_seeded_distinct_legal_json():
     assert all(map(space.contains, json.loads(json.dumps(sample))))
 
 
+@pytest.mark.parametrize("text", ["min(i8[1000,4099], axis=1)", "sum(i16[257,31,16], axis=(1,2))"])
+def test_a_space_with_few_legal_combinations_still_gives_every_sample(text):
+    space = autotune.space(text)
+    for seed in range(20):
+        sample = space.sample(10, seed)
+        assert len(sample) == 10
+        assert all(map(space.contains, sample))
+
+
 def test_a_neighbour_moves_a_second_knob_only_when_it_must(small):
     near = small.neighbours({"a": 8, "b": 1, "c": "x"})
     assert [tuple(config.values()) for config in near] == [
