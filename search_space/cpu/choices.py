@@ -4,7 +4,12 @@ from functools import partial
 
 from autotune.compiler.plan import ceil_div, power_of_two
 from autotune.search_space.cpu.default import wishes
-from autotune.search_space.cpu.limits import LIMITS, MAX_PARTS, SHORT_ROW_BYTES
+from autotune.search_space.cpu.limits import (
+    ALWAYS_PARALLEL_BYTES,
+    LIMITS,
+    MAX_PARTS,
+    SHORT_ROW_BYTES,
+)
 from autotune.search_space.cpu.tiling import CpuLayout, Tiling
 from autotune.search_space.knobs import Value, powers, up_to
 from autotune.search_space.space import Space
@@ -48,7 +53,7 @@ def _values(layout: CpuLayout) -> dict[str, tuple[Value, ...]]:
     lanes = {min(n, power_of_two(layout.extent(kind))) for n in widths for kind in vectors}
 
     # The thread count shapes only the default, so a config is valid for any number of threads.
-    shared = layout.input_bytes >= MIN_PARALLEL_BYTES
+    worth = {False: range(ALWAYS_PARALLEL_BYTES), True: range(MIN_PARALLEL_BYTES, 2**64)}
     beyond_l1 = layout.input_bytes > target.caches[0]
     passes = (1,) if not reducer.two_pass else (1, 2) if reducer.step else (2,)
     short = {"reduced": columns, "kept": rows}
@@ -65,7 +70,7 @@ def _values(layout: CpuLayout) -> dict[str, tuple[Value, ...]]:
         "block": up_to(columns - 1, {0, 1, 2, 4, 8, 16, 32, 64, 128}),
         "strip": up_to(strip, powers(1, 512)),
         "passes": passes,
-        "parallel": (False, True) if shared else (False,),
+        "parallel": tuple(choice for choice, sizes in worth.items() if layout.input_bytes in sizes),
         "parts": up_to(layout.input_bytes // MIN_PARALLEL_BYTES + 1, powers(1, MAX_PARTS)),
         "prefetch": (0, 256, 512, 1024, 2048, 4096) if beyond_l1 else (0,),
     }

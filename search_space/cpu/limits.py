@@ -8,6 +8,7 @@ from autotune.search_space.cpu.tiling import Tiling
 MAX_CODE_SIZE = 48  # vector loads a tile; larger tiles build slowly and ran no faster
 STACK_BYTES = 96 << 10  # a quarter of what lowering allows, since tails get states of their own
 SHORT_ROW_BYTES = 1024  # beyond this, a row fills vectors well enough without a transpose
+ALWAYS_PARALLEL_BYTES = 4 << 20  # one core is never faster on this much
 MIN_STREAM_TURNS = 8
 MAX_PARTS = 128  # tasks, counting parts: enough for the cores that share one memory system
 
@@ -65,6 +66,10 @@ def _parts_help(t: Tiling) -> bool:
     )
 
 
+def _parallel_helps(t: Tiling) -> bool:
+    return not t.parallel or t.groups * t.parts > 1 or t.layout.input_bytes >= ALWAYS_PARALLEL_BYTES
+
+
 def _fits_stack(t: Tiling) -> bool:
     # One state for each reduced loop outside the strip: a long axis becomes up to three.
     return t.strip_bytes * (len(t.layout.reduced) + 2) <= STACK_BYTES
@@ -78,7 +83,7 @@ LIMITS: dict[str, Callable[[Tiling], bool]] = {
     "a strip has a strided reduced axis or streams to serve": _strips_help,
     "a block has a strip or a second pass to serve": _blocks_help,
     "parts run in parallel, when the kept axes give few tasks": _parts_help,
-    "a parallel loop has several tasks": lambda t: not t.parallel or t.groups * t.parts > 1,
+    "a parallel loop has several tasks": _parallel_helps,
     "accumulators about fit the registers": lambda t: t.accumulators <= t.layout.target.registers,
     "the states of a strip fit the stack": _fits_stack,
 }

@@ -234,7 +234,7 @@ def test_a_worker_in_a_hung_kernel_dies_with_its_tuner():
 
 
 def test_eight_tuners_start_at_once_on_one_new_file(db):
-    texts = [f"sum(f32[{9 + n},300], axis=1)" for n in range(8)]
+    texts = [f"sum(f32[{40 + n},300], axis=1)" for n in range(8)]
     argvs = [command("tune", text, "--trials", 20, "--db", db) for text in texts]
     tuners = [subprocess.Popen(argv, stdout=subprocess.DEVNULL) for argv in argvs]
     assert [tuner.wait() for tuner in tuners] == [0] * 8
