@@ -6,8 +6,9 @@ operation, the scalars are broadcast.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from autotune.compiler.dtypes import DType
@@ -92,7 +93,7 @@ class Op(Expr):
 
     def with_children(self, children: tuple[Expr, ...]) -> Self:
         lanes = 1 if self.name == "any_lane" else max(child.lanes for child in children)
-        return replace(self, args=children, lanes=lanes)
+        return type(self)(self.name, children, self.dtype, lanes)
 
 
 @dataclass(frozen=True)
@@ -179,9 +180,10 @@ def multiply_add(left: Operand, right: Operand, addend: Operand) -> Expr:
 
 def nodes(expr: Expr) -> Iterator[Expr]:
     """Every node of an expression, parents first."""
-    yield expr
-    for child in expr.children:
-        yield from nodes(child)
+    waiting = [expr]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += node.children[::-1]
 
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
@@ -189,6 +191,5 @@ def rewrite(expr: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
     replacement = rule(expr)
     if replacement is not None:
         return replacement
-    if not expr.children:
-        return expr
-    return expr.with_children(tuple(rewrite(child, rule) for child in expr.children))
+    children = tuple(rewrite(child, rule) for child in expr.children)
+    return expr if all(map(operator.is_, children, expr.children)) else expr.with_children(children)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Self
 
 from autotune.compiler.dtypes import DType
@@ -172,8 +173,11 @@ class Program:
         return next(loops, int(bool(self.body)))
 
     def buffers(self, scope: Scope) -> list[Buffer]:
-        found = (load.buffer for load in loads(self.body) if load.buffer.scope is scope)
-        return list(dict.fromkeys(found))
+        return [buffer for buffer in self._used if buffer.scope is scope]
+
+    @cached_property
+    def _used(self) -> list[Buffer]:
+        return list(dict.fromkeys(load.buffer for load in loads(self.body)))
 
 
 def statements(block: Block) -> Iterator[Statement]:

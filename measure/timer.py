@@ -14,11 +14,11 @@ Run = Callable[[], object]
 
 SAMPLE_SECONDS = 200e-6  # calls are grouped up to this, so that the clock's own cost vanishes
 REPEATS = range(5, 16)  # at least the first; up to the last while time remains
-TIMING_SECONDS = 0.02
+TIMING_SECONDS = 0.01
 LOSER = 1.5  # a kernel this much slower than the best is dropped after a few samples
 LOSER_SAMPLES = 2
 ROUNDS = range(9, 42)
-CONTEST_SECONDS = 0.25
+CONTEST_SECONDS = 0.15
 STALLS = (2, 8, 64)  # long kernels to queue behind: more, if the host was too slow for fewer
 EVENT_RESOLUTION = 32e-9
 MIN_GAIN = 0.01  # code placement alone moves a timing by this much

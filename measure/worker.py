@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import signal
@@ -87,6 +88,8 @@ def serve(descriptor: int, parent: int) -> None:
     """The worker's own side."""
     threading.Thread(target=_die_with, args=[parent], daemon=True).start()
     connection = Connection(descriptor)
+    gc.freeze()  # or every build pays to scan the imported modules again
+    gc.set_threshold(100_000)
     while True:
         function, args = connection.recv()
         try:

@@ -6,7 +6,7 @@ from autotune.search.strategy import Problem, Strategy
 from autotune.search_space.knobs import Config
 
 PROPOSALS = 4  # from Optuna for each batch; they cost milliseconds each
-SAMPLES = 96
+SAMPLES = 48
 LEADERS = 4  # the best configs so far, whose neighbours are candidates
 RANDOM_SHARE = 1 / 8  # of each batch, so that the model also meets what it dislikes
 DESCENT_FROM = 0.75  # the share of the budget after which only the best one's neighbours are tried

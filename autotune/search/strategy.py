@@ -37,8 +37,9 @@ class Strategy(ABC):
         `progress` is the share of the budget that is spent.
         """
         chosen = self.unmeasured([self.space.default, *self.propose(count, progress)])[:count]
-        if len(chosen) < count:
-            chosen = self.unmeasured([*chosen, *self.fresh(count + len(self.told))])[:count]
+        for draws in (count, count + len(self.told)):  # the second cannot all have been told
+            if len(chosen) < count:
+                chosen = self.unmeasured([*chosen, *self.fresh(draws)])[:count]
         return chosen
 
     def tell(self, config: Config, seconds: float | None) -> None:

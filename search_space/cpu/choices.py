@@ -58,7 +58,9 @@ def _values(layout: CpuLayout) -> dict[str, tuple[Value, ...]]:
     passes = (1,) if not reducer.two_pass else (1, 2) if reducer.step else (2,)
     short = {"reduced": columns, "kept": rows}
     whole = {kind: {n} if n <= MAX_WHOLE_ROW else set() for kind, n in short.items()}
-    strip = power_of_two(ceil_div(rows, min(lanes)))
+    sweeps = "kept" in (layout.contiguous, layout.longer) or len(layout.reduced) > 1
+    strip = power_of_two(ceil_div(rows, min(lanes))) if sweeps else 1
+    block = columns - 1 if sweeps or reducer.two_pass else 0
     return {
         "vector": vectors,
         "lanes": tuple(sorted(lanes)),
@@ -67,7 +69,7 @@ def _values(layout: CpuLayout) -> dict[str, tuple[Value, ...]]:
         ),
         "chains": up_to(columns, {1, 2, 4, 8, 16} | whole["reduced"]),
         "streams": (1, 2, 4, 8) if beyond_l1 else (1,),
-        "block": up_to(columns - 1, {0, 1, 2, 4, 8, 16, 32, 64, 128}),
+        "block": up_to(block, {0, 1, 2, 4, 8, 16, 32, 64, 128}),
         "strip": up_to(strip, powers(1, 512)),
         "passes": passes,
         "parallel": tuple(choice for choice, sizes in worth.items() if layout.input_bytes in sizes),

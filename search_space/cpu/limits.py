@@ -6,11 +6,17 @@ from autotune.compiler.plan import power_of_two
 from autotune.search_space.cpu.tiling import Tiling
 
 MAX_CODE_SIZE = 48  # vector loads a tile; larger tiles build slowly and ran no faster
+MAX_SHUFFLE_TREES = 8  # each row of a tile ends each pass with one, and they are most of a build
 STACK_BYTES = 96 << 10  # a quarter of what lowering allows, since tails get states of their own
 SHORT_ROW_BYTES = 1024  # beyond this, a row fills vectors well enough without a transpose
 ALWAYS_PARALLEL_BYTES = 4 << 20  # one core is never faster on this much
 MIN_STREAM_TURNS = 8
 MAX_PARTS = 128  # tasks, counting parts: enough for the cores that share one memory system
+
+
+def _stays_small(t: Tiling) -> bool:
+    trees = t.rows * t.passes if t.vector == t.layout.contiguous == "reduced" else 0
+    return t.code_size <= MAX_CODE_SIZE and trees <= MAX_SHUFFLE_TREES
 
 
 def _fits_axes(t: Tiling) -> bool:
@@ -76,7 +82,7 @@ def _fits_stack(t: Tiling) -> bool:
 
 
 LIMITS: dict[str, Callable[[Tiling], bool]] = {
-    "a tile's code stays small": lambda t: t.code_size <= MAX_CODE_SIZE,
+    "a tile's code stays small": _stays_small,
     "no piece is longer than its axis": _fits_axes,
     "only short rows are transposed, several columns at a time": _transposes_short_rows,
     "each stream has a long run": _streams_are_long,
@@ -84,6 +90,8 @@ LIMITS: dict[str, Callable[[Tiling], bool]] = {
     "a block has a strip or a second pass to serve": _blocks_help,
     "parts run in parallel, when the kept axes give few tasks": _parts_help,
     "a parallel loop has several tasks": _parallel_helps,
-    "accumulators about fit the registers": lambda t: t.accumulators <= t.layout.target.registers,
+    "accumulators about fit the registers": lambda t: (
+        t.accumulators * t.passes <= t.layout.target.registers
+    ),
     "the states of a strip fit the stack": _fits_stack,
 }
