@@ -51,7 +51,6 @@ class LocalMeasurer:
 
     def build(self, configs: Sequence[Config]) -> list[Binary | Failure]:
         """Build on every core. Meanwhile the worker that times makes its inputs, if it has to."""
-        self.start()
         if len(self._built) > KEPT_BUILDS:
             self._built.clear()
         waiting = deque(config for config in configs if _name(config) not in self._built)
@@ -65,7 +64,9 @@ class LocalMeasurer:
                     built = self._worker(place).call(BUILD_SECONDS, jobs.build, self.task, config)
                     self._built[_name(config)] = built
 
-        list(self._threads.map(drain, range(len(self._workers))))
+        if waiting:  # or a worker that is due to be replaced would start up during a timing
+            self.start()
+            list(self._threads.map(drain, range(len(self._workers))))
         return [self._built[_name(config)] for config in configs]
 
     def check_and_time(self, binary: Binary, best: float) -> Timing | Failure:
