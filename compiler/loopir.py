@@ -17,6 +17,7 @@ from autotune.compiler.expr import Expr, Index, Var, nodes, rewrite
 
 CACHE_LINE = 64
 WARP = 32  # GPU threads that can exchange registers
+GPU_LOAD_BYTES = 16  # the widest access that a thread can make, and the alignment that it needs
 
 
 class Scope(StrEnum):

@@ -68,6 +68,11 @@ class Layout(Generic[Machine]):
     def state_bytes(self) -> int:
         return sum(dtype.size for dtype in self.reducer.dtypes)
 
+    @property
+    def passes(self) -> tuple[int, ...]:
+        """The numbers of passes worth trying. With no cheap `step`, one pass never is."""
+        return (1,) if not self.reducer.two_pass else (1, 2) if self.reducer.step else (2,)
+
     @cached_property
     def hot_state_bytes(self) -> dict[int, tuple[int, ...]]:
         """By the number of passes, the fields that the innermost loop updates."""

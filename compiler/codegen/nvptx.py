@@ -14,6 +14,7 @@ from autotune.compiler.codegen.emitter import ENTRY, Emitter
 from autotune.compiler.codegen.operations import I8, I32, I64, Value, call_intrinsic, llvm_type
 from autotune.compiler.expr import Const, Op
 from autotune.compiler.loopir import (
+    GPU_LOAD_BYTES,
     WARP,
     Barrier,
     Buffer,
@@ -27,7 +28,6 @@ from autotune.compiler.loopir import (
 )
 
 UNALIGNED_ENTRY = f"{ENTRY}_unaligned"
-ALIGNMENT = 16  # bytes in the widest access
 
 _GLOBAL, _SHARED = 1, 3  # address spaces
 
@@ -105,7 +105,7 @@ class _NvptxEmitter(Emitter):
     def _alignment(self, place: Load) -> int:
         callers = place.buffer.scope in (Scope.INPUT, Scope.OUTPUT)
         elements = 1 if callers and self.function.name == UNALIGNED_ENTRY else place.alignment
-        return min(elements * place.dtype.size, ALIGNMENT)
+        return min(elements * place.dtype.size, GPU_LOAD_BYTES)
 
     def _last(self, last: Last) -> None:
         """Every thread's stores are made visible, one thread takes the ticket, and all hear."""
@@ -128,7 +128,11 @@ class _NvptxEmitter(Emitter):
     def _shared(self, size: int) -> Value:
         module, kind = self.builder.module, ir.ArrayType(I8, size)
         memory = ir.GlobalVariable(module, kind, module.get_unique_name("shared"), _SHARED)
-        memory.linkage, memory.align, memory.initializer = "internal", ALIGNMENT, kind(ir.Undefined)
+        memory.linkage, memory.align, memory.initializer = (
+            "internal",
+            GPU_LOAD_BYTES,
+            kind(ir.Undefined),
+        )
         memory.type = ir.PointerType(addrspace=_SHARED)
         return memory
 

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Sequence
 
 from autotune.compiler.binary import Binary
-from autotune.compiler.codegen.nvptx import ALIGNMENT
 from autotune.compiler.cuda.driver import Device
+from autotune.compiler.loopir import GPU_LOAD_BYTES
 
 SPARE_WORKSPACES = 8
 
@@ -34,7 +34,7 @@ class Launcher:
         """Queue the kernel, and return at once."""
         binary = self.binary
         if binary.blocks:
-            unaligned = any(pointer % ALIGNMENT for pointer in pointers)
+            unaligned = any(pointer % GPU_LOAD_BYTES for pointer in pointers)
             workspace = self._workspace(stream) if binary.workspace_bytes else 0
             arguments = [*pointers, workspace]
             self.device.launch(

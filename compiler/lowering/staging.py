@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 
 from autotune.compiler.expr import minimum
-from autotune.compiler.loopir import Barrier, Buffer, Load, Scope
+from autotune.compiler.loopir import GPU_LOAD_BYTES, Barrier, Buffer, Load, Scope
 from autotune.compiler.lowering.cursor import ZERO, Cursor
 from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.lowering.threads import Threads
 from autotune.compiler.plan import THREAD_ROLES, ceil_div
-
-LOAD_BYTES = 16  # the widest that a thread can load at once
 
 
 def copy_to_shared(
@@ -29,7 +27,7 @@ def copy_to_shared(
         return whole
     inner = span // cut.span
     size = ZERO.plus(cut.size, inner)
-    widest = Load(source, start, LOAD_BYTES // source.dtype.size).alignment
+    widest = Load(source, start, GPU_LOAD_BYTES // source.dtype.size).alignment
     lanes = math.gcd(widest, *(each * inner for each in cut.sizes))
 
     turns = ceil_div(span, team.size * lanes)

@@ -53,9 +53,9 @@ def _values(layout: CpuLayout) -> dict[str, tuple[Value, ...]]:
     lanes = {min(n, power_of_two(layout.extent(kind))) for n in widths for kind in vectors}
 
     # The thread count shapes only the default, so a config is valid for any number of threads.
-    worth = {False: range(ALWAYS_PARALLEL_BYTES), True: range(MIN_PARALLEL_BYTES, 2**64)}
+    serial = (False,) if layout.input_bytes < ALWAYS_PARALLEL_BYTES else ()
+    parallel = (True,) if layout.input_bytes >= MIN_PARALLEL_BYTES else ()
     beyond_l1 = layout.input_bytes > target.caches[0]
-    passes = (1,) if not reducer.two_pass else (1, 2) if reducer.step else (2,)
     short = {"reduced": columns, "kept": rows}
     whole = {kind: {n} if n <= MAX_WHOLE_ROW else set() for kind, n in short.items()}
     sweeps = "kept" in (layout.contiguous, layout.longer) or len(layout.reduced) > 1
@@ -71,8 +71,8 @@ def _values(layout: CpuLayout) -> dict[str, tuple[Value, ...]]:
         "streams": (1, 2, 4, 8) if beyond_l1 else (1,),
         "block": up_to(block, {0, 1, 2, 4, 8, 16, 32, 64, 128}),
         "strip": up_to(strip, powers(1, 512)),
-        "passes": passes,
-        "parallel": tuple(choice for choice, sizes in worth.items() if layout.input_bytes in sizes),
+        "passes": layout.passes,
+        "parallel": serial + parallel,
         "parts": up_to(layout.input_bytes // MIN_PARALLEL_BYTES + 1, powers(1, MAX_PARTS)),
         "prefetch": (0, 256, 512, 1024, 2048, 4096) if beyond_l1 else (0,),
     }

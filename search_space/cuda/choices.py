@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from autotune.compiler.loopir import WARP
+from autotune.compiler.loopir import GPU_LOAD_BYTES, WARP
 from autotune.compiler.plan import ceil_div, power_of_two
 from autotune.search_space.cuda.default import wishes
-from autotune.search_space.cuda.tiling import LOAD_BYTES, CudaLayout, Tiling
+from autotune.search_space.cuda.tiling import CudaLayout, Tiling
 from autotune.search_space.knobs import Value, powers, up_to
 from autotune.search_space.space import Space
 from autotune.search_space.wishes import space_from_wishes
@@ -40,16 +40,15 @@ def _values(layout: CudaLayout) -> dict[str, tuple[Value, ...]]:
     inner, threads = layout.extent(layout.contiguous), powers(1, layout.target.block_threads)
     outer = layout.reduced[-2] if len(layout.reduced) > 1 else 1
     short = layout.contiguous == "reduced" and columns * size <= MAX_STAGED_ROW_BYTES
-    twice = layout.reducer.step is None and layout.reducer.two_pass is not None
     return {
         # Only a width that divides the axis keeps every row aligned.
-        "lanes": tuple(n for n in powers(1, LOAD_BYTES // size) if inner % n == 0),
+        "lanes": tuple(n for n in powers(1, GPU_LOAD_BYTES // size) if inner % n == 0),
         "kept_threads": up_to(power_of_two(rows), threads),
         "reduced_threads": up_to(power_of_two(columns), threads),
         "rows": up_to(rows, powers(1, 4)),
         "chains": up_to(columns, {*powers(1, 16), columns if columns <= MAX_WHOLE_ROW else 1}),
         "depth": up_to(max(outer, 1), powers(1, 8)),
-        "block": (0, 2, 4) if twice else (0,),
+        "block": (0,) if 1 in layout.passes else (0, 2, 4),
         "parts": up_to(max(*layout.reduced, 1), powers(1, 1024)),
         "staged": (False, True) if short and len(layout.reduced) == 1 else (False,),
     }

@@ -6,9 +6,9 @@ Its sizes are the usual ones for memory-bound kernels. They have not yet been tu
 import math
 from collections.abc import Callable, Iterator
 
-from autotune.compiler.loopir import WARP
+from autotune.compiler.loopir import GPU_LOAD_BYTES, WARP
 from autotune.compiler.plan import ceil_div, power_of_two
-from autotune.search_space.cuda.tiling import LOAD_BYTES, CudaLayout, Tiling
+from autotune.search_space.cuda.tiling import CudaLayout, Tiling
 from autotune.search_space.knobs import Config
 
 THREADS = 256  # in a block
@@ -18,7 +18,7 @@ BLOCKS_PER_PROCESSOR = 4  # when a reduction is split to fill the device
 
 def wishes(layout: CudaLayout, now: Callable[[], Tiling]) -> Iterator[Config]:
     target, inner = layout.target, layout.extent(layout.contiguous)
-    lanes = math.gcd(inner, LOAD_BYTES // layout.element_bytes)
+    lanes = math.gcd(inner, GPU_LOAD_BYTES // layout.element_bytes)
     vectors, outputs = inner // lanes, math.prod(layout.kept)
 
     staged = False
@@ -28,7 +28,7 @@ def wishes(layout: CudaLayout, now: Callable[[], Tiling]) -> Iterator[Config]:
         reduced = min(THREADS // kept, power_of_two(layout.columns))
     else:
         # Short rows that wide loads cannot share out evenly go through shared memory.
-        staged = 2 < vectors <= WARP and lanes * layout.element_bytes < LOAD_BYTES
+        staged = 2 < vectors <= WARP and lanes * layout.element_bytes < GPU_LOAD_BYTES
         staged &= len(layout.reduced) == 1 and layout.rows >= THREADS
         spread = max(vectors // LOADS, min(vectors, WARP)) if len(layout.reduced) == 1 else vectors
         reduced = 1 if staged else min(power_of_two(spread), THREADS)

@@ -84,7 +84,7 @@ class CudaTemplate:
         stage.vectorize(vector)
         if t.parts > 1:
             stage.bind(part, "block")
-        if t.layout.reducer.step is None and t.layout.reducer.two_pass:
+        if 1 not in t.layout.passes:
             stage.two_pass()
 
     def _thread_axis(self, kind: str) -> str:

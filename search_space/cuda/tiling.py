@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from autotune.compiler.loopir import CACHE_LINE, WARP
+from autotune.compiler.loopir import CACHE_LINE, GPU_LOAD_BYTES, WARP
 from autotune.compiler.plan import ceil_div
 from autotune.compiler.targets.cuda import CudaTarget
 from autotune.search_space.knobs import Settings
@@ -12,7 +12,6 @@ from autotune.search_space.layout import Layout
 
 CudaLayout = Layout[CudaTarget]
 
-LOAD_BYTES = 16  # the widest that a thread can load at once
 RESIDENT_BLOCKS = 16  # on one processor: the least of any architecture that we support
 
 
@@ -53,7 +52,9 @@ class Tiling:
         slots = self.threads // across * self.kept_lanes * (self.reduced_threads > across)
         meeting = slots * layout.state_bytes + CACHE_LINE * len(layout.reducer.fields)
         meetings = self.rows * (2 if self.parts > 1 else 1)
-        tile = self.block_rows * layout.columns * layout.element_bytes + self.threads * LOAD_BYTES
+        tile = (
+            self.block_rows * layout.columns * layout.element_bytes + self.threads * GPU_LOAD_BYTES
+        )
         return variants * (meetings * meeting + self.staged * tile) + CACHE_LINE
 
     def features(self) -> dict[str, float]:
@@ -82,7 +83,7 @@ class Tiling:
             "wave_waste": ceil_div(blocks, slots) * slots / blocks,
             "tail_waste": covered / (layout.rows * layout.columns),
             "load_bytes": self.lanes * size,
-            "coalesced_bytes": WARP * LOAD_BYTES
+            "coalesced_bytes": WARP * GPU_LOAD_BYTES
             if self.staged
             else min(across, WARP) * self.lanes * size,
             "bytes_in_flight_per_processor": in_flight / target.processors,
