@@ -24,6 +24,7 @@ from autotune.minimizing import listed_problem, run_search
 from autotune.search import make_strategy
 from autotune.search.guided import GuidedSearch, Method
 from autotune.search.listed import ListedSpace
+from autotune.search.model import speeds
 
 TRIALS, TRIALS_WITH_HISTORY, HISTORY = 100, 25, 1000
 TARGET, TARGET_WITH_HISTORY = 0.95, 0.87
@@ -31,8 +32,10 @@ PLOTTED = ("default", "xgboost", "optuna", "random")
 # Each is the default with one thing changed.
 VARIANTS = {
     "no Optuna": {"proposals": 0},
-    "ranking objective": {"objective": "ranking"},
-    "plain relative speed": {"power": 1},
+    "no XGBoost": {"trees": 0},
+    "no Gaussian process": {"trees": 1, "optimism": 0},
+    "no optimism": {"optimism": 0},
+    "relative speed as the objective": {"objective": speeds},
     "no derived features": {},
     "batches of 8": {"batch": 8},
     "no random share": {"random_share": 0},

@@ -1,15 +1,17 @@
-"""The default search: Optuna, neighbours and fresh samples propose, and XGBoost chooses."""
+"""The default search: Optuna, neighbours and fresh samples propose, and the cost model chooses."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 
-import numpy as np
+from threadpoolctl import ThreadpoolController
 
-from autotune.search.model import CostModel
+from autotune.search.model import CostModel, Times, ranks
+from autotune.search.process import Floats
 from autotune.search.strategy import Problem, Strategy
 from autotune.search_space.knobs import Config
 
-CARRIED = 64  # the best candidates that were not measured stay for the next batch
+CARRIED = 32  # the best candidates that were not measured stay for the next batch
 
 
 @dataclass(frozen=True)
@@ -17,14 +19,14 @@ class Method:
     """benchmarks/replay.py measures the search with one of these changed at a time."""
 
     batch: int = 4
-    warm_up: int = 12  # trials before a model with no history is believed
+    warm_up: int = 8  # trials before a model with no history is believed
     proposals: int = 1  # from Optuna for each batch; they cost milliseconds each
     leaders: int = 4  # the best configs so far, whose neighbours are candidates
-    near_share: float = 0.25  # of each batch, for the best one's neighbours alone
-    random_share: float = 1 / 16  # so that the model also meets what it dislikes
-    descent_from: float = 0.75  # the share of the budget after which all trials are such neighbours
-    objective: str = "speed"  # or "ranking"
-    power: float = 4.0  # of the relative speed, so that the fit is closest among the fast
+    objective: Callable[[Times], Floats] = ranks
+    trees: float = 0.5  # XGBoost's share of each guess; the Gaussian process has the rest
+    optimism: float = 3.0  # standard deviations that are added to a guess
+    random_share: float = 1 / 32  # so that the model also meets what it dislikes
+    descent_from: float = 0.9  # the share of the budget after which it only descends
 
 
 class GuidedSearch(Strategy):
@@ -32,7 +34,8 @@ class GuidedSearch(Strategy):
         super().__init__(problem)
         self.method = method = method or Method()
         self.batch, self.proposer = method.batch, None
-        self.model = CostModel(problem, self.identity, method.objective, method.power)
+        self.model = CostModel(problem, self.identity, method.objective, method.trees)
+        self._pools = ThreadpoolController()
         self._carried: list[Config] = []
         self._near: dict[tuple[object, ...], list[Config]] = {}
         if method.proposals:
@@ -44,6 +47,10 @@ class GuidedSearch(Strategy):
         super().tell(config, seconds)
         if self.proposer:
             self.proposer.tell(config, seconds)
+
+    def ask(self, count: int, progress: float) -> list[Config]:
+        with self._pools.limit(limits=1, user_api="blas"):  # more would spin into the next timing
+            return super().ask(count, progress)
 
     def propose(self, count: int, progress: float) -> list[Config]:
         method, starts = self.method, self.unmeasured(self.problem.starts)
@@ -59,40 +66,32 @@ class GuidedSearch(Strategy):
             return starts
 
         # The best config that has neighbours left is where coordinate descent goes on.
-        near = self._ranked(next(filter(None, map(self._neighbours, leaders)), []))
+        near = next(filter(None, map(self._neighbours, leaders)), [])
         if progress >= method.descent_from and len(near) >= count:
-            return starts + near
-        pool = [
-            config for leader in leaders[: method.leaders] for config in self._neighbours(leader)
-        ]
+            return [*starts, *islice(self._ranked(near, 0), count)]
+        pool = [c for leader in leaders[: method.leaders] for c in self._neighbours(leader)]
         pool += self._carried + self.fresh(self.problem.breadth)
         pool += self.proposer.propose(method.proposals) if self.proposer else []
-        self._carried = self._ranked(self.unmeasured(pool))[:CARRIED]
-        chosen = starts + near[: self._portion(count, method.near_share)] + self._carried
-        return self.unmeasured(chosen)[: count - self._portion(count, method.random_share)]
+        self._carried = [*islice(self._ranked(self.unmeasured(pool), method.optimism), CARRIED)]
+        random = int(count * method.random_share + self.rng.random())  # that share, on average
+        return self.unmeasured(starts + self._carried)[: count - random]
 
     def foresee(self, configs: Sequence[Config]) -> Sequence[float]:
         return self.model.scores(configs).tolist() if configs and self.model.knows_something else ()
-
-    def _portion(self, count: int, share: float) -> int:
-        """So much of a batch, on average."""
-        return int(count * share + self.rng.random())
 
     def _neighbours(self, config: Config) -> list[Config]:
         if (key := self.identity(config)) not in self._near:
             self._near[key] = self.space.neighbours(config)
         return self.unmeasured(self._near[key])
 
-    def _ranked(self, configs: list[Config]) -> list[Config]:
+    def _ranked(self, configs: list[Config], optimism: float) -> Iterator[Config]:
         """Those that the model cannot tell apart come in a random order."""
-        configs = self.rng.sample(configs, len(configs))
-        order = np.argsort(-self.model.scores(configs), stable=True) if configs else ()
-        return [configs[place] for place in order]
+        return self.model.promising(self.rng.sample(configs, len(configs)), optimism)
 
 
 class ModelSearch(GuidedSearch):
     """XGBoost alone: it ranks fresh samples, with no proposals, neighbours or descent."""
 
     def __init__(self, problem: Problem) -> None:
-        alone = replace(Method(), proposals=0, leaders=0, near_share=0, descent_from=2)
+        alone = Method(proposals=0, leaders=0, trees=1, optimism=0, descent_from=2)
         super().__init__(problem, alone)

@@ -1,26 +1,30 @@
-"""The cost model: XGBoost, predicting a config's speed as a share of its problem's best.
+"""The cost model: XGBoost and a Gaussian process, predicting where a config ranks among the trials.
 
-Earlier runs train models of their own, once. Their guesses are a starting point, weighted by how
+Earlier runs train trees of their own, once. Their guesses are a starting point, weighted by how
 well each has foretold this problem's trials, so a history that misleads soon counts for nothing.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from statistics import NormalDist
 
 import numpy as np
 import xgboost
-from numpy.typing import NDArray
 
+from autotune.search.process import Floats, GaussianProcess
 from autotune.search.strategy import Features, Problem, Run
 from autotune.search_space.knobs import Config
 
-Floats = NDArray[np.floating[Any]]
+Times = Sequence[float | None]
 
-ROUNDS, PRIOR_ROUNDS = 32, 60
+ROUNDS, PRIOR_ROUNDS = 24, 48
+PRIOR_POWER = 2  # of the relative speed, so that a prior fits the fast configs most closely
 OWN_PRIORS = 3  # the most alike runs get a model each, and the rest share one
-MAX_HISTORY = 4000  # trials; it bounds the cost of training
+PRIOR_TRIALS = 6  # belief in a prior weighs as much as this many trials
+# These bound the cost of training.
+MAX_HISTORY = 4000
+MAX_SMOOTHED = 128  # trials for the Gaussian process: the fastest half of them, and the newest
 PARAMETERS = {
     "max_depth": 4,
     "eta": 0.2,
@@ -33,70 +37,89 @@ PARAMETERS = {
 }
 
 
+def ranks(times: Times) -> Floats:
+    """Places in the order of speed, spread like a normal distribution. Failures tie for last."""
+    _, level, ties = np.unique(speeds(times), return_inverse=True, return_counts=True)
+    middles = (np.cumsum(ties) - (ties - 1) / 2) / (len(times) + 1)
+    return np.array([*map(NormalDist().inv_cdf, middles)])[level]
+
+
+def speeds(times: Times) -> Floats:
+    """Shares of the best speed."""
+    best = min(filter(None, times), default=1.0)
+    return np.array([best / seconds if seconds else 0.0 for seconds in times])
+
+
 class CostModel:
     def __init__(
         self,
         problem: Problem,
         identity: Callable[[Config], tuple[object, ...]],
-        objective: str,
-        power: float,
+        objective: Callable[[Times], Floats],
+        trees: float,
     ) -> None:
+        """`trees` is XGBoost's share of each guess."""
         self._describe, self._identity = problem.features, identity
-        self._objective, self._power = objective, power
-        examples = [*map(problem.features, problem.space.sample(problem.breadth // 4 + 1))]
-        self._names = list(dict.fromkeys(name for features in examples for name in features)) or [
-            "none"
-        ]
+        self._objective, self._trees = objective, trees
+        examples = [*map(problem.features, problem.space.sample(problem.breadth))]
+        self._names = list(dict.fromkeys(name for each in examples for name in each)) or ["none"]
+        self._levels = [np.unique(column) for column in np.nan_to_num(self._table(examples)).T]
+        self._varied = [n for n, levels in enumerate(self._levels) if len(levels) > 1] or [0]
         self._rows: dict[tuple[object, ...], Floats] = {}
         runs = [run for run in problem.history if any(seconds for _, seconds in run)]
-        groups = [[run] for run in runs[:OWN_PRIORS]] + [runs[OWN_PRIORS:]] * bool(
-            runs[OWN_PRIORS:]
-        )
-        self._priors = [
-            self._prior(group, MAX_HISTORY // len(groups), problem.seed) for group in groups
-        ]
-        self._weights = np.full(len(groups), 1 / max(len(groups), 1))
+        groups = [*filter(None, [*([run] for run in runs[:OWN_PRIORS]), runs[OWN_PRIORS:]])]
+        self._priors = [self._prior(g, MAX_HISTORY // len(groups), problem.seed) for g in groups]
+        self._weights, self._offset = np.full(len(groups), 1 / max(len(groups), 1)), 0.0
         self._booster: xgboost.Booster | None = None
+        self._process = GaussianProcess(len(self._varied))
 
     @property
     def knows_something(self) -> bool:
         return bool(self._priors or self._booster)
 
     def fit(self, told: Sequence[tuple[Config, float | None]], seed: int) -> None:
-        rows, speeds = (
-            self._matrix([config for config, _ in told]),
-            self._speeds([t for _, t in told]),
-        )
-        if self._priors:
-            self._weights = _trust(rows[:, -len(self._priors) :], speeds)
-        margin = self._margin(rows)
-        data = xgboost.DMatrix(rows, speeds - margin, nthread=1)
-        settings: dict[str, Any] = {"objective": "reg:squarederror"}
-        if self._objective == "ranking":
-            data.set_info(qid=np.zeros(len(rows)))
-            settings = {
-                "objective": "rank:pairwise",
-                "lambdarank_pair_method": "mean",
-                "lambdarank_num_pair_per_sample": 8,
-                "min_child_weight": 0,
-            }
-        self._booster = xgboost.train({**PARAMETERS, **settings, "seed": seed}, data, ROUNDS)
+        rows = self._matrix([config for config, _ in told])
+        merits = _standardized(self._objective([seconds for _, seconds in told]))
+        guesses = rows[:, len(self._names) :]
+        self._weights = _trust(guesses, merits)
+        self._offset = float(guesses.mean(axis=0) @ self._weights)
+        rest = merits - self._foretold(rows)
+        data = xgboost.DMatrix(rows, rest, nthread=1)
+        self._booster = xgboost.train({**PARAMETERS, "seed": seed}, data, ROUNDS)
+        order = [*np.argsort(-merits)[: MAX_SMOOTHED // 2], *reversed(range(len(rows)))]
+        chosen = list(dict.fromkeys(order))[:MAX_SMOOTHED]
+        self._process.fit(self._points(rows[chosen]), rest[chosen])
 
     def scores(self, configs: Sequence[Config]) -> Floats:
         """Higher is faster."""
         rows = self._matrix(configs)
-        own = self._booster.inplace_predict(rows) if self._booster else 0
-        return np.asarray(self._margin(rows) + own)
+        return self._scores(rows, self._points(rows))
 
-    def _margin(self, rows: Floats) -> Floats:
-        return np.asarray(rows[:, len(self._names) :] @ self._weights)
+    def promising(self, configs: Sequence[Config], optimism: float) -> Iterator[Config]:
+        """The configs in the order of how fast each might be, if `optimism` deviations faster."""
+        if configs:
+            points = self._points(rows := self._matrix(configs))
+            order = self._process.explore(points, self._scores(rows, points), optimism)
+            yield from map(configs.__getitem__, order)
+
+    def _scores(self, rows: Floats, points: Floats) -> Floats:
+        stepped = self._booster.inplace_predict(rows) if self._booster else 0
+        smooth = self._process.means(points)
+        return np.asarray(self._foretold(rows) + self._trees * stepped + (1 - self._trees) * smooth)
+
+    def _foretold(self, rows: Floats) -> Floats:
+        return np.asarray(rows[:, len(self._names) :] @ self._weights - self._offset)
+
+    def _points(self, rows: Floats) -> Floats:
+        """Each feature by its place among the values that it takes, from 0 to 1."""
+        columns = ((np.nan_to_num(rows[:, n]), self._levels[n]) for n in self._varied)
+        return np.transpose([np.interp(x, at, np.linspace(0, 1, len(at))) for x, at in columns])
 
     def _matrix(self, configs: Sequence[Config]) -> Floats:
         """Each config's features, and then each prior's guess. Both are worked out only once."""
         keys = list(map(self._identity, configs))
-        if new := {
-            key: config for key, config in zip(keys, configs, strict=True) if key not in self._rows
-        }:
+        pairs = zip(keys, configs, strict=True)
+        if new := {key: config for key, config in pairs if key not in self._rows}:
             rows = self._table([*map(self._describe, new.values())])
             guesses = [prior.inplace_predict(rows)[:, None] for prior in self._priors]
             self._rows.update(zip(new, np.hstack([rows, *guesses]), strict=True))
@@ -107,21 +130,21 @@ class CostModel:
 
     def _prior(self, runs: Sequence[Run], limit: int, seed: int) -> xgboost.Booster:
         rows = [features for run in runs for features, _ in run][:limit]
-        speeds = np.concatenate([self._speeds([seconds for _, seconds in run]) for run in runs])
-        data = xgboost.DMatrix(self._table(rows), speeds[:limit], nthread=1)
+        merits = np.concatenate([speeds([t for _, t in run]) ** PRIOR_POWER for run in runs])
+        data = xgboost.DMatrix(self._table(rows), _standardized(merits[:limit]), nthread=1)
         settings = {**PARAMETERS, "max_depth": 6, "seed": seed % 2**31}
         return xgboost.train(settings, data, PRIOR_ROUNDS)
 
-    def _speeds(self, times: Sequence[float | None]) -> Floats:
-        best = min(filter(None, times), default=1.0)
-        return np.array([(best / seconds) ** self._power if seconds else 0.0 for seconds in times])
+
+def _standardized(values: Floats) -> Floats:
+    return np.asarray((values - values.mean()) / (values.std() + 1e-9))
 
 
-def _trust(guesses: Floats, speeds: Floats, doubt: float = 0.05) -> Floats:
-    """Weights of 0 or more that fit the priors' guesses to the speeds, and lean to equal ones."""
-    guesses, speeds = guesses - guesses.mean(axis=0), speeds - speeds.mean()
-    count = guesses.shape[1]
+def _trust(guesses: Floats, merits: Floats) -> Floats:
+    """Weights of 0 or more that fit the priors' guesses to the merits, and lean to equal ones."""
+    guesses, count = guesses - guesses.mean(axis=0), guesses.shape[1]
     weights = np.linalg.solve(
-        guesses.T @ guesses + doubt * np.eye(count), guesses.T @ speeds + doubt / count
+        guesses.T @ guesses + PRIOR_TRIALS * np.eye(count),
+        guesses.T @ merits + PRIOR_TRIALS / max(count, 1),
     )
     return np.asarray(np.maximum(weights, 0))

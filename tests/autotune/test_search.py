@@ -4,10 +4,13 @@ import json
 import math
 from statistics import mean
 
+import numpy as np
 import pytest
 
 import autotune
 from autotune.search import STRATEGIES, make_strategy
+from autotune.search.model import ranks
+from autotune.search.process import GaussianProcess
 from autotune.search.strategy import Problem
 from autotune.search_space.knobs import Knob
 from autotune.search_space.space import Space
@@ -140,3 +143,36 @@ def test_minimize_tries_an_earlier_winner_first():
 def test_minimize_names_what_is_wrong(arguments, message):
     with pytest.raises(autotune.Error, match=message):
         autotune.minimize(**{"cost": listed_cost, "configs": LISTED} | arguments)
+
+
+def test_the_gaussian_process_learns_what_matters_and_spreads_a_batch():
+    rng = np.random.default_rng(0)
+    points, unseen = rng.random((60, 4)), rng.random((200, 4))
+    process = GaussianProcess(4)
+    for _ in range(5):
+        process.fit(points, np.sin(7 * points[:, 0]))
+    assert abs(process.means(unseen) - np.sin(7 * unseen[:, 0])).mean() < 0.05
+
+    process = GaussianProcess(1)
+    process.fit(np.array([[0.5]]), np.zeros(1))
+    line = np.array([[0.0], [0.01], [0.5], [0.95]])
+    order = list(process.explore(line, np.zeros(4), optimism=1))
+    assert order[:2] == [0, 3]  # the second furthest is next to one that has just been chosen
+    assert sorted(order) == [0, 1, 2, 3]
+
+
+def test_the_search_leaves_a_broad_peak_for_a_higher_one():
+    configs = [{"a": a, "b": b, "c": c} for a in range(1, 17) for b in range(8) for c in range(8)]
+
+    def two_peaks(config):
+        broad = 2 + 0.1 * (config["b"] + config["c"])
+        narrow = 1 + 0.9 * (14 - config["b"] - config["c"])
+        return min(broad, narrow) + 0.01 * config["a"]
+
+    found = [two_peaks(autotune.minimize(two_peaks, configs, 50, seed)) for seed in range(5)]
+    assert max(found) < 1.2
+
+
+def test_ranks_are_symmetric_and_failures_tie_for_last():
+    assert ranks([3.0, 1.0, 2.0]) == pytest.approx([-0.6745, 0.6745, 0], abs=1e-4)
+    assert ranks([None, 5.0, None]) == pytest.approx([-0.3186, 0.6745, -0.3186], abs=1e-4)
