@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from autotune.measure.memory import PoisonedOutput
 from autotune.measure.probes import Probe, reduction_probes
 
 POISONS = (0xA5, 0x5A)  # in turn, so that no right answer can equal the poison every time
+THREADED_BYTES = 16 << 20  # from here, summing the inputs takes longer than starting threads
 
 References = Sequence[Sequence[Array]]  # for each probe, the results of a user's function
 
@@ -66,7 +68,10 @@ class Checker:
 
     def _checksums(self) -> list[int]:
         arrays = {id(array): array for probe in self.probes for array in probe.arrays}.values()
-        return [_checksum(array) for array in arrays]
+        if sum(array.nbytes for array in arrays) < THREADED_BYTES:
+            return [*map(_checksum, arrays)]
+        with ThreadPoolExecutor(len(arrays)) as threads:
+            return [*threads.map(_checksum, arrays)]
 
 
 def outside(result: Array, allowed: Bounds) -> str | None:

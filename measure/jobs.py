@@ -68,10 +68,10 @@ def time_again(task: Task, binaries: Sequence[Binary]) -> Timing:
     return bench.timer.time(bench.run(*binaries))
 
 
-def contest(task: Task, binaries: Sequence[Binary]) -> list[Timing]:
+def contest(task: Task, binaries: Sequence[Binary], to_win: bool) -> list[Timing]:
     """If the first is beaten, the timings say whether other programs may be the cause."""
     bench = _bench(task)
-    timings = bench.timer.contest([bench.run(binary) for binary in binaries])
+    timings = bench.timer.contest([bench.run(binary) for binary in binaries], to_win=to_win)
     if not any(timing.beats(timings[0]) for timing in timings[1:]):
         return timings
     slowdown = bench.contention.slowdown()

@@ -81,9 +81,9 @@ class LocalMeasurer:
         """Time a config that has passed the checker."""
         return self._together(jobs.time_again, [config])
 
-    def contest(self, configs: Sequence[Config]) -> list[Timing] | Failure:
+    def contest(self, configs: Sequence[Config], *, to_win: bool = False) -> list[Timing] | Failure:
         """Time configs that have passed the checker, taking turns."""
-        return self._together(jobs.contest, configs)
+        return self._together(jobs.contest, configs, to_win)
 
     def share_of_ceiling(self, config: Config) -> tuple[float, float] | Failure:
         """For a config that has passed the checker: that share, and the noise in it."""
@@ -111,10 +111,12 @@ class LocalMeasurer:
             return Failure("error", str(error))
         return self._worker(place).call(BUILD_SECONDS, jobs.build, plan, self.task.target)
 
-    def _together(self, job: Callable[..., Result], configs: Sequence[Config]) -> Result | Failure:
+    def _together(
+        self, job: Callable[..., Result], configs: Sequence[Config], *more: Any
+    ) -> Result | Failure:
         built = self.build(configs)
         failure = next((each for each in built if isinstance(each, Failure)), None)
-        return failure or self._timed(LONG_JOB, job, built)
+        return failure or self._timed(LONG_JOB, job, built, *more)
 
     def _timed(self, trials: int, job: Callable[..., Result], *args: Any) -> Result | Failure:
         return self._timing_worker().call(trials * self._trial_seconds, job, self.task, *args)

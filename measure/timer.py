@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from statistics import median
 
 from autotune.compiler.cuda.driver import Device
@@ -19,6 +20,7 @@ LONG_SECONDS = 1.5e-3  # a run this long hardly depends on what ran before it
 LOSER = 1.5  # a kernel this much slower than the best is dropped after a few samples
 LOSER_SAMPLES = 2
 ROUNDS = range(9, 42)
+TRAILING_ROUNDS = 5
 CONTEST_SECONDS = 0.15
 STALLS = (2, 8, 64)  # long kernels to queue behind: more, if the host was too slow for fewer
 EVENT_RESOLUTION = 32e-9
@@ -44,7 +46,7 @@ class Timing:
 
         Both come from one contest.
         """
-        gains = [math.log(b / a) for a, b in zip(self.samples, other.samples, strict=True)]
+        gains = _gains(self.samples, other.samples)
         noise = 1.25 * _deviation(gains) / math.sqrt(len(gains))  # the standard error of a median
         if other.slowdown > 1 and min(self.samples) * other.slowdown > min(other.samples):
             return False
@@ -58,18 +60,22 @@ class Timer:
         self.evict = evict
 
     def time(self, run: Run, best: float = math.inf) -> Timing:
-        if best < math.inf and (first := self._first_runs(run, LOSER * best)):
-            return Timing(first)
-        calls, start = self._calls(run), time.perf_counter()
-        samples: list[float] = []
+        # A kernel that is long twice running needs no warming up, so those runs count.
+        firsts = (self._sample(run, 1) for _ in range(LOSER_SAMPLES))
+        samples = [*takewhile(lambda seconds: seconds > LONG_SECONDS, firsts)]
+        calls, samples = (1, samples) if len(samples) == LOSER_SAMPLES else (self._calls(run), [])
+        start = time.perf_counter() - sum(samples)
         while not _enough(len(samples), REPEATS, start + TIMING_SECONDS):
-            samples.append(self._sample(run, calls))
             if len(samples) >= LOSER_SAMPLES and min(samples) > LOSER * best:
                 break
+            samples.append(self._sample(run, calls))
         return Timing(tuple(samples))
 
-    def contest(self, runs: Sequence[Run]) -> list[Timing]:
-        """One sample of each for every round, so that a drifting machine treats all alike."""
+    def contest(self, runs: Sequence[Run], *, to_win: bool = False) -> list[Timing]:
+        """One sample of each for every round, so that a drifting machine treats all alike.
+
+        If the others are there only `to_win` against the first, it ends once all of them trail.
+        """
         calls = [self._calls(run) for run in runs]
         samples: list[list[float]] = [[] for _ in runs]
         start, rounds = time.perf_counter(), 0
@@ -81,16 +87,10 @@ class Timer:
                     self._sample(runs[who], calls[who])
                 samples[who].append(self._sample(runs[who], calls[who]))
             rounds += 1
+            gains = (median(_gains(own, samples[0])) for own in samples[1:])
+            if to_win and rounds >= TRAILING_ROUNDS and all(gain < 0 for gain in gains):
+                break
         return [Timing(tuple(own)) for own in samples]
-
-    def _first_runs(self, run: Run, losing: float) -> tuple[float, ...]:
-        """The times of a long kernel's first runs, if they already show that it loses."""
-        times: list[float] = []
-        while len(times) < LOSER_SAMPLES:
-            times.append(self._sample(run, 1))
-            if times[-1] <= max(losing, LONG_SECONDS):
-                return ()
-        return tuple(times)
 
     def _calls(self, run: Run) -> int:
         """Warm up, and say how many calls make a sample."""
@@ -142,6 +142,10 @@ class EventTimer(Timer):
 
 def _enough(count: int, wanted: range, deadline: float) -> bool:
     return count >= wanted[-1] or (count >= wanted[0] and time.perf_counter() > deadline)
+
+
+def _gains(own: Sequence[float], theirs: Sequence[float]) -> list[float]:
+    return [math.log(b / a) for a, b in zip(own, theirs, strict=True)]
 
 
 def _deviation(values: Sequence[float]) -> float:

@@ -25,8 +25,9 @@ class GaussianProcess:
     def __init__(self, dimensions: int) -> None:
         self._believed = np.log([*[TOTAL_WEIGHT / dimensions] * dimensions, NOISE])
         self._logs = self._believed.copy()
-        self._points, self._values = np.zeros((0, dimensions)), np.zeros(0)
-        self._inverse = np.zeros((0, 0))
+        self._points: Floats = np.zeros((0, dimensions))
+        self._values: Floats = np.zeros(0)
+        self._inverse: Floats = np.zeros((0, 0))
 
     def fit(self, points: Floats, values: Floats) -> None:
         """`values` lie around zero, with a spread of about one."""

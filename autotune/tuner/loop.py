@@ -76,7 +76,9 @@ class Tuner:
                 self.standings.refresh()
                 stopped = self._round(strategy, budget, on_trial) if strategy else stopped
                 going = not stopped
-                self.standings.challenge(self.measurer.contest, last=not going)
+                self.standings.challenge(
+                    partial(self.measurer.contest, to_win=True), last=not going
+                )
             finally:
                 lock.release()
         foresight = strategy.foresight if strategy else Foresight()

@@ -121,7 +121,7 @@ class Scripted:
     def time_again(self, config):
         return Timing((self.alone(config),))
 
-    def contest(self, configs):
+    def contest(self, configs, to_win):
         wobble = np.tile([0.95, 1, 1.05], 5)
         samples = (tuple(self.contested(c) * self.rng.permutation(wobble)) for c in configs)
         return [Timing(own, self.slowdown) for own in samples]

@@ -8,7 +8,7 @@ import autotune
 from autotune import te
 from autotune.measure.bounds import bounds
 from autotune.measure.checker import Checker
-from autotune.measure.timer import LOSER_SAMPLES, REPEATS, Timer, Timing
+from autotune.measure.timer import LOSER_SAMPLES, REPEATS, ROUNDS, TRAILING_ROUNDS, Timer, Timing
 from tests.compiler.test_properties import generators, random_workload
 from tests.support import numpy_result, workload_for
 
@@ -204,3 +204,24 @@ def test_an_argmax_of_computed_values_may_pick_a_near_tie_and_nothing_else():
     ((low, high),) = bounds(workload_for(lambda x: te.argmax(x * 0.1, axis=1), x), [x])
     assert low[0] <= 1 and high[0] >= 2
     assert low[1] == high[1] == 2
+
+
+class Scripted(Timer):
+    """Each run gives its own time."""
+
+    def _sample(self, run, calls):
+        return run()
+
+
+def test_the_first_runs_of_a_long_kernel_count_and_a_cold_start_does_not():
+    times = iter([0.004, 0.005, 0.006, 0.007, 0.008, *[0.009] * 20])
+    assert Scripted().time(times.__next__).samples[:2] == (0.004, 0.005)
+    times = iter([0.5, *[0.001] * 30])
+    assert set(Scripted().time(times.__next__).samples) == {0.001}
+
+
+def test_a_contest_to_win_ends_early_only_if_every_challenger_trails():
+    slow, even, quick = (lambda: 2.0), (lambda: 1.0), (lambda: 0.5)
+    assert len(Scripted().contest([even, slow], to_win=True)[0].samples) == TRAILING_ROUNDS
+    assert len(Scripted().contest([even, slow, quick], to_win=True)[0].samples) >= ROUNDS[0]
+    assert len(Scripted().contest([even, slow])[0].samples) >= ROUNDS[0]
