@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from autotune import te
     from autotune.api import build, space, workload
+    from autotune.applying.library import Library
     from autotune.compiler.errors import Error
     from autotune.defining import operator
-    from autotune.library import Library
     from autotune.minimizing import minimize
     from autotune.tuner.run import tune
 
@@ -20,7 +20,7 @@ __all__ = ["Error", "Library", "build", "minimize", "operator", "space", "te", "
 # Names load on first use, so that applying a record never imports the search.
 _HOMES = {
     "Error": "autotune.compiler.errors",
-    "Library": "autotune.library",
+    "Library": "autotune.applying.library",
     "build": "autotune.api",
     "minimize": "autotune.minimizing",
     "operator": "autotune.defining",

@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any, overload
 
+from autotune.compiler.calls import Rows, parse_array_type, with_one_range
 from autotune.compiler.dtypes import ArrayType
 from autotune.compiler.errors import InvalidTypeError
 from autotune.compiler.formula.values import Traced
 from autotune.compiler.operators import OPERATORS
 from autotune.compiler.operators.traced import TracedOperator
-from autotune.compiler.workload import Workload, parse_array_type
+from autotune.compiler.workload import Workload
 
 Function = Callable[..., Any]
 
@@ -33,15 +34,20 @@ class Operator:
 
     def workload(self, *arguments: Any, **named: Any) -> Workload:
         """A call, with a text such as "f32[64,16]", or an example, in place of each array."""
-        given, options = [*map(_typed, arguments)], {n: _typed(v) for n, v in named.items()}
-        return Workload.of(self.traced, *self.traced.bind(given, options))
+        values = self.traced.by_name(arguments, named)
+        types = {name: own for name, value in values.items() if (own := _typed(value))}
+        arrays, rows = with_one_range([*types.values()])
+        typed = values | dict(zip(types, arrays, strict=True))
+        return Workload.of(self.traced, *self.traced.bind((), typed), rows)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """Inside another definition it becomes part of that. Elsewhere `Library()` runs it."""
         if any(isinstance(each, Traced) for each in (*arguments, *named.values())):
             return self.traced.function(*arguments, **named)
         if self._method is None:
-            from autotune.library import Library  # defining an operator loads no database code
+            from autotune.applying.library import (
+                Library,  # defining an operator loads no database code
+            )
 
             self._method = Library()._method_of(self.traced)
         return self._method(*arguments, **named)
@@ -58,7 +64,9 @@ def operator(function: Function | None = None, *, reference: Function | None = N
     return Operator(function, reference)
 
 
-def _typed(value: Any) -> Any:
+def _typed(value: Any) -> tuple[ArrayType, Rows | None] | None:
+    if isinstance(value, ArrayType):
+        return value, None
     if isinstance(value, str):
         return parse_array_type(value)
-    return ArrayType.of(value) if getattr(value, "ndim", 0) else value
+    return (ArrayType.of(value), None) if getattr(value, "ndim", 0) else None

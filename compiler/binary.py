@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 
+from autotune.compiler.loopir import For
+
+ENTRY = "kernel"
+
 
 @dataclass(frozen=True)
 class Binary:
     code: bytes  # an object file, or PTX
     workspace_bytes: int
     outputs: int = 1  # the last so many arguments
-    # For a GPU: each launch's blocks and their size, the chips, and the entries by alignment.
-    launches: tuple[tuple[int, tuple[int, int]], ...] = ()
+    batched: bool = False  # the argument before them is the number of rows
+    # For a GPU: each launch with no body, the chips, and the entries by alignment.
+    launches: tuple[For, ...] = ()
     architecture: int = 0
     entries: tuple[str, ...] = ()

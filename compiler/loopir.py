@@ -6,18 +6,20 @@ Its expressions are those of `expr` (Const, Var, Op, Index) and the three below.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 from autotune.compiler.dtypes import DType
-from autotune.compiler.expr import Expr, Index, Var, nodes, rewrite
+from autotune.compiler.expr import Expr, Index, Var, nodes, op, rewrite
 
 CACHE_LINE = 64
 WARP = 32  # GPU threads that can exchange registers
 GPU_LOAD_BYTES = 16  # the widest access that a thread can make, and the alignment that it needs
+ROWS = "$rows"  # the variable that holds a call's number of rows, and the argument that gives it
 
 
 class Scope(StrEnum):
@@ -128,6 +130,37 @@ class Barrier:
 
 
 @dataclass(frozen=True)
+class Batch:
+    """How an axis of `unit` elements for each of a call's rows is cut into windows.
+
+    Its whole tiles come first, `stride` elements at a time. Each grain that is left comes alone.
+    """
+
+    unit: int
+    tile: int
+    stride: int
+
+    @property
+    def grain(self) -> int:
+        return math.gcd(self.unit, self.tile)
+
+    def cut(
+        self, rows: Any, divide: Callable[..., Any] = operator.floordiv
+    ) -> tuple[Any, Any, Any]:
+        """The whole tiles, the windows that hold them, and all windows. `rows` may be an Expr."""
+        tiles = divide(rows * self.unit, self.tile)
+        long = divide(tiles * self.tile + (self.stride - 1), self.stride)
+        return tiles, long, long + divide(rows * self.unit - tiles * self.tile, self.grain)
+
+    def cut_at_run_time(self) -> tuple[Expr, Expr, Expr]:
+        return self.cut(Index.of(ROWS), partial(op, "div"))
+
+    def most(self, rows: int) -> int:
+        """No call of up to so many rows has more windows."""
+        return int(self.cut(rows)[1]) + self.tile // self.grain - 1
+
+
+@dataclass(frozen=True)
 class For:
     """`var` from 0 up to `extent`. A parallel loop stands at the top: a phase, or a GPU's grid."""
 
@@ -137,6 +170,15 @@ class For:
     body: Block = ()
     # On a GPU, a block's size along x and y. The variables thread.x and thread.y count through it.
     threads: tuple[int, int] | None = None
+    batch: Batch | None = None  # a parallel loop then has `extent` turns for each of its windows
+
+    def count(self, rows: int) -> int:
+        """The turns of a parallel loop in a call of so many rows."""
+        return self.extent.offset * (int(self.batch.cut(rows)[2]) if self.batch else 1)
+
+    @property
+    def turns(self) -> Expr:
+        return self.extent * self.batch.cut_at_run_time()[2] if self.batch else self.extent
 
 
 @dataclass(frozen=True)

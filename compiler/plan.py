@@ -10,6 +10,8 @@ from enum import StrEnum
 from autotune.compiler.definition import Definition, Input, Read, Stage
 from autotune.compiler.regions import followed, leaders
 
+Strides = tuple[int, ...] | None  # in elements; None is row-major order with no gaps
+
 
 class Role(StrEnum):
     SERIAL = "serial"
@@ -107,6 +109,8 @@ class Plan:
     definition: Definition
     nests: tuple[Nest, ...]
     staged: tuple[str, ...] = ()  # inputs that each GPU block copies to its shared memory first
+    rows: int | None = None  # the definition's, if a call says how many of them it has
+    strides: tuple[tuple[str, Strides], ...] = ()  # by input
 
     @staticmethod
     def plain(definition: Definition) -> Plan:
@@ -232,6 +236,13 @@ class Plan:
             for piece in loop.pieces:
                 spans[piece.axis] = min(spans[piece.axis], piece.stride)
         return spans
+
+    def tile(self, nest: Nest, axis: str) -> int:
+        """How many elements of an axis the stage's straight-line code covers."""
+        for depth, loop in enumerate(nest.loops):
+            if loop.expanded and loop.pieces[0].axis == axis:
+                return self.spans(nest, depth)[axis]
+        return 1
 
     def extents(self, nest: Nest) -> dict[str, int]:
         """The largest trip count of each of a stage's loops, by name."""

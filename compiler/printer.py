@@ -72,10 +72,10 @@ def _statement(statement: Statement) -> str:
             return f"prefetch {buffer.name}[{_expr(index)}]"
         case Barrier():
             return "barrier"
-        case For(var, extent, threads=(width, height)):
-            return f"for {var.name} < {_expr(extent)}, in blocks of {width} x {height} threads:"
-        case For(var, extent, parallel):
-            return f"{'parallel ' * parallel}for {var.name} < {_expr(extent)}:"
+        case For(var, turns=turns, threads=(width, height)):
+            return f"for {var.name} < {_expr(turns)}, in blocks of {width} x {height} threads:"
+        case For(var, turns=turns, parallel=parallel):
+            return f"{'parallel ' * parallel}for {var.name} < {_expr(turns)}:"
         case If(condition):
             return f"if {_expr(condition)}:"
         case Last(ticket, count):

@@ -4,10 +4,13 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
+STATUSES = ("ok", "wrong", "crashed", "timeout", "error")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, order=True)
 class Key:
     """What a timing is a timing of. Trials compete only within one key."""
 
@@ -23,7 +26,7 @@ class Trial:
     """One config, and what became of it."""
 
     config: dict[str, Any]
-    status: str  # "ok", "wrong", "crashed", "timeout" or "error"
+    status: str
     seconds: float | None = None
     spread: float | None = None
     reason: str | None = None
@@ -47,9 +50,55 @@ class Best:
     seconds: float
     default_seconds: float | None
     promoted: str
-    trials: int
+    trials: int  # 0 if a log of bests does not say
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A promotion or a rollback."""
+
+    config: dict[str, Any]
+    seconds: float
+    default_seconds: float | None
+    decided: str
+
+
+@dataclass
+class Ledger:
+    """All that is known under one key."""
+
+    key: Key
+    decisions: list[Decision] = field(default_factory=list)
+    barred: set[str] = field(default_factory=set)  # configs as text
+    trials: list[tuple[str, Trial]] = field(default_factory=list)  # each after its time
+
+    @property
+    def history(self) -> list[Decision]:
+        """Oldest first. Two of one moment are in the same order wherever they meet."""
+        distinct = {(each.decided, config_text(each.config)): each for each in self.decisions}
+        return [distinct[place] for place in sorted(distinct)]
+
+    @property
+    def best(self) -> Best | None:
+        if not self.decisions:
+            return None
+        last = self.history[-1]
+        timings = (last.seconds, last.default_seconds)
+        return Best(self.key, last.config, *timings, last.decided, len(self.trials))
 
 
 def config_text(config: Mapping[str, object]) -> str:
     """The one spelling of a config."""
     return json.dumps(dict(config), sort_keys=True)
+
+
+def mapping_of(text: str) -> dict[str, Any]:
+    value = json.loads(text)
+    if not isinstance(value, dict):
+        raise json.JSONDecodeError("expected an object", text, 0)
+    return value
+
+
+def time_text(utc: datetime) -> str:
+    """Such texts sort as their times do."""
+    return utc.isoformat(timespec="microseconds")

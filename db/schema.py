@@ -12,9 +12,6 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0001"
-APPLICATION_ID = int.from_bytes(b"ATUN")  # in SQLite's header: tells our files from others
-
 metadata = MetaData()
 
 tasks = Table(
@@ -50,10 +47,17 @@ trials = Table(
 promotions = Table(
     "promotions",
     metadata,
-    Column("id", Integer, primary_key=True),  # a task's highest is its best
+    Column("id", Integer, primary_key=True),
     Column("task_id", Integer, ForeignKey("tasks.id"), nullable=False, index=True),
     Column("trial_id", Integer, ForeignKey("trials.id"), nullable=False),
     Column("seconds", Float, nullable=False),
     Column("default_seconds", Float),
-    Column("created", Text, nullable=False),
+    Column("created", Text, nullable=False),  # a task's latest is its best
+)
+
+bars = Table(  # configs that a rollback has removed, and that no contest may promote again
+    "bars",
+    metadata,
+    Column("task_id", Integer, ForeignKey("tasks.id"), primary_key=True),
+    Column("config", Text, primary_key=True),
 )

@@ -8,8 +8,8 @@ This is a tour of the compiler, whose modules are internal and may change.
 import numpy as np
 
 import autotune
+from autotune.compiler.building import build_kernel
 from autotune.compiler.lowering import lower
-from autotune.compiler.pipeline import build_kernel
 from autotune.compiler.printer import format_plan, format_program
 from autotune.compiler.schedule import Schedule
 from autotune.compiler.targets import resolve_target

@@ -31,6 +31,7 @@ class Task:
     workload: Workload
     target: Target
     cache: str = "warm"
+    source: Workload | None = None  # the range or the other shape that the configs are of, if any
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,13 @@ def build(plan: Plan, target: Target) -> Binary:
     return compile_program(lower(plan), target)
 
 
-def prepare(task: Task, references: References = ()) -> None:
-    """Make the inputs and their bounds now, so that no candidate's time limit pays for them."""
+def prepare(task: Task, checked: Sequence[tuple[Workload, References]]) -> None:
+    """Make the inputs and their bounds now, so that no candidate's time limit pays for them.
+
+    The task's own workload comes first, and then any other sizes that its code must be right at.
+    """
     bench = _bench(task)
-    bench.checker = Checker(task.workload, references=references)
+    bench.checker, *bench.others = (Checker(own, references=given) for own, given in checked)
 
 
 def check_and_time(task: Task, binary: Binary, best: float) -> Timing | Failure:
@@ -103,6 +107,7 @@ class _Bench:
     def __init__(self, task: Task) -> None:
         self.workload, self.station = task.workload, station_for(task.target)
         self.station.check_room(task.workload)
+        self.others: list[Checker] = []
         self.timer = self.station.timer(self.station.evictor() if task.cache == "cold" else None)
         self.outputs = [np.zeros(each.shape, each.dtype.numpy) for each in task.workload.outputs]
 
@@ -119,8 +124,11 @@ class _Bench:
         return measure_ceilings(data, self.station, self.timer, beside)
 
     def check(self, binary: Binary) -> Failure | None:
-        fault = self.checker.fault(self.station.checkable(self.workload, binary))
-        return Failure("wrong", fault) if fault else None
+        for checker in (self.checker, *self.others):
+            if fault := checker.fault(self.station.checkable(checker.workload, binary)):
+                size = f"for {checker.workload}, " * (checker is not self.checker)
+                return Failure("wrong", size + fault)
+        return None
 
     def run(self, binary: Binary) -> Run:
         arrays = [*self.checker.probes[0].arrays, *self.outputs]

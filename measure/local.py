@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from autotune.compiler.binary import Binary
 from autotune.compiler.errors import Error
+from autotune.compiler.ranges import checked_at
 from autotune.compiler.targets.cpu import usable_cores
 from autotune.measure import jobs
 from autotune.measure.jobs import Comparison, Failure, Task
@@ -37,14 +38,16 @@ class MeasureError(Error, RuntimeError):
 
 class LocalMeasurer:
     def __init__(self, task: Task) -> None:
-        self.task, self._template = task, template_of(task.workload, task.target)
-        self._references = users_references(task.workload)
+        self.task, self._template = task, template_of(task.source or task.workload, task.target)
+        workload, rows = task.workload, task.workload.rows
+        ends = [checked_at(workload, count) for count in ((rows.low, rows.high) if rows else ())]
+        self._checked = [(each, users_references(each)) for each in (workload, *ends)]
         self._workers: list[Worker | None] = [None] * min(usable_cores(), MAX_WORKERS)
         self._prepared: Worker | None = None
         self._built: dict[str, Binary | Failure] = {}  # contests need them again
         self._threads = ThreadPoolExecutor(len(self._workers))
         self._changing, self._closed = threading.Lock(), False
-        workload = task.workload
+        workload = self._checked[-1][0]
         size = sum(array.nbytes for array in (*workload.inputs, *workload.outputs))
         size += sum(stage.points for stage in workload.definition.stages)
         self._trial_seconds = TRIAL_SECONDS + size / SLOWEST_BYTES_PER_SECOND
@@ -125,7 +128,7 @@ class LocalMeasurer:
         worker = self._worker(0)
         if worker is not self._prepared:
             seconds = LONG_JOB * self._trial_seconds
-            if failure := worker.call(seconds, jobs.prepare, self.task, self._references):
+            if failure := worker.call(seconds, jobs.prepare, self.task, self._checked):
                 raise MeasureError(f"cannot make inputs for {self.task.workload}: {failure.reason}")
             self._prepared = worker
         return worker

@@ -56,6 +56,11 @@ def station_for(target: Target) -> Station:
     return CpuStation(target) if isinstance(target, CpuTarget) else GpuStation(target)
 
 
+def _rows(workload: Workload, binary: Binary) -> tuple[int, ...]:
+    """Their number, if the code takes it."""
+    return workload.output.shape[: binary.batched]
+
+
 def _evictor(station: Station, cache_bytes: int) -> Run:
     # It reads, because lines left dirty would be written back during the timing.
     words = np.ones(min(EVICTION_FACTOR * cache_bytes, MAX_EVICTION_BYTES) // 4, np.uint32)
@@ -74,7 +79,7 @@ class CpuStation:
         return functools.partial(call, *arrays)
 
     def checkable(self, workload: Workload, binary: Binary) -> Callable[..., object]:
-        return Kernel(workload, load(binary, self.target.threads))
+        return Kernel(workload, load(binary, self.target.threads), *_rows(workload, binary))
 
     def timeable(self, workload: Workload, binary: Binary, arrays: Sequence[Array]) -> Run:
         inputs, outputs = arrays[: -binary.outputs], tuple(arrays[-binary.outputs :])
@@ -124,14 +129,18 @@ class GpuStation:
                     for a, h in zip([*inputs, *outputs], hosts, strict=True)
                 )
                 pointers = list(map(operator.add, copies, inside))
-                self._launcher(binary).launch(pointers, 0, list(workload.scalars.values()))
+                self._launcher(binary).launch(
+                    pointers, 0, [*workload.scalars.values(), *_rows(workload, binary)]
+                )
                 for copy, host in zip(copies, hosts, strict=True):
                     device.download(host, copy)
 
         return kernel
 
     def timeable(self, workload: Workload, binary: Binary, arrays: Sequence[Array]) -> Run:
-        return functools.partial(self._bound(binary, *arrays), 0, list(workload.scalars.values()))
+        return functools.partial(
+            self._bound(binary, *arrays), 0, [*workload.scalars.values(), *_rows(workload, binary)]
+        )
 
     def evictor(self) -> Run:
         return _evictor(self, self.target.l2_bytes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+SHARING = ("parallel", "parts")  # the knobs that share work among cores or blocks
 SHAREABLE = 32  # an axis this long divides evenly enough into parts
 
 

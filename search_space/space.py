@@ -93,6 +93,14 @@ class Space:
         moved = {knob.name: knob.nearest(config.get(knob.name)) for knob in self.knobs}
         return next(self._repairs(moved), None)
 
+    def adopt(self, changes: Mapping[str, object]) -> Config:
+        """The default with changes from another space: all of them, or as many as are legal."""
+        wanted = {k.name: k.nearest(changes[k.name]) for k in self.knobs if k.name in changes}
+        config = self.default
+        for change in (wanted, *({name: value} for name, value in wanted.items())):
+            config = config | change if self._allowed(config | change) else config
+        return config
+
     @property
     def _combinations(self) -> int:
         return math.prod(len(knob.values) for knob in self.knobs)

@@ -1,5 +1,6 @@
 """What a template is, and which one a definition gets."""
 
+from importlib import import_module
 from typing import Protocol
 
 from autotune.compiler.definition import Definition
@@ -7,14 +8,18 @@ from autotune.compiler.plan import Plan
 from autotune.compiler.rewrites.joining import side_by_side
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
-from autotune.search_space.cpu.template import CpuTemplate
-from autotune.search_space.cuda.template import CudaTemplate
-from autotune.search_space.fused.cpu import CpuFused
-from autotune.search_space.fused.gpu import GpuFused
 from autotune.search_space.fused.normal import simplified
 from autotune.search_space.knobs import Settings
 from autotune.search_space.layout import is_one_reduction
 from autotune.search_space.space import Space
+
+# By structure, and by whether the target is a CPU. A program imports only those that it uses.
+_TEMPLATES = {
+    ("reduction", True): ("cpu.template", "CpuTemplate"),
+    ("reduction", False): ("cuda.template", "CudaTemplate"),
+    ("fused", True): ("fused.cpu", "CpuFused"),
+    ("fused", False): ("fused.gpu", "GpuFused"),
+}
 
 
 class Template(Protocol):
@@ -38,20 +43,18 @@ class Template(Protocol):
 
 def template_for(definition: Definition, target: Target) -> Template:
     """One plain reduction has a template of its own. Any other structure gets the fused one."""
-    simple = simplified(definition)
+    simple, kind = simplified(definition), "reduction"
     if is_one_reduction(definition) and _rank(definition) == _rank(simple):
         simple = definition
     elif is_one_reduction(joined := side_by_side(simple)):
         simple = joined
-    elif isinstance(target, CpuTarget):
-        return CpuFused(simple, target)
     else:
-        return GpuFused(simple, target)
-    return (
-        CpuTemplate(simple, target)
-        if isinstance(target, CpuTarget)
-        else CudaTemplate(simple, target)
+        kind = "fused"
+    module, name = _TEMPLATES[kind, isinstance(target, CpuTarget)]
+    template: Template = getattr(import_module(f"autotune.search_space.{module}"), name)(
+        simple, target
     )
+    return template
 
 
 def _rank(definition: Definition) -> int:

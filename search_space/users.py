@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from autotune.compiler.calls import Rows
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknown
 from autotune.compiler.formula.blame import at_users_line
 from autotune.compiler.operators import operator_named
@@ -16,6 +17,7 @@ from autotune.compiler.plan import Plan
 from autotune.compiler.schedule import Schedule
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
+from autotune.compiler.variants import batched
 from autotune.compiler.workload import Workload
 from autotune.search_space.knobs import Config, Knob, Settings, Value
 from autotune.search_space.space import MAX_LISTED, Space
@@ -73,7 +75,26 @@ def template(
 def template_of(workload: Workload, target: Target) -> Template:
     """The user's template if the operator has one, and otherwise the one for its structure."""
     entry = _ENTRIES.get((workload.operator, KINDS[not isinstance(target, CpuTarget)]))
-    return _UsersTemplate(entry, workload) if entry else template_for(workload.definition, target)
+    own = _UsersTemplate(entry, workload) if entry else template_for(workload.definition, target)
+    return _RangeTemplate(own, workload.rows) if workload.rows else own
+
+
+class _RangeTemplate:
+    """The schedules of a range's typical size, for any size in it."""
+
+    def __init__(self, typical: Template, rows: Rows) -> None:
+        self._typical, self._rows = typical, rows
+        self.name, self.version = typical.name, typical.version
+
+    @property
+    def space(self) -> Space:
+        return self._typical.space
+
+    def plan(self, config: Settings) -> Plan:
+        return batched(self._typical.plan(config), self._rows.typical, self._rows.high)
+
+    def features(self, config: Settings) -> dict[str, float]:
+        return self._typical.features(config)
 
 
 class _UsersTemplate:

@@ -1,9 +1,12 @@
 import os
+import sys
 import tempfile
+from collections import namedtuple
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from autotune.cli.app import main
 from autotune.compiler import pipeline
 from autotune.compiler.cuda import driver, launcher
 from autotune.compiler.cuda.driver import NoGpuError, device_count
@@ -44,6 +47,11 @@ def target(request):
     return request.param
 
 
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    os.environ["AUTOTUNE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def private_settings(monkeypatch, tmp_path):
     """No test sees the user's database, or waits for a tuner outside the tests."""
@@ -67,8 +75,25 @@ def db(tmp_path):
     return tmp_path / "tuned.db"
 
 
+Outcome = namedtuple("Outcome", "code out err")
+
+
 @pytest.fixture
-def fake_cuda(monkeypatch):
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, and gives its exit code, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments):
+        monkeypatch.setattr(sys, "argv", ["autotune", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return Outcome(exit_.value.code, *capsys.readouterr())
+
+    return invoke
+
+
+@pytest.fixture
+def fake_cuda(monkeypatch, tmp_path):
     """Two pretend GPUs in this process, an sm_90 and an sm_80."""
     cuda, compile_program = FakeCuda(), pipeline.compile_program
 
@@ -81,6 +106,7 @@ def fake_cuda(monkeypatch):
         for cached in (driver.open_device, launcher.launcher_for, jobs._bench):
             cached.cache_clear()
 
+    monkeypatch.setenv("AUTOTUNE_CACHE_DIR", str(tmp_path / "cache"))  # so that all is compiled
     for module in (pipeline, jobs, stations):
         monkeypatch.setattr(module, "compile_program", remembering)
     monkeypatch.setattr(driver, "_libraries", lambda: (cuda, cuda))

@@ -79,6 +79,12 @@ class FakeCuda:
         assert size == 0 or self.owner(pointer) == self.owner(pointer + size - 1) == self.stack[-1]
         return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(pointer))
 
+    def bytes_from(self, pointer, buffer, batched):
+        """A buffer; or if the call says how many rows it has, all that was allocated."""
+        (block,) = (b for b, _ in self.blocks if 0 <= pointer - b.ctypes.data < b.size)
+        room = block.ctypes.data + block.size - pointer
+        return self.bytes_at(pointer, room if batched else buffer.length * buffer.dtype.size)
+
     # PyCUDA
 
     def mem_alloc(self, size):
@@ -147,7 +153,7 @@ class FakeCuda:
         entry, number = re.fullmatch(rb"(\D+)(\d*)", name).groups()
         loop = program.launches[int(number or 0)]
         assert ordinal == self.stack[-1]
-        assert shape == [loop.extent.offset, 1, 1, *loop.threads, 1]
+        assert shape == [loop.count(scalars[-1] if loop.batch else 0), 1, 1, *loop.threads, 1]
         assert entry == b"kernel_unaligned" or not any(pointer % 16 for pointer in pointers)
         launch = SimpleNamespace(
             program=program, ordinal=ordinal, stream=stream, pointers=pointers, workspace=workspace
@@ -157,9 +163,9 @@ class FakeCuda:
         if len(pointers) > 1 and loop is program.launches[-1]:
             places = iter(pointers)
             arguments = [
-                np.array(scalars)
+                np.array(scalars[-1:] if b.name == "$rows" else scalars[: b.length], b.dtype.numpy)
                 if b.scope == "scalars"
-                else self.bytes_at(next(places), b.length * b.dtype.size)
+                else self.bytes_from(next(places), b, loop.batch)
                 for b in program.arguments
             ]
             simulate(program, arguments)
@@ -174,6 +180,7 @@ def array_library(cuda):
         def __init__(self, host, ordinal):
             self.host, self.device = host, SimpleNamespace(id=ordinal)
             self.shape, self.dtype, self.flags = host.shape, host.dtype, host.flags
+            self.strides = host.strides
             self.data = SimpleNamespace(ptr=host.ctypes.data)
 
         def __getitem__(self, key):
@@ -181,6 +188,9 @@ def array_library(cuda):
 
         def __setitem__(self, key, values):
             self.host[key] = values.host
+
+        def transpose(self, order):
+            return ndarray(self.host.transpose(order), self.device.id)
 
         def copy(self, order):
             return asarray(self.host, self.device.id)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from autotune.cli import doctor, inspecting, measuring
+from autotune.cli import doctor, inspecting, logs, measuring, shipping
 from autotune.compiler.errors import Error
 from autotune.measure.local import MeasureError
 
@@ -19,7 +19,9 @@ app = typer.Typer(
 )
 for verb in (measuring.tune, inspecting.best, inspecting.show, inspecting.space, measuring.bench):
     app.command()(verb)
-app.command()(doctor.doctor)
+for other in (shipping.export, shipping.rollback, doctor.doctor):
+    app.command()(other)
+app.add_typer(logs.app, name="log")
 
 
 def main() -> None:

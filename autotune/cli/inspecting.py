@@ -8,6 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from autotune.applying.dispatch import Choice
+from autotune.applying.shelf import Shelf
 from autotune.cli import options
 from autotune.cli.modules import load_modules
 from autotune.cli.output import format_config, format_seconds, print_json, print_table
@@ -16,9 +18,10 @@ from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.lowering import lower
 from autotune.compiler.pipeline import llvm_ir
 from autotune.compiler.printer import format_plan, format_program
+from autotune.compiler.ranges import buckets
 from autotune.compiler.targets import resolve_target
 from autotune.compiler.workload import parse_workload
-from autotune.records import Choice, choose, read_bests
+from autotune.records import read_bests
 from autotune.search_space.users import template_of
 
 
@@ -38,18 +41,19 @@ def best(
 ) -> None:
     """List the best stored config of each workload."""
     load_modules(modules)
-    wanted = None if workload is None else parse_workload(workload).key
+    parsed = None if workload is None else parse_workload(workload)
+    wanted = parsed and {each.key for each in (*buckets(parsed), *buckets(parsed, whole=True))}
     machine = None if target is None else resolve_target(target, runs=True).key
     records = [
         record
         for record in read_bests(db)
-        if wanted in (None, record.key.workload) and machine in (None, record.key.target)
+        if (not wanted or record.key.workload in wanted) and machine in (None, record.key.target)
     ]
     if as_json:
         rows = [asdict(record) for record in records]
         print_json([row.pop("key") | row for row in rows])
     elif not records:
-        print(f"{db} has no record{f' of {wanted}' if wanted else 's'}.", file=sys.stderr)
+        print(f"{db} has no record{f' of {parsed.key}' if parsed else 's'}.", file=sys.stderr)
     else:
         header = ("workload", "time", "over default", "trials", "cache", "target", "config")
         lines = [
@@ -84,13 +88,14 @@ def show(
     """Print the schedule, loop IR, LLVM IR or assembly of the best config, or of a given one."""
     load_modules(modules)
     parsed, machine = parse_workload(workload), resolve_target(target, threads)
-    template = template_of(parsed, machine)
     if config is None:
-        choice = choose(read_bests(options.db_to_read(db)), parsed, machine, template)
+        shelf = Shelf(read_bests(options.db_to_read(db)), machine)
+        choice, _ = shelf.settled(buckets(parsed)[-1], lambda choice: lower(choice.plan()))
     else:
+        template = template_of(parsed, machine)
         given = template.space.check({**template.space.default, **_json_object(config)})
-        choice = Choice(given, "built", "its config was given")
-    plan = template.plan(choice.config)
+        choice = Choice(given, "built", "its config was given", parsed, template)
+    plan = choice.plan()
     text = {
         Form.SCHEDULE: lambda: format_plan(plan),
         Form.LOOPS: lambda: format_program(lower(plan)),
@@ -98,7 +103,7 @@ def show(
         Form.ASM: lambda: assembly(llvm_ir(lower(plan), machine), machine),
     }[form]()
     if as_json:
-        print_json({"workload": parsed.key, **asdict(choice), "form": form, "text": text})
+        print_json({"workload": parsed.key, **choice.summary(), "form": form, "text": text})
     else:
         print(f"{choice.origin} ({choice.reason}): {format_config(choice.config)}", file=sys.stderr)
         print(text)

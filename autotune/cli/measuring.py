@@ -2,11 +2,12 @@
 
 import sys
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from autotune.applying.shelf import Shelf
 from autotune.cli import options
 from autotune.cli.modules import load_modules
 from autotune.cli.output import (
@@ -17,16 +18,18 @@ from autotune.cli.output import (
     print_table,
     progress_display,
 )
+from autotune.compiler.lowering import lower
+from autotune.compiler.ranges import buckets, flattened
 from autotune.db.records import Trial
 from autotune.measure.jobs import Failure
 from autotune.measure.local import LocalMeasurer, MeasureError
 from autotune.measure.lock import device_lock
-from autotune.records import choose, read_bests
+from autotune.records import read_bests
 from autotune.search import STRATEGIES
 from autotune.search_space.knobs import Config
-from autotune.search_space.users import template_of
 from autotune.tuner.budget import Budget
-from autotune.tuner.run import make_task, open_tuner
+from autotune.tuner.loop import Result
+from autotune.tuner.run import make_task, open_tuners
 
 INTERRUPTED = 130  # as shells report Ctrl-C
 
@@ -44,33 +47,56 @@ def tune(
     strategy: Annotated[str, Option(help=", ".join(STRATEGIES))] = "default",
     cache: options.Cache = None,
     seed: Annotated[int, Option(help="Seeds the search.")] = 0,
+    batch_invariant: options.BatchInvariant = False,
     modules: options.Modules = None,
     as_json: options.Json = False,
 ) -> None:
     """Search for the fastest config, and store every trial. The same command resumes."""
     load_modules(modules)
     budget, task = Budget(trials, time_limit), make_task(workload, target, threads, device, cache)
+    reports: list[dict[str, Any]] = []
     try:
-        with open_tuner(task, db, strategy, seed) as tuner:
-            with progress_display(budget.trials) as on_trial:
-                result = tuner.run(budget, on_trial)
-            figures = compare(tuner.measurer, result.best.config, result.default.config)
+        with open_tuners(task, budget, db, strategy, seed, whole=batch_invariant) as tuners:
+            for tuner, share in tuners:
+                with progress_display(share.trials) as on_trial:
+                    result = tuner.run(share, on_trial)
+                figures = compare(tuner.measurer, result.best.config, result.default.config)
+                reports.append(
+                    _heading(tuner.measurer)
+                    | _outcome(result, tuner.done)
+                    | {"comparison": figures}
+                )
+                if not as_json:
+                    print("\n" * (len(reports) > 1), end="")
+                    _print_run(tuner.measurer, result, f"{tuner.done} in {db}", figures)
     except KeyboardInterrupt:
         print(
             f"autotune: stopped. {db} holds the finished trials; run again to resume.",
             file=sys.stderr,
         )
         raise Exit(INTERRUPTED) from None
+    if as_json and task.workload.rows:
+        every = [trial for report in reports for trial in report["trials"]]
+        total = sum(report["total_trials"] for report in reports)
+        whole = {"workload": task.workload.key, "trials": every, "total_trials": total}
+        print_json(reports[-1] | whole | {"buckets": reports})
+    elif as_json:
+        print_json(reports[0])
+
+
+def _outcome(result: Result, total: int) -> dict[str, Any]:
+    found: dict[str, Any] = {"best": _trial(result.best), "default": _trial(result.default)}
+    found |= {"trials": [*map(_trial, result.trials)], "total_trials": total}
+    found |= {"stopped": result.stopped, "unsettled": result.unsettled}
+    return found | {"foresight": asdict(result.foresight)}
+
+
+def _print_run(
+    measurer: LocalMeasurer, result: Result, stored: str, figures: dict[str, Any]
+) -> None:
     failed = sum(trial.status != "ok" for trial in result.trials)
-    if as_json:
-        found = {"best": _trial(result.best), "default": _trial(result.default)}
-        counts = {"trials": [*map(_trial, result.trials)], "total_trials": tuner.done}
-        counts |= {"stopped": result.stopped, "unsettled": result.unsettled}
-        counts["foresight"] = asdict(result.foresight)
-        print_json(_heading(tuner.measurer) | found | counts | {"comparison": figures})
-        return
-    summary = f"{len(result.trials)} new trials, {failed} failed; {tuner.done} in {db}"
-    _print(tuner.measurer, summary, result.best.config, figures)
+    summary = f"{len(result.trials)} new trials, {failed} failed; {stored}"
+    _print(measurer, summary, result.best.config, figures)
     print(f"It stopped because {result.stopped}.")
     if pairs := result.foresight.pairs:
         print(
@@ -96,16 +122,20 @@ def bench(
     """Time the kernel that a Library would run, beside the default, NumPy and the ceiling."""
     load_modules(modules)
     task = make_task(workload, target, threads, device, cache)
-    template = template_of(task.workload, task.target)
-    choice = choose(
-        read_bests(options.db_to_read(db)), task.workload, task.target, template, task.cache
-    )
-    with closing(LocalMeasurer(task)) as measurer:
-        figures = compare(measurer, choice.config, template.space.default)
+    shelf = Shelf(read_bests(options.db_to_read(db)), task.target, cache=task.cache)
+    reports = []
+    for part in buckets(task.workload):
+        choice, _ = shelf.settled(part, lambda choice: lower(choice.plan()))
+        timed = replace(
+            task, workload=flattened(part) if choice.rows else part, source=choice.workload
+        )
+        with closing(LocalMeasurer(timed)) as measurer:
+            figures = compare(measurer, choice.config, choice.template.space.default)
+        reports.append(_heading(measurer) | choice.summary() | {"comparison": figures})
+        if not as_json:
+            _print(measurer, f"{choice.origin}: {choice.reason}", choice.config, figures)
     if as_json:
-        print_json(_heading(measurer) | asdict(choice) | {"comparison": figures})
-    else:
-        _print(measurer, f"{choice.origin}: {choice.reason}", choice.config, figures)
+        print_json(reports[-1] | {"buckets": reports} if task.workload.rows else reports[0])
 
 
 def compare(measurer: LocalMeasurer, best: Config, default: Config) -> dict[str, Any]:

@@ -16,11 +16,17 @@ TargetText = Annotated[
 Threads = Annotated[int | None, Option(help="Threads for the kernel. Default: every usable core.")]
 Device = Annotated[int | None, Option(help="The number of the GPU. Default: 0.")]
 Cache = Annotated[str | None, Option(help="warm or cold. Default: warm on a CPU, cold on a GPU.")]
+BatchInvariant = Annotated[
+    bool, Option("--batch-invariant", help="One config for a whole range, so rows keep their bits.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
 Db = Annotated[Path, Option(envvar="AUTOTUNE_DB", help="The database of trials.")]
 OptionalDb = Annotated[
     Path | None,
-    Option(envvar="AUTOTUNE_DB", help="The database to read. Default: tuned.db, if there is one."),
+    Option(
+        envvar="AUTOTUNE_DB",
+        help="The database or log to read. Default: tuned.db, if there is one.",
+    ),
 ]
 Modules = Annotated[
     list[Path] | None,

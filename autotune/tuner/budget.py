@@ -27,6 +27,12 @@ class Budget:
     def seconds_left(self) -> float:
         return self._start + self.seconds - time.monotonic()
 
+    def share(self, place: int, count: int) -> Budget:
+        """For one of so many jobs in turn: its part of the trials, and of the time that is left."""
+        part = Budget(self.trials and max((self.trials + place) // count, 1), None)
+        part.seconds = max(self.seconds_left / (count - place), 1e-9)
+        return part
+
     def trials_left(self, done: int, at_most: int) -> int:
         if done and self.seconds_left <= 0:  # the default is always measured
             return 0

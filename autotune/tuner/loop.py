@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from filelock import Timeout
@@ -39,6 +39,7 @@ class Result:
     stopped: str  # why
     foresight: Foresight
     unsettled: bool  # other programs kept a challenger from a fair contest
+    buckets: Mapping[str, Result] = field(default_factory=dict)  # of a range, by their workloads
 
 
 class Tuner:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from autotune.compiler.cuda.driver import current_ordinal
 from autotune.compiler.errors import InvalidValueError, unknown
+from autotune.compiler.ranges import buckets, checked_at
 from autotune.compiler.targets import resolve_target
 from autotune.compiler.targets.cuda import CudaTarget
 from autotune.compiler.workload import Workload, parse_workload
@@ -32,17 +33,23 @@ def tune(
     device: int | None = None,
     strategy: str = "default",
     cache: str | None = None,
+    batch_invariant: bool = False,
 ) -> Result:
     """Search for the workload's fastest config on this machine.
 
     `trials` is a total that counts the trials already in `db`, so the same call resumes. With no
     count, it stops when there is no more to gain. With no `db`, nothing is stored.
+
+    A range of rows is tuned in buckets, which share the budget; with `batch_invariant`, as one.
     """
-    budget = Budget(trials, time_limit)
-    with open_tuner(
-        make_task(workload, target, threads, device, cache), db, strategy, seed
-    ) as tuner:
-        return tuner.run(budget)
+    budget, task = Budget(trials, time_limit), make_task(workload, target, threads, device, cache)
+    with open_tuners(task, budget, db, strategy, seed, whole=batch_invariant) as tuners:
+        results = {tuner.measurer.task.workload.key: tuner.run(share) for tuner, share in tuners}
+    *_, last = results.values()
+    if not task.workload.rows:
+        return last
+    every = [trial for result in results.values() for trial in result.trials]
+    return replace(last, trials=every, buckets=results)
 
 
 def make_task(
@@ -61,13 +68,22 @@ def make_task(
         # A worker is a new process, where this thread's current device means nothing.
         machine = replace(machine, ordinal=current_ordinal() if device is None else device)
     task = Task(parsed, machine, cache or machine.usual_cache)
-    check_fits(task.workload)
+    check_fits(checked_at(parsed, parsed.rows.high) if parsed.rows else parsed)
     return task
 
 
 @contextmanager
-def open_tuner(task: Task, db: Path | None, strategy: str, seed: int) -> Iterator[Tuner]:
-    """A tuner whose workers and database close with the block."""
+def open_tuners(
+    task: Task, budget: Budget, db: Path | None, strategy: str, seed: int, *, whole: bool = False
+) -> Iterator[Iterator[tuple[Tuner, Budget]]]:
+    """A tuner for each bucket in turn, and its share of the budget. All closes with the block."""
     check_search(strategy, seed)
-    with open_store(db, write=True) as store, closing(LocalMeasurer(task)) as measurer:
-        yield Tuner(store, measurer, strategy, int(seed))
+    parts = buckets(task.workload, whole=whole)
+
+    def each() -> Generator[tuple[Tuner, Budget], None, None]:
+        for place, part in enumerate(parts):
+            with closing(LocalMeasurer(replace(task, workload=part))) as measurer:
+                yield Tuner(store, measurer, strategy, int(seed)), budget.share(place, len(parts))
+
+    with open_store(db, write=True) as store, closing(each()) as tuners:
+        yield tuners

@@ -23,11 +23,12 @@ class Standings:
     def __init__(self, store: Store, key: Key, space: Space) -> None:
         self.store, self.key, self.space = store, key, space
         self.trials: list[Trial] = []
+        self._barred: list[Config] = []
         self.unsettled = False  # other programs spoiled the last contest
 
     def refresh(self) -> None:
         """Take in what other tuners have stored."""
-        self.trials = self.store.trials(self.key)
+        self.trials, self._barred = self.store.trials(self.key), self.store.barred(self.key)
 
     def add(self, trial: Trial) -> None:
         self.store.add(self.key, trial)
@@ -36,7 +37,8 @@ class Standings:
             self._incumbent()
 
     def usable(self) -> list[Trial]:
-        return [trial for trial in self.trials if self.space.contains(trial.config)]
+        allowed = (trial for trial in self.trials if trial.config not in self._barred)
+        return [trial for trial in allowed if self.space.contains(trial.config)]
 
     def trial_of(self, config: Config) -> Trial | None:
         return next((trial for trial in self.trials if trial.config == config), None)
@@ -90,7 +92,7 @@ class Standings:
 
     def _promote_winner(self, timed: list[tuple[Trial, Timing]]) -> None:
         winners = [(trial, timing) for trial, timing in timed if timing.beats(timed[0][1])]
-        if winners:
+        if winners := [winner for winner in winners if winner[0].config not in self._barred]:
             trial, timing = min(winners, key=lambda winner: winner[1].seconds)
             default = (own.seconds for each, own in timed if each.config == self.space.default)
             self.store.promote(self.key, trial.config, timing.seconds, next(default, None))

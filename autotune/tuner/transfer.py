@@ -31,7 +31,11 @@ def make_problem(store: Store, key: Key, template: Template, seed: int) -> Probl
     winners = [*relatives[:NEAREST], *filter(None, map(store.best, nearest[:NEAREST]))]
     starts = [config for best in winners if (config := space.refit(best.config))]
     history: list[Run] = [
-        [(t.features, t.seconds and t.steady_seconds) for t in store.trials(other, HISTORY_TRIALS)]
+        [
+            (t.features, t.seconds and t.steady_seconds)
+            for t in store.trials(other, HISTORY_TRIALS)
+            if t.features
+        ]
         for other in nearest[:HISTORY_TASKS]
     ]
     return Problem(space, template.features, seed, starts, history)

@@ -7,9 +7,10 @@ A parallel loop becomes a function over a range of its turns, which the pool's f
 
 from llvmlite import ir
 
-from autotune.compiler.codegen.emitter import ENTRY, Emitter
+from autotune.compiler.binary import ENTRY
+from autotune.compiler.codegen.emitter import Emitter
 from autotune.compiler.codegen.operations import I32, I64, POINTER, Value, call_intrinsic
-from autotune.compiler.loopir import Buffer, For, Last, Prefetch, Program, Scope, Statement
+from autotune.compiler.loopir import ROWS, Buffer, For, Last, Prefetch, Program, Scope, Statement
 
 _KERNEL = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, POINTER, I64])
 _TASK = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, I64, I64])
@@ -25,6 +26,11 @@ def emit_cpu(program: Program) -> str:
 
 class _CpuEmitter(Emitter):
     """For a function whose first two parameters are the arguments and the workspace."""
+
+    def __init__(self, function: Value, program: Program) -> None:
+        super().__init__(function, program)
+        for rows in (buffer for buffer in program.arguments if buffer.name == ROWS):
+            self.values[ROWS] = self.prologue.load(self.base(rows), typ=I64)
 
     def special(self, statement: Statement) -> None:
         builder = self.builder
@@ -60,4 +66,4 @@ class _CpuEmitter(Emitter):
         inner.finish()
         arguments, workspace, pool, threads = self.function.args
         run = self.builder.load(pool, typ=_RUN.as_pointer())
-        self.builder.call(run, [pool, task, arguments, workspace, self.index(loop.extent), threads])
+        self.builder.call(run, [pool, task, arguments, workspace, self.expr(loop.turns), threads])

@@ -37,8 +37,6 @@ from autotune.compiler.loopir import (
 )
 from autotune.compiler.reducer import Function
 
-ENTRY = "kernel"
-
 
 def workspace_layout(program: Program) -> tuple[dict[Buffer, int], int]:
     """Each shared buffer's offset, and the bytes that they need together."""

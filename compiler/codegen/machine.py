@@ -1,10 +1,11 @@
 """Runs LLVM: optimises a module and turns it into an object file or assembly."""
 
 import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import llvmlite.binding as llvm
 
-from autotune.compiler.codegen.operations import Value
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
 
@@ -17,10 +18,22 @@ def assembly(llvm_ir: str, target: Target) -> str:
     return str(_machine(target).emit_assembly(_optimized(llvm_ir, target)))
 
 
+def linked(modules: Sequence[tuple[str, Mapping[str, str]]]) -> Any:
+    """One module from several, each with new names for some of its functions."""
+    whole = llvm.parse_assembly("")
+    for text, names in modules:
+        module = llvm.parse_assembly(text)
+        for old, new in names.items():
+            module.get_function(old).name = new
+        whole.link_in(module)
+    return whole
+
+
 @functools.cache
-def _machine(target: Target) -> Value:
+def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()  # for the `cpuid` of an export
     if not isinstance(target, CpuTarget):
         return llvm.Target.from_triple(target.triple).create_target_machine(
             cpu=target.cpu, opt=2, codemodel="default"
@@ -32,7 +45,7 @@ def _machine(target: Target) -> Value:
     )
 
 
-def _optimized(llvm_ir: str, target: Target) -> Value:
+def _optimized(llvm_ir: str, target: Target) -> Any:
     machine = _machine(target)
     module = llvm.parse_assembly(llvm_ir)
     module.triple, module.data_layout = target.triple, str(machine.target_data)

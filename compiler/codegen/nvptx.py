@@ -1,6 +1,6 @@
 """What the emitter needs for an NVIDIA GPU: thread ids, shuffles, barriers and address spaces.
 
-    kernel(inputs..., outputs..., workspace, scalars...)
+    kernel(inputs..., outputs..., workspace, float scalars..., the number of rows if it varies)
 
 `kernel` needs arrays aligned to 16 bytes. `kernel_unaligned` is the same with narrow accesses.
 Later launches are `kernel1`, `kernel_unaligned1` and so on.
@@ -13,7 +13,8 @@ from itertools import product
 
 from llvmlite import ir
 
-from autotune.compiler.codegen.emitter import ENTRY, Emitter
+from autotune.compiler.binary import ENTRY
+from autotune.compiler.codegen.emitter import Emitter
 from autotune.compiler.codegen.maths import EXP_FROM_EXP2
 from autotune.compiler.codegen.operations import (
     I8,
@@ -28,6 +29,7 @@ from autotune.compiler.dtypes import DType
 from autotune.compiler.expr import Op
 from autotune.compiler.loopir import (
     GPU_LOAD_BYTES,
+    ROWS,
     WARP,
     Barrier,
     Buffer,
@@ -51,9 +53,10 @@ def entry_name(entry: str, launch: int) -> str:
 
 def emit_nvptx(program: Program, entries: Sequence[str] = (ENTRY,)) -> str:
     module = ir.Module("autotune")
-    scalars = sum(buffer.length for buffer in program.arguments if buffer.scope is Scope.SCALARS)
     parameters = [ir.PointerType(addrspace=_GLOBAL)] * (len(_arrays(program)) + 1)
-    signature = ir.FunctionType(ir.VoidType(), parameters + [ir.DoubleType()] * scalars)
+    for buffer in (buffer for buffer in program.arguments if buffer.scope is Scope.SCALARS):
+        parameters += [llvm_type(buffer.dtype)] * buffer.length
+    signature = ir.FunctionType(ir.VoidType(), parameters)
     for entry, (number, launch) in product(entries, enumerate(program.launches)):
         assert launch.threads
         function = ir.Function(module, signature, entry_name(entry, number))
@@ -77,6 +80,7 @@ class _NvptxEmitter(Emitter):
         super().__init__(function, program)
         self.members = I32((1 << min(threads, WARP)) - 1)  # of a warp, one bit each
         self.arrays = _arrays(program)
+        self.values[ROWS] = function.args[-1]  # only a kernel that takes it uses it
         for axis in "xy":
             self.values[f"thread.{axis}"] = self._register(f"tid.{axis}")
 

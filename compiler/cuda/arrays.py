@@ -10,6 +10,8 @@ from typing import Any
 from autotune.compiler.cuda.driver import current_ordinal, open_device, ordinal_of
 from autotune.compiler.dtypes import ArrayType, DType
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
+from autotune.compiler.runtime.hosts import DLPACK_GPUS, refuse_grad
+from autotune.compiler.runtime.strides import span_bytes
 
 
 class DeviceArray(ABC):
@@ -18,13 +20,20 @@ class DeviceArray(ABC):
     ordinal: int
     pointer: int
     contiguous: bool
+    strides: tuple[int, ...] | None  # in bytes; None if the memory does not hold the values
 
     def __init__(self, array: Any, dtype: str) -> None:
         self.array, self.type = array, ArrayType(DType.named(dtype), tuple(array.shape))
 
     def overlaps(self, other: DeviceArray) -> bool:
-        ends = self.pointer + self.type.nbytes, other.pointer + other.type.nbytes
-        return self.pointer < ends[1] and other.pointer < ends[0]
+        return self.pointer < other.end and other.pointer < self.end
+
+    @property
+    def end(self) -> int:
+        dense = self.contiguous or not self.strides
+        return self.pointer + (
+            self.type.nbytes if dense else span_bytes(self.type, self.strides or ())
+        )
 
     @abstractmethod
     def stream(self) -> int:
@@ -54,8 +63,9 @@ class _Torch(DeviceArray):
             raise InvalidValueError(
                 f"the tensor is on {array.device}, and this kernel is for a GPU."
             )
-        if array.requires_grad and self.torch.is_grad_enabled():
-            raise InvalidValueError("the tensor requires grad, and kernels have none. Detach it.")
+        refuse_grad(array)
+        size = self.type.dtype.size
+        self.strides = None if array.is_neg() else tuple(n * size for n in array.stride())
         self.ordinal, self.pointer = array.device.index, array.data_ptr()
         self.contiguous = array.is_contiguous() and not array.is_neg()
 
@@ -74,7 +84,7 @@ class _CuPy(DeviceArray):
         super().__init__(array, array.dtype.name)
         self.cupy = sys.modules["cupy"]
         self.ordinal, self.pointer = array.device.id, array.data.ptr
-        self.contiguous = array.flags.c_contiguous
+        self.contiguous, self.strides = array.flags.c_contiguous, array.strides
 
     def stream(self) -> int:
         return int(self.cupy.cuda.get_current_stream(self.ordinal).ptr)
@@ -99,7 +109,7 @@ class _PyCuda(DeviceArray):
         super().__init__(array, array.dtype.name)
         self.pointer = array.ptr if array.size else 0
         self.ordinal = ordinal_of(self.pointer) if array.size else current_ordinal()
-        self.contiguous = array.flags.c_contiguous
+        self.contiguous, self.strides = array.flags.c_contiguous, array.strides
         if array.size and not open_device(self.ordinal).owns(self.pointer):
             raise InvalidValueError(
                 "the array is not in its device's primary context. Import pycuda.autoprimaryctx "
@@ -136,6 +146,14 @@ def device_array(value: object) -> DeviceArray | None:
     for module, name, view in _LIBRARIES:
         if module in sys.modules and isinstance(value, getattr(sys.modules[module], name)):
             return view(value)
+    place = getattr(value, "__dlpack_device__", None)
+    if place and place()[0] in DLPACK_GPUS:  # a result needs a library that can allocate it
+        for module, _, view in _LIBRARIES[:2]:
+            if module in sys.modules:
+                return view(sys.modules[module].from_dlpack(value))
+        raise InvalidTypeError(f"import PyTorch or CuPy, which can take {type(value)} by DLPack.")
     if hasattr(value, "__cuda_array_interface__"):
-        raise InvalidTypeError(f"GPU arrays come from PyTorch, CuPy or PyCUDA, not {type(value)}.")
+        raise InvalidTypeError(
+            f"GPU arrays come from PyTorch, CuPy or PyCUDA, or by DLPack, not from {type(value)}."
+        )
     return None

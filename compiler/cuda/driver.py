@@ -174,8 +174,8 @@ class Device:
         scalars: Sequence[float],
         stream: int,
     ) -> None:
-        kinds = (ctypes.c_void_p,) * len(pointers) + (ctypes.c_double,) * len(scalars)
-        arguments = ((*pointers, *scalars), kinds)
+        kinds = (ctypes.c_int64 if type(each) is int else ctypes.c_double for each in scalars)
+        arguments = ((*pointers, *scalars), (*[ctypes.c_void_p] * len(pointers), *kinds))
         _call("cuLaunchKernel", function, blocks, 1, 1, *threads, 1, 0, stream, arguments, 0)
 
     def capture_id(self, stream: int) -> int | None:

@@ -30,7 +30,8 @@ class Visitor:
 
 class Memory:
     def __init__(self, buffer: Buffer, data: Array | None = None, copies: int = 1) -> None:
-        self.buffer, size = buffer, buffer.length * copies
+        self.buffer, self.length = buffer, buffer.length if data is None else len(data)
+        size = self.length * copies
         self.read_only = buffer.scope in (Scope.INPUT, Scope.SCALARS)
         self.data = np.zeros(size, buffer.dtype.numpy) if data is None else data
         # The last write (block, barriers, thread) and the reads since (barriers, thread).
@@ -38,9 +39,9 @@ class Memory:
         self.write_block, self.write_time, self.writer, self.read_time, self.reader = marks
 
     def check_bounds(self, places: Array) -> None:
-        if places.min() < 0 or places.max() >= self.buffer.length:
-            outside = (places < 0) | (places >= self.buffer.length)
-            self._refuse(outside, places, f"out-of-bounds access (length {self.buffer.length})")
+        if places.min() < 0 or places.max() >= self.length:
+            outside = (places < 0) | (places >= self.length)
+            self._refuse(outside, places, f"out-of-bounds access (length {self.length})")
 
     def check_complete(self) -> None:
         self._refuse(self.writer == NOBODY, np.arange(self.writer.size), "no thread writes")

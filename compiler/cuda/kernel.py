@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from itertools import combinations
 from typing import Any
@@ -12,9 +13,15 @@ from autotune.compiler.binary import Binary
 from autotune.compiler.cuda.arrays import DeviceArray, device_array
 from autotune.compiler.cuda.driver import NoGpuError, current_ordinal, open_device
 from autotune.compiler.cuda.launcher import Launcher, launcher_for
+from autotune.compiler.cuda.simulator import simulate
 from autotune.compiler.dtypes import Array
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
+from autotune.compiler.lowering import lower
+from autotune.compiler.pipeline import check_kind
+from autotune.compiler.plan import Plan
 from autotune.compiler.runtime.kernel import Kernel, check_type
+from autotune.compiler.runtime.loader import Call
+from autotune.compiler.targets import Target
 from autotune.compiler.workload import Workload
 
 
@@ -24,8 +31,14 @@ class CudaKernel(Kernel):
     NumPy arrays are copied to `ordinal`, or else to the thread's current device, and back.
     """
 
-    def __init__(self, workload: Workload, binary: Binary, ordinal: int | None = None) -> None:
-        super().__init__(workload, self._call_on_copies)
+    def __init__(
+        self,
+        workload: Workload,
+        binary: Binary,
+        ordinal: int | None = None,
+        rows: int | None = None,
+    ) -> None:
+        super().__init__(workload, self._call_on_copies, rows)
         self.binary, self._ordinal = binary, ordinal
         self._launchers: dict[int, Launcher] = {}
         with suppress(NoGpuError):  # building needs no GPU; calling says what is missing
@@ -37,6 +50,7 @@ class CudaKernel(Kernel):
         views = [view for view in given if view]
         if not views or len(arrays) != len(self.workload.inputs):
             return super().__call__(*arrays, out=out, **scalars)
+        self.usage.calls += 1
         first, targets = views[0], views[len(arrays) :]
         if len(views) < len(given) or any(type(view) is not type(first) for view in views):
             raise InvalidTypeError("the arrays of one call, and out, must come from one library.")
@@ -50,10 +64,21 @@ class CudaKernel(Kernel):
             a.contiguous and b.contiguous and a.overlaps(b) for a, b in combinations(targets, 2)
         ):
             raise InvalidValueError("the arrays of out overlap each other.")
-        inputs = [v if v.contiguous else _view(v.packed()) for v in views[: len(arrays)]]
+        strides = [None if view.contiguous else view.strides for view in views[: len(arrays)]]
+        found = (
+            self.variants.find(self.workload.inputs, strides)
+            if self.variants and any(strides)
+            else None
+        )
+        code, steps = found or (self, [None] * len(arrays))
+        assert isinstance(code, CudaKernel)
+        inputs = [
+            v if v.contiguous or own else _view(v.packed())
+            for v, own in zip(views, steps, strict=False)
+        ]
         direct = targets and all(t.contiguous and not any(map(t.overlaps, inputs)) for t in targets)
         results = targets if direct else [_view(first.empty(t)) for t in self.workload.outputs]
-        self._launch([*inputs, *results], self._packed(scalars) if scalars else self._scalars)
+        code._launch([*inputs, *results], self._packed(scalars) if scalars else self._scalars)
         for target, result in zip([] if direct else targets, results, strict=False):
             target.assign(result.array)
         returned = tuple(view.array for view in targets or results)
@@ -64,9 +89,7 @@ class CudaKernel(Kernel):
             raise InvalidValueError("a GPU array must be aligned to the size of its elements.")
         launcher, stream = self._launcher(views[-1].ordinal), views[-1].stream()
         with launcher.device.current():
-            launcher.launch(
-                [view.pointer for view in views], stream, *map(np.ndarray.tolist, scalars)
-            )
+            launcher.launch([view.pointer for view in views], stream, _numbers(scalars))
 
     def _call_on_copies(self, *arguments: Array) -> bool:
         launcher, count = self._launcher(self._home()), len(self.workload.inputs)
@@ -78,7 +101,7 @@ class CudaKernel(Kernel):
             pointers = [held.enter_context(device.memory(a.nbytes)) for a in inputs + outputs]
             for pointer, array in zip(pointers, inputs, strict=False):
                 device.upload(pointer, array)
-            launcher.launch(pointers, 0, *map(np.ndarray.tolist, scalars))
+            launcher.launch(pointers, 0, _numbers(scalars))
             for pointer, array in zip(pointers[count:], outputs, strict=True):
                 device.download(array, pointer)
         return True
@@ -97,6 +120,23 @@ class CudaKernel(Kernel):
             with device.current():
                 self._launchers[ordinal] = launcher_for(device, self.binary)
         return self._launchers[ordinal]
+
+
+def simulated(plan: Plan, target: Target) -> Call:
+    check_kind(program := lower(plan), target)
+
+    def call(*arrays: Array) -> bool:
+        outputs = range(len(arrays) - len(program.outputs), len(arrays))
+        if any(np.may_share_memory(arrays[n], other) for n in outputs for other in arrays[:n]):
+            return False
+        simulate(program, arrays)
+        return True
+
+    return call
+
+
+def _numbers(scalars: Sequence[Array]) -> list[float]:
+    return [number for array in scalars for number in array.tolist()]
 
 
 def _view(array: object) -> DeviceArray:

@@ -37,11 +37,15 @@ class Launcher:
     def launch(
         self, pointers: Sequence[int], stream: int = 0, scalars: Sequence[float] = ()
     ) -> None:
-        """Queue the kernel, and return at once."""
+        """Queue the kernel, and return at once. The last scalar is the rows, if they vary."""
         binary, unaligned = self.binary, any(pointer % GPU_LOAD_BYTES for pointer in pointers)
         workspace = self._workspace(stream) if binary.workspace_bytes else 0
         functions = self._functions[unaligned :: len(binary.entries)]
-        for function, (blocks, threads) in zip(functions, binary.launches, strict=True):
+        for function, loop in zip(functions, binary.launches, strict=True):
+            blocks, threads = (
+                loop.count(int(scalars[-1]) if loop.batch else 0),
+                loop.threads or (1, 1),
+            )
             self.device.launch(function, blocks, threads, [*pointers, workspace], scalars, stream)
 
     def _workspace(self, stream: int) -> int:

@@ -15,6 +15,7 @@ from autotune.compiler.cuda.hazards import Memory, SimulationError, Visitor
 from autotune.compiler.dtypes import Array
 from autotune.compiler.expr import Const, Expr, Index, Op, Var
 from autotune.compiler.loopir import (
+    ROWS,
     WARP,
     Assign,
     Barrier,
@@ -48,17 +49,19 @@ def simulate(program: Program, arrays: Sequence[Array], seed: int = 0) -> None:
         for buffer, array in zip(program.arguments, arrays, strict=True)
     }
     memories |= {buffer: Memory(buffer) for buffer in program.buffers(Scope.WORKSPACE)}
+    rows = next((int(m.data[0]) for buffer, m in memories.items() if buffer.name == ROWS), 0)
     for launch in program.launches:
-        _launch(launch, memories, seed)
+        _launch(launch, memories, seed, rows)
     for output in program.outputs:
         memories[output].check_complete()
 
 
-def _launch(launch: For, memories: dict[Buffer, Memory], seed: int) -> None:
+def _launch(launch: For, memories: dict[Buffer, Memory], seed: int, rows: int) -> None:
     arrivals: dict[tuple[Buffer, int], list[int]] = {}
     with np.errstate(all="ignore"):
-        for number in np.random.default_rng(seed).permutation(launch.extent.offset):
+        for number in np.random.default_rng(seed).permutation(launch.count(rows)):
             block = _Block(launch, int(number), dict(memories), arrivals)
+            block.values[ROWS] = np.array([[rows]])
             block.run(launch.body, np.ones(block.size, bool))
     for (tickets, _), blocks in arrivals.items():
         raise SimulationError(

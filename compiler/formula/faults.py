@@ -9,15 +9,21 @@ from autotune.compiler.formula.reductions import reduce_term
 from autotune.compiler.formula.terms import Formula, Term, make_axis, substitute, walk
 
 
-def guard_of(formula: Formula) -> Formula | None:
-    """A formula of the same arguments that is true for such a call; None if there is none."""
+def guard_of(formula: Formula, *, by_row: bool = False) -> Formula | None:
+    """A formula of the same arguments that is true for such a call, or for each such row of its
+    outputs. It is None if there is no such call."""
     faults: dict[Term, Term | None] = {}
     for term in walk(formula.outputs):
         faults[term] = _fault(term, [faults[arg] for arg in term.args])
-    found = _either(_somewhere(faults[output], output.binds) for output in formula.outputs)
-    if found is None:
+    row = (make_axis(formula.outputs[0].shape[0], "row"),) if by_row else ()
+
+    def in_row(output: Term) -> Term | None:
+        fault = _somewhere(faults[output], output.binds[len(row) :])
+        return fault and substitute([fault], dict(zip(output.binds, row, strict=False)))[0]
+
+    if (found := _either(map(in_row, formula.outputs))) is None:
         return None
-    return Formula(formula.inputs, formula.scalars, (Term("compute", (found,), DType.bool),))
+    return Formula(formula.inputs, formula.scalars, (Term("compute", (found, *row), DType.bool),))
 
 
 def _fault(term: Term, inner: Sequence[Term | None]) -> Term | None:
@@ -36,6 +42,7 @@ def _fault(term: Term, inner: Sequence[Term | None]) -> Term | None:
     outside = _either(
         operation("or", operation("lt", index, literal(0)), operation("le", literal(extent), index))
         for index, extent in zip(indices, array.shape, strict=True)
+        if index.bounds[0] < 0 or index.bounds[1] >= extent
     )
     inside = outside and operation("not", outside)
     return _either([_both(inside, spoiled), outside if term.detail else None, *inner[1:]])

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import reduce
 
 from autotune.compiler.expr import Const, Expr, Index, Var, nodes, renewed
-from autotune.compiler.loopir import Assign, Block, For, If, Let, Nested, Statement
+from autotune.compiler.loopir import Assign, Batch, Block, For, If, Let, Nested, Statement
 from autotune.compiler.reducer import Function, Values
 
 Visit = Callable[[Expr], Expr]
@@ -70,13 +70,14 @@ class Builder:
         *,
         parallel: bool = False,
         threads: tuple[int, int] | None = None,
+        batch: Batch | None = None,
     ) -> Iterator[Index]:
         """A loop and its variable. A single turn needs neither, unless it is a GPU's launch."""
-        if extent == Index(1) and not threads:
+        if extent == Index(1) and not (threads or batch):
             yield Index(0)
             return
         var = Var(self.unique(hint))
-        with self.inside(For(var, extent, parallel, threads=threads)):
+        with self.inside(For(var, extent, parallel, threads=threads, batch=batch)):
             yield Index.of(var.name)
 
     def let(self, hint: str, value: Expr, lanes: int = 1) -> Expr:

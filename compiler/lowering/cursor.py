@@ -3,16 +3,21 @@
 A loop narrows a window on its axis. Extents are constants, so a window can only have a few sizes,
 all known here. Before straight-line code, the walk branches on the size: full tiles get code with
 no mask, and each tail gets its own code with a constant one.
+
+An axis whose extent the call gives is cut first into windows that have such sizes: see `Batch`.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from autotune.compiler.errors import ScheduleError
 from autotune.compiler.expr import Expr, Index, equal, minimum, op
+from autotune.compiler.loopir import ROWS, Batch
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.plan import (
     Loop,
@@ -38,10 +43,23 @@ class Window:
     gap: Index | None = None  # between the copies of a piece that is unrolled apart
     shift: Index = ZERO  # how far that has moved `start` from its place in a dense tile
     own: Index = ZERO  # how far this GPU thread's number has moved `start`
+    tile: int = 0  # if the call gives its size: the longest straight-line code along it
 
     @staticmethod
     def whole(extent: int) -> Window:
         return Window(ZERO, Index(extent), frozenset([extent]), extent)
+
+    @staticmethod
+    def batched(extent: int, rows: int, tile: int) -> Window:
+        """A whole axis that has `extent` elements in a call of the most `rows`."""
+        return Window(
+            ZERO, ZERO.plus(Index.of(ROWS), extent // rows), frozenset(), extent, tile=tile
+        )
+
+    def batch(self, piece: Piece) -> Batch:
+        """How `piece` cuts a window whose size the call gives."""
+        tile = self.tile if piece.stride >= self.span else math.gcd(self.tile, piece.stride)
+        return Batch(self.size.factor(ROWS), tile, piece.stride)
 
     def part(self, start: Index, size: int, stride: int) -> Window:
         span = min(self.span, stride)
@@ -121,7 +139,9 @@ class Walker:
         """Emit one loop in the calling thread."""
         piece = loop.pieces[0]
         window = at.windows[piece.axis]
-        if loop.role is Role.VECTOR:
+        if window.tile and len(loop.pieces) == 1:
+            yield from self._batched(loop, at)
+        elif loop.role is Role.VECTOR:
             yield replace(at, vector=piece.axis, lanes=power_of_two(window.span))
         elif loop.role is Role.UNROLL:
             yield from self._unrolled(loop, at)
@@ -141,6 +161,32 @@ class Walker:
         """Enter turn `turn` of a loop that the caller emits, over full windows."""
         return self._enter(loop.pieces, at, turn, at.extents([loop])[loop.name])
 
+    def enter_batch(self, piece: Piece, at: Cursor, turn: Index) -> Iterator[Cursor]:
+        """Enter one of the windows of an axis whose extent the call gives."""
+        code, whole = self.code, at.windows[piece.axis]
+        batch, axes = whole.batch(piece), [piece.axis] if self._before_tile(piece) else []
+        tile, stride, grain = batch.tile, batch.stride, batch.grain
+        tiles, long = (code.index("batch", each) for each in batch.cut_at_run_time()[:2])
+        with self._only_if(turn < long, grain < tile):
+            sizes = frozenset(range(tile, min(stride, whole.span) + 1, tile))
+            window = whole.part(ZERO.plus(turn, stride), tile, stride)
+            if len(sizes) > 1:
+                left = minimum(ZERO.plus(tiles, tile).plus(turn, -stride), stride)
+                window = replace(window, size=code.index(f"{piece.axis}.size", left), sizes=sizes)
+            yield from self._settle(at.moved(piece.axis, window), axes)
+        if grain < tile:
+            with code.only_if(turn >= long):
+                start = ZERO.plus(tiles, tile).plus(turn.plus(long, -1), grain)
+                yield at.moved(piece.axis, whole.part(start, grain, stride))
+
+    def _batched(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
+        (piece,) = loop.pieces
+        if loop.role is not Role.SERIAL:
+            raise _fixed_extent(piece.axis)
+        windows = self.code.index("batch", at.windows[piece.axis].batch(piece).cut_at_run_time()[2])
+        with self.code.loop(loop.name, windows) as turn:
+            yield from self.enter_batch(piece, at, turn)
+
     def divmod(self, value: Index, divisor: int) -> tuple[Index, Index]:
         quotient = self._divide(value, divisor)
         return quotient, value.plus(quotient, -divisor)
@@ -152,6 +198,8 @@ class Walker:
             yield at
             return
         piece, window = pieces[0], at.windows[pieces[0].axis]
+        if window.tile:
+            raise _fixed_extent(piece.axis)
         extent = ceil_div(window.span, piece.stride)
         own, rest = self.divmod(turn, count // extent) if extent > 1 else (ZERO, turn)
         inner = self._narrow(window, piece, own)
@@ -181,13 +229,16 @@ class Walker:
         threads = self.block[loop.role]
         if threads == 1:
             return at
+        own = min(max(window.sizes), piece.stride)  # less for what a batch leaves over
+        if any(size % own for size in window.sizes):
+            raise _fixed_extent(piece.axis)
         if min(window.sizes) < threads * piece.stride:
-            count = self._divide(window.size, piece.stride)
+            count = self._divide(window.size, own)
             present = self.code.let(
                 "present", present & (turn < count) if present else turn < count
             )
             turn = self.code.index(loop.name, minimum(turn, count.plus(-1)))
-        inner = window.part(window.start.plus(turn, piece.stride), piece.stride, piece.stride)
+        inner = window.part(window.start.plus(turn, piece.stride), own, piece.stride)
         inner = replace(inner, own=window.own.plus(turn, piece.stride))
         return replace(at.moved(piece.axis, inner), present=present)
 
@@ -228,6 +279,8 @@ class Walker:
             yield at
             return
         window = at.windows[axes[0]]
+        if window.tile:
+            raise _fixed_extent(axes[0])
         for size in sorted(window.sizes, reverse=True):
             known = at.moved(axes[0], window.part(window.start, size, window.span))
             with self._only_if(equal(window.size, size), len(window.sizes) > 1):
@@ -242,3 +295,10 @@ class Walker:
         if not value.terms:
             return Index(value.offset // divisor)
         return self.code.index("q", op("div", value, divisor))
+
+
+def _fixed_extent(axis: str) -> ScheduleError:
+    return ScheduleError(
+        f"cannot vary the schedule's rows: the loops over {axis!r} need its extent. Split it, and "
+        "keep the outermost piece serial, parallel or bound to blocks."
+    )

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from autotune.compiler.batching import batch_dimensions
+from autotune.compiler.dtypes import DType
 from autotune.compiler.expr import Expr, Index, cast
-from autotune.compiler.loopir import Barrier, Program, Scope
+from autotune.compiler.loopir import ROWS, Barrier, Buffer, Program, Scope
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.lowering.cursor import Cursor, Walker, Window
 from autotune.compiler.lowering.parts import Share, SplitReduction, make_tickets
@@ -28,11 +30,15 @@ def build_nests(plan: Plan) -> Program:
         scope = Scope.SCALARS if array == definition.scalars else scope
         region = [Window.whole(extent) for extent in array.shape]
         held[array.name] = Storage.allocate(code, array.fields, region, scope)
-    buffers = tuple(storage.buffers[0] for storage in held.values())
+        if strides := dict(plan.strides).get(array.name):
+            held[array.name] = held[array.name].strided(strides)
+    buffers = [storage.buffers[0] for storage in held.values()]
+    if plan.rows:
+        buffers.insert(len(definition.inputs), Buffer(ROWS, DType.i64, 1, Scope.SCALARS))
     for root in plan.roots:
         for _ in _StageLowering(plan, root, Threads(plan, root, code), held).emit(None):
             pass
-    return Program(buffers, code.take(), plan.on_gpu)
+    return Program(tuple(buffers), code.take(), plan.on_gpu)
 
 
 class _StageLowering:
@@ -49,7 +55,7 @@ class _StageLowering:
     def emit(self, host: Cursor | None, share: Share | None = None) -> Iterator[None]:
         """Compute what the host needs here, and yield where the result may be read."""
         stage = self.nest.stage
-        windows = {axis.name: Window.whole(axis.extent) for axis in stage.axes}
+        windows = self._whole()
         if host:
             leaders = self.plan.followed_axes(self.nest)
             windows |= {axis: host.windows[leader] for axis, leader in leaders.items()}
@@ -71,6 +77,16 @@ class _StageLowering:
             if shared:
                 self.code.add(Barrier())
             yield
+
+    def _whole(self) -> dict[str, Window]:
+        plan, stage = self.plan, self.nest.stage
+        windows = {axis.name: Window.whole(axis.extent) for axis in stage.axes}
+        if plan.rows and stage.name in (dimensions := batch_dimensions(plan.definition)):
+            inside = (nest for nest in plan.phase(self.nest) if nest.name in dimensions)
+            tile = max(plan.tile(n, n.stage.kept[dimensions[n.name]].name) for n in inside)
+            axis = stage.kept[dimensions[stage.name]]
+            windows[axis.name] = Window.batched(axis.extent, plan.rows, tile)
+        return windows
 
     def _storage(self, region: Sequence[Window]) -> Storage:
         """The stage's place decides its scope, and its vector's axis lies innermost."""
@@ -136,15 +152,22 @@ class _StageLowering:
 
     def _tasks(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
         """A loop for cores or blocks. The parts of a reduction inside it multiply its turns."""
-        code, groups, parts = self.code, at.extents([loop])[loop.name], 1
+        code, parts = self.code, 1
         for nest in self.plan.splitters(self.nest):
             parts = max(self.plan.extents(nest)[nest.loops[0].name], 1)
-        tickets = make_tickets(code, groups, zeroed=self.plan.on_gpu) if parts > 1 else None
-        block = self.threads.shape if self.plan.on_gpu else None
-        with code.loop(loop.name, Index(groups * parts), parallel=True, threads=block) as task:
+        rows = next((piece for piece in loop.pieces if at.windows[piece.axis].tile), None)
+        batch = at.windows[rows.axis].batch(rows) if rows else None
+        loop = replace(loop, pieces=tuple(piece for piece in loop.pieces if piece != rows))
+        groups = at.extents([loop])[loop.name]
+        most = groups * (batch.most(self.plan.rows or 0) if batch else 1)
+        tickets = make_tickets(code, most, zeroed=self.plan.on_gpu) if parts > 1 else None
+        block, turns = self.threads.shape if self.plan.on_gpu else None, Index(groups * parts)
+        with code.loop(loop.name, turns, parallel=True, threads=block, batch=batch) as task:
             group, part = self.walker.divmod(task, parts)
             self.share = Share(tickets, group, part, parts) if tickets else None
-            for inner in self.walker.enter(loop, at, group):
+            window, group = self.walker.divmod(group, groups) if rows else (None, group)
+            windows = self.walker.enter_batch(rows, at, window) if rows and window else [at]
+            for inner in (x for each in windows for x in self.walker.enter(loop, each, group)):
                 arguments = dict(self.held)
                 for source in self.plan.definition.inputs:
                     if source.name in self.plan.staged and self.nest is self.plan.output:
@@ -171,5 +194,5 @@ class _StageLowering:
             ):
                 held[source.name] = replace(held[source.name], ahead=self.nest.prefetch)
         if self.nest.prefetch:
-            prefetch_gathered(self.code, stage, self.held, at, self.nest.prefetch)
+            prefetch_gathered(self.code, stage, self.held, at, self.nest.prefetch, self._whole())
         return values_at(self.code, stage.values, held, at)

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from autotune.compiler.definition import Input, Read, Stage
 from autotune.compiler.dtypes import DType
-from autotune.compiler.expr import Expr, Index, Op, cast, minimum, nodes, op, substitute
+from autotune.compiler.expr import Expr, Index, Op, Var, cast, minimum, nodes, op, substitute
 from autotune.compiler.indices import as_quotient, taken_apart
-from autotune.compiler.loopir import Load, Prefetch, Ramp, Shuffle
+from autotune.compiler.loopir import ROWS, Load, Prefetch, Ramp, Shuffle
 from autotune.compiler.lowering.builder import Builder, Visit
 from autotune.compiler.lowering.cursor import Cursor, Window
 from autotune.compiler.lowering.storage import Storage
@@ -42,7 +42,12 @@ def values_at(code: Builder, values: Values, held: Mapping[str, Storage], at: Cu
 
 
 def prefetch_gathered(
-    code: Builder, stage: Stage, held: Mapping[str, Storage], at: Cursor, distance: int
+    code: Builder,
+    stage: Stage,
+    held: Mapping[str, Storage],
+    at: Cursor,
+    distance: int,
+    whole: Mapping[str, Window],
 ) -> None:
     """Where an input says which row to read, ask for the row of a point `distance` bytes on.
 
@@ -56,7 +61,9 @@ def prefetch_gathered(
             continue
         step = max(distance * axis.extent // (stage.points * read.dtype.size), 1)
         point: dict[str, Expr] = {each.name: each.index for each in stage.axes}
-        point[axis.name] = minimum(axis.index.plus(step), axis.extent - 1)
+        size = whole[axis.name].size
+        last = Var(ROWS) * size.factor(ROWS) - 1 if size.terms else axis.extent - 1
+        point[axis.name] = minimum(axis.index.plus(step), last)
         (later,) = values_at(code, substitute([read], point), held, at)
         if isinstance(later, Load):
             code.add(Prefetch(later.buffer, later.index))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.compiler.definition import Indices
 from autotune.compiler.dtypes import DType
@@ -30,6 +30,7 @@ class Storage:
     team: Index = ZERO  # the copy that belongs to this part of a GPU block
     private: tuple[int, ...] = ()  # dimensions of which a GPU thread holds only its own elements
     ahead: int = 0  # bytes that each access prefetches
+    strides: tuple[int, ...] = ()  # in elements, for an input that has gaps or another order
 
     @staticmethod
     def allocate(
@@ -46,6 +47,10 @@ class Storage:
         )
         return Storage(tuple(buffers), tuple(region), copies, lanes)
 
+    def strided(self, strides: tuple[int, ...]) -> Storage:
+        length = 1 + sum((w.span - 1) * step for w, step in zip(self.region, strides, strict=True))
+        return replace(self, buffers=(replace(self.buffers[0], length=length),), strides=strides)
+
     def at(self, indices: Indices, cursor: Cursor, copy: Index = ZERO) -> tuple[Load, ...]:
         """Each field at `indices`, which are forms over the cursor's axes."""
         offset, stride = copy.plus(self.team), 0
@@ -56,8 +61,9 @@ class Storage:
                 position = position.plus(cursor.windows[index.terms[0][0]].own, -1)
             if window.gap:  # storage is dense even where the copies that fill it are apart
                 position = position.plus(cursor.windows[index.terms[0][0]].shift, -1)
-            offset = position.plus(offset, window.span)
-            stride = stride * window.span + index.factor(cursor.vector)
+            step, span = (self.strides[dimension], 1) if self.strides else (1, window.span)
+            offset = ZERO.plus(position, step).plus(offset, span)
+            stride = stride * span + index.factor(cursor.vector) * step
         if self.lanes > 1:
             offset, shape = ZERO.plus(offset, self.lanes), (self.lanes, self.lanes, 1)
         else:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from autotune.compiler.batching import batch_dimensions
 from autotune.compiler.plan import Loop, Nest, Plan, Role
 
 # The most terms that one state absorbs in a row when its reducer rounds. Every reduced loop has
@@ -29,10 +30,16 @@ def _unfused(plan: Plan, nest: Nest) -> Iterator[Loop]:
 
 def _without_single_turns(plan: Plan, nest: Nest) -> Iterator[Loop]:
     extents = plan.extents(nest)
+    place = batch_dimensions(plan.definition).get(nest.name) if plan.rows else None
+    rows = None if place is None else nest.stage.kept[place].name
+    cuts_rows = next((x for x in nest.loops if any(p.axis == rows for p in x.pieces)), None)
     return (
         loop
         for loop in nest.loops
-        if extents[loop.name] != 1 or plan.attached(loop) or (loop.shared_out and not nest.at)
+        if extents[loop.name] != 1
+        or plan.attached(loop)
+        or (loop.shared_out and not nest.at)
+        or (loop is cuts_rows and rows not in plan.followed_axes(nest))
     )
 
 

@@ -113,7 +113,10 @@ class AxisReduction:
         kept = [place for place in range(len(shape)) if "keepdims" in normal or place not in axes]
         output = ArrayType(final.type.dtype, tuple(1 if n in axes else shape[n] for n in kept))
         identifying = {name: value for name, value in normal.items() if name != "keepdims"}
-        return Computation(normal, identifying, Definition((rows.input,), (final,)), (output,))
+        definition, freedom = Definition((rows.input,), (final,)), not self.one_axis
+        return Computation(
+            normal, identifying, definition, (output,), along=axes, any_order=freedom
+        )
 
     def _normalized(self, inputs: Inputs, options: Options) -> dict[str, Any]:
         if len(inputs) != 1:

@@ -28,6 +28,10 @@ class Computation:
     formula: Formula | None = None  # where the definition was traced with `te`
     guard: Formula | None = None  # true for a call whose data holds an index out of range
     digest: str | None = None  # of a user's formula
+    # If it treats all other axes of its first array alike: those that `axis` names, and whether
+    # their order makes no difference.
+    along: tuple[int, ...] | None = None
+    any_order: bool = False
 
 
 class Operator(Protocol):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.compiler.dtypes import ArrayType, DType
+from autotune.compiler.dtypes import ArrayType, DType, checked_axes
 from autotune.compiler.errors import InvalidTypeError, unknown
 from autotune.compiler.formula.blame import at_users_line, blamed
 from autotune.compiler.formula.canonical import digest
@@ -118,6 +118,7 @@ class TracedOperator:
             del shown["keepdims"]
         if "axis" in shown:
             shown["axis"] = _from_the_front(shown["axis"], len(inputs[0].shape))
+        simple = self.built_in and all(len(array.shape) <= 1 for array in inputs[1:])
         return Computation(
             options=shown,
             identifying={
@@ -129,6 +130,8 @@ class TracedOperator:
             formula=formula,
             guard=guard_of(formula),
             digest=None if self.built_in else digest(formula),
+            along=checked_axes(inputs[0], options["axis"]) if simple else None,
+            any_order=len(inputs) == 1,
         )
 
     def _outputs(self, results: Sequence[object]) -> tuple[Term, ...]:

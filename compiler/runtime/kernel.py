@@ -1,10 +1,12 @@
-"""A compiled workload as a function of NumPy arrays."""
+"""A compiled workload as a function of arrays."""
 
 from __future__ import annotations
 
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +14,18 @@ import numpy as np
 from autotune.compiler.dtypes import Array, ArrayType
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, unknown
 from autotune.compiler.loopir import CACHE_LINE
-from autotune.compiler.runtime.loader import Call
+from autotune.compiler.runtime.hosts import on_arrays
+from autotune.compiler.runtime.loader import Call, conformity
+from autotune.compiler.runtime.strides import Variants, spanned
+from autotune.compiler.runtime.torch_ops import register_torch_op
 from autotune.compiler.workload import Workload
 
 ALIGNED_BYTES = 1 << 20  # aligning an output costs 2 µs, and saves about 6% of writing it
+
+
+@dataclass(eq=False, slots=True)
+class Usage:
+    calls: int = 0
 
 
 class Kernel:
@@ -26,135 +36,138 @@ class Kernel:
 
     origin, reason = "built", "its config was given"  # a Library sets its own
     guard: Callable[..., Any] | None = None  # true if the arrays hold an index out of range
+    variants: Variants[Kernel] | None = None
 
-    def __init__(self, workload: Workload, call: Call) -> None:
-        self.workload, self._call = workload, call
-        self._inputs = [
-            (n, array.shape, array.dtype.numpy) for n, array in enumerate(workload.inputs)
-        ]
-        self._outputs = [(array.shape, array.dtype.numpy) for array in workload.outputs]
-        self._makers = [
-            _aligned if a.nbytes >= ALIGNED_BYTES else np.empty for a in workload.outputs
-        ]
-        self._several, self._scalars = workload.computation.several, self._packed({})
+    def __init__(self, workload: Workload, call: Call, rows: int | None = None) -> None:
+        """`rows` is for code that takes their number as an argument."""
+        self._call, self.usage = call, Usage()
+        self._bind(workload, rows)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.workload}, {self.origin}>"
 
-    def for_workload(self, workload: Workload) -> Self:
-        """The same code, for a workload that differs only in its float arguments."""
+    def for_workload(self, workload: Workload, rows: int | None = None) -> Self:
+        """The same code, for a workload with other floats, shapes or number of rows."""
         twin = copy.copy(self)
-        twin.workload = workload
-        twin._scalars = twin._packed({})
+        twin._bind(workload, rows)
+        twin._source = self
         return twin
 
+    def register_torch_op(self, name: str) -> Any:
+        """Define and return the PyTorch operator `namespace::name`, which torch.compile can use."""
+        return register_torch_op(name, self, self.workload)
+
     def __call__(self, *arrays: Any, out: Any = None, **scalars: float) -> Any:
-        if len(arrays) != len(self._inputs):
+        self.usage.calls += 1
+        if not (scalars or self._several or self.guard):
+            if out is not None:
+                if self._all_conform(*arrays, out) and self._call(*arrays, *self._scalars, out):
+                    return out
+            elif self._conform(*arrays):
+                result = self._makers[0]()
+                self._call(*arrays, *self._scalars, result)
+                return result if result.ndim else result[()]
+        return self._call_carefully(
+            arrays, out, self._packed(scalars) if scalars else self._scalars
+        )
+
+    def _bind(self, workload: Workload, rows: int | None) -> None:
+        self.workload, self._several = workload, workload.computation.several
+        self._source: Kernel | None = None  # held, so that a cache can tell that it is in use
+        self._conform = conformity(workload.inputs)
+        self._all_conform = conformity(workload.inputs, workload.outputs)
+        self._makers = [
+            partial(_aligned if a.nbytes >= ALIGNED_BYTES else np.empty, a.shape, a.dtype.numpy)
+            for a in workload.outputs
+        ]
+        self._floats, self._rows = workload.scalars, () if rows is None else (np.array([rows]),)
+        self._scalars = self._packed({})
+
+    def _call_carefully(self, arrays: Sequence[Any], out: Any, scalars: tuple[Array, ...]) -> Any:
+        if len(arrays) != len(self.workload.inputs):
             raise InvalidTypeError(
-                f"{self.workload} takes {len(self._inputs)} array(s) and perhaps out=, "
+                f"{self.workload} takes {len(self.workload.inputs)} array(s) and perhaps out=, "
                 f"not {len(arrays)} positional arguments."
             )
-        for place, shape, dtype in self._inputs:
-            array = arrays[place]
-            if not (
-                type(array) is np.ndarray
-                and array.dtype is dtype
-                and array.shape == shape
-                and array.flags.c_contiguous
-            ):
-                arrays = tuple(map(_conformed, arrays, self.workload.inputs))
-                break
-        arguments = arrays + (self._packed(scalars) if scalars else self._scalars)
-        if self.guard and self.guard(*arguments):
+        if type(out) in (np.ndarray, type(None)) and self._conform(*arrays):
+            return self._run(scalars, arrays, out)
+        return on_arrays(partial(self._run, scalars), arrays, out)
+
+    def _run(self, scalars: tuple[Array, ...], arrays: Sequence[Array], out: Any) -> Any:
+        outs = None if out is None else self._each_out(out)
+        direct = outs is not None and self._all_conform(*arrays, *outs)
+        call, inputs = (self._call, arrays) if self._conform(*arrays) else self._fitted(arrays)
+        if self.guard and self.guard(*inputs, *scalars):
             raise OutOfRangeError(
                 f"{self.workload}: an index that comes from the data is negative, or beyond its "
                 "axis. Where that is meant, read with x.get(i, j, fill=0)."
             )
-        if self._several:
-            return self._several_results(arguments, out)
-        shape, dtype = self._outputs[0]
-        if out is None:
-            result = self._makers[0](shape, dtype)
-            self._call(*arguments, result)
-            return result if shape else result[()]
-        if not (_is_ready(out, shape, dtype) and self._call(*arguments, out)):
-            self._by_copy(arguments, [out])
-        return out
+        if outs is not None:
+            direct = direct or self._check_outs(outs)
+            if direct and call(*inputs, *scalars, *outs):
+                return tuple(outs) if self._several else out
+            self._check_outs(outs)
+        results = [make() for make in self._makers]
+        call(*inputs, *scalars, *results)
+        for target, result in zip(outs or (), results, strict=False):  # strided, or overlapping
+            target[...] = result
+        found = outs or [result if result.ndim else result[()] for result in results]
+        return tuple(found) if self._several else found[0]
 
-    def _several_results(self, arguments: Sequence[Array], out: Any) -> Any:
-        if out is None:
-            results = [
-                make(*output) for make, output in zip(self._makers, self._outputs, strict=True)
-            ]
-            self._call(*arguments, *results)
-            return tuple(result if result.shape else result[()] for result in results)
-        pairs = zip(self._each_out(out), self._outputs, strict=True)
-        if not (
-            all(_is_ready(one, *output) for one, output in pairs) and self._call(*arguments, *out)
-        ):
-            self._by_copy(arguments, out)
-        return tuple(out)
+    def _fitted(self, arrays: Sequence[Array]) -> tuple[Call, Sequence[Array]]:
+        """Code for the arrays' strides. Those that it cannot take are copied."""
+        types = self.workload.inputs
+        for array, expected in zip(arrays, types, strict=True):
+            check_type(ArrayType.of(array), expected, "the input")
+        strides = [
+            None if a.flags.c_contiguous or not a.dtype.isnative else a.strides for a in arrays
+        ]
+        found = self.variants.find(types, strides) if self.variants else None
+        kernel, steps = found or (self, [None] * len(arrays))
+        return kernel._call, [
+            spanned(array) if own else np.asarray(array, expected.dtype.numpy, order="C")
+            for array, expected, own in zip(arrays, types, steps, strict=True)
+        ]
 
     def _each_out(self, out: Any) -> Sequence[Any]:
-        if self._several and not (isinstance(out, tuple | list) and len(out) == len(self._outputs)):
-            raise InvalidTypeError(f"out must be a tuple of {len(self._outputs)} arrays.")
+        count = len(self.workload.outputs)
+        if self._several and not (isinstance(out, tuple | list) and len(out) == count):
+            raise InvalidTypeError(f"out must be a tuple of {count} arrays.")
         return out if self._several else [out]
 
-    def _by_copy(self, arguments: Sequence[Array], outs: Sequence[Any]) -> None:
-        """For outputs that are strided, or that overlap an input."""
+    def _check_outs(self, outs: Sequence[Any]) -> bool:
+        """Whether the code can write straight to them."""
         for place, (out, expected) in enumerate(zip(outs, self.workload.outputs, strict=True)):
             if not isinstance(out, np.ndarray):
-                raise InvalidTypeError(f"out must be a NumPy array, not {type(out).__name__}.")
+                raise InvalidTypeError(
+                    f"out must be a NumPy array or a tensor, not {type(out).__name__}."
+                )
             check_type(ArrayType.of(out), expected, "out")
             if not out.flags.writeable:
                 raise InvalidValueError("out is read-only.")
             if any(np.shares_memory(out, other) for other in outs[:place]):
                 raise InvalidValueError("the arrays of out overlap each other.")
-        results = [np.empty(*output) for output in self._outputs]
-        self._call(*arguments, *results)
-        for out, result in zip(outs, results, strict=True):
-            out[...] = result
+        return all(
+            type(o) is np.ndarray and o.flags.c_contiguous and o.dtype.isnative for o in outs
+        )
 
     def _packed(self, given: Mapping[str, Any]) -> tuple[Array, ...]:
-        """The call's float arguments as one more array, if it has any."""
-        values = self.workload.scalars
+        """The call's float arguments as one more array, if it has any; and then its rows."""
         for name, value in given.items():
-            if name not in values:
+            if name not in self._floats:
                 raise InvalidTypeError(
-                    f"{self.workload}: {unknown('argument', name, ['out', *values])}"
+                    f"{self.workload}: {unknown('argument', name, ['out', *self._floats])}"
                 )
             if not isinstance(value, int | float | np.integer | np.floating):
                 raise InvalidTypeError(f"{self.workload}: {name} is a number, not {value!r}.")
-            values[name] = float(value)
-        return (np.array([*values.values()]),) if values else ()
-
-
-def as_array(value: object) -> Array:
-    """`value` as a plain array, unless that would change its meaning."""
-    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
-        raise InvalidTypeError("a masked array would lose its mask. Pass x.filled(...) instead.")
-    if hasattr(value, "__cuda_array_interface__"):
-        raise InvalidTypeError("the array is on a GPU. Use target='cuda', or copy it to the host.")
-    return np.asarray(value)
+        values = [*{**self._floats, **given}.values()]
+        return (np.array(values, np.float64), *self._rows) if values else self._rows
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An empty array that starts a cache line, so that no vector store straddles two."""
     memory = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
-
-
-def _is_ready(out: object, shape: tuple[int, ...], dtype: object) -> bool:
-    return (
-        type(out) is np.ndarray and out.dtype is dtype and out.shape == shape and out.flags.carray
-    )
-
-
-def _conformed(value: object, expected: ArrayType) -> Array:
-    """`value` in row-major order and native byte order, copied if need be."""
-    array = as_array(value)
-    check_type(ArrayType.of(array), expected, "the input")
-    return np.asarray(array, expected.dtype.numpy, order="C")
 
 
 def check_type(found: ArrayType, expected: ArrayType, role: str) -> None:

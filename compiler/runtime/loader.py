@@ -1,4 +1,4 @@
-"""Loads object code into this process, beside the thread pool and the CPython entry point."""
+"""Loads object code into this process, beside the thread pool and the CPython entry points."""
 
 from __future__ import annotations
 
@@ -9,26 +9,32 @@ import os
 import struct
 import threading
 import time
-from collections.abc import Callable
-from importlib import resources
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 
-from autotune.compiler.binary import Binary
-from autotune.compiler.codegen.emitter import ENTRY
+from autotune.compiler.binary import ENTRY, Binary
 from autotune.compiler.codegen.machine import object_code
-from autotune.compiler.targets.cpu import cpu_target
+from autotune.compiler.dtypes import ArrayType
+from autotune.compiler.runtime.codecache import cached
+from autotune.compiler.targets.cpu import CpuTarget, cpu_target
 
 # Waking a sleeping thread took 50 to 100 µs on a virtual machine, so it pays to spin for as long.
 SPIN_NANOSECONDS = 100_000
 
 # The processor's hint for a spin loop, which is all that the pool needs from the architecture.
 _RELAX = {True: "@llvm.x86.sse2.pause()", False: "@llvm.aarch64.hint(i32 1)"}
+_CONTIGUOUS, _WRITABLE = 0x1, 0x400  # NumPy's flags
+_OPENMP = ("GOMP_parallel", "omp_get_max_threads", "omp_get_thread_num")
 
-_starting = threading.Lock()
+# Whoever uses LLVM holds this, so that no child of a fork finds LLVM half way through something.
+compiling = threading.RLock()
 os.register_at_fork(
-    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
+    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
 )
 
 
@@ -36,48 +42,74 @@ Call = Callable[..., bool]  # see entry.ll; it trusts the arrays' sizes
 
 
 def load(binary: Binary, threads: int) -> Call:
-    with _starting:
+    with compiling:
         runtime = _runtime()
-    return runtime.load(binary, threads)
+        library = runtime.link(binary.code, ENTRY)
+    fields = (library[ENTRY], runtime.pool, threads, binary.workspace_bytes, binary.outputs)
+    # The library goes in as the function's `__module__`, so the code lives as long as it does.
+    return runtime.bind("method", struct.pack("PPqqq", *fields), library)
+
+
+def conformity(inputs: Sequence[ArrayType], outputs: Sequence[ArrayType] = ()) -> Call:
+    """A quick test that its arguments are contiguous NumPy arrays of these types."""
+    words = [id(np.ndarray), len(inputs) + len(outputs)]
+    for arrays, flags in ((inputs, _CONTIGUOUS), (outputs, _CONTIGUOUS | _WRITABLE)):
+        for array in arrays:
+            words += [id(array.dtype.numpy), flags, len(array.shape), *array.shape]
+    with compiling:
+        return _runtime().bind("conforms_method", struct.pack(f"{len(words)}Q", *words), None)
+
+
+@functools.cache
+def share_openmp(library: str) -> None:
+    """Run tasks on the OpenMP threads that a loaded library uses, if it has any.
+
+    They spin for milliseconds after its every operator, and would keep our own from the cores.
+    """
+    with compiling, suppress(AttributeError, OSError):
+        runtime, theirs = _runtime(), ctypes.CDLL(library)
+        functions = [getattr(theirs, name) for name in _OPENMP]
+        if os.getpid() == _first_process:  # GNU's OpenMP hangs in the child of a fork
+            signature = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 4)
+            signature(runtime.library["use_openmp"])(runtime.pool, *functions)
+
+
+def source(name: str) -> str:
+    return Path(__file__).with_name(name).read_text()
+
+
+def pool_source(target: CpuTarget) -> str:
+    relax = f"define internal void @relax() {{ call void {_RELAX[target.is_x86]} ret void }}"
+    return f"{source('pool.ll')}\n{relax}\n"
 
 
 class _Runtime:
     def __init__(self) -> None:
         host = cpu_target(1)
-        files = resources.files("autotune.compiler.runtime")
-        sources = [(files / name).read_text() for name in ("pool.ll", "entry.ll")]
-        relax = f"define internal void @relax() {{ call void {_RELAX[host.is_x86]} ret void }}"
-        code = object_code("\n".join([*sources, relax]), host)
+        text = pool_source(host) + source("entry.ll") + source("conforms.ll")
+        code = cached((text, host), lambda: Binary(object_code(text, host), 0)).code
+        llvm.initialize_native_asmprinter()
         self.jit = llvm.create_lljit_compiler(use_jit_link=True)
         self.names = itertools.count()
-        self.library = self._link(code, "pool", "reset_pool", "method")
+        symbols = ("pool", "reset_pool", "use_openmp", "method", "conforms_method")
+        self.library = self.link(code, *symbols)
+        self.pool: int = self.library["pool"]
         # Threads and the interpreter outlive this module at exit, so its code is never unloaded.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
         signature = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-        settings = (self.library["pool"], SPIN_NANOSECONDS, time.CLOCK_MONOTONIC)
+        settings = (self.pool, SPIN_NANOSECONDS, time.CLOCK_MONOTONIC)
         reset = functools.partial(signature(self.library["reset_pool"]), *settings)
         reset()
         os.register_at_fork(after_in_child=reset)
+        objects = (ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
+        self._new_function = ctypes.PYFUNCTYPE(*objects)(("PyCFunction_NewEx", ctypes.pythonapi))
 
-    def load(self, binary: Binary, threads: int) -> Call:
-        library = self._link(binary.code, ENTRY)
-        fields = (
-            library[ENTRY],
-            self.library["pool"],
-            threads,
-            binary.workspace_bytes,
-            binary.outputs,
-        )
-        signature = ctypes.PYFUNCTYPE(
-            ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object
-        )
-        bind = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-        # The library goes in as the function's `__module__`, so the code lives as long as it does.
-        call: Call = bind(self.library["method"], struct.pack("PPqqq", *fields), library)
+    def bind(self, method: str, data: bytes, owner: object) -> Call:
+        call: Call = self._new_function(self.library[method], data, owner)
         return call
 
-    def _link(self, code: bytes, *symbols: str) -> Any:
+    def link(self, code: bytes, *symbols: str) -> Any:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol in symbols:
             builder.export_symbol(symbol)
@@ -85,3 +117,4 @@ class _Runtime:
 
 
 _runtime = functools.cache(_Runtime)
+_first_process = os.getpid()

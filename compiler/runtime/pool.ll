@@ -8,6 +8,7 @@
 ; state: 0 idle, 1 offered, 2 working. Two cache lines each, as they are fetched in pairs.
 %Slot = type { i64, i64, i64, ptr, [12 x i64] }  ; state, next task, end of share, pool
 %Job = type { ptr, ptr, ptr, i64, i64, [11 x i64] }  ; task, arguments, workspace, chunk, threads
+%OpenMp = type { ptr, ptr, ptr, [7 x i64] }  ; GOMP_parallel, omp_get_max_threads, omp_get_thread_num
 %Pool = type {
   ptr,          ; 0: @run_tasks, which is how kernels find it
   i64,          ; 1: busy
@@ -15,7 +16,7 @@
   i64,          ; 3: workers asleep
   i64,          ; 4: how long to spin, in nanoseconds
   i64,          ; 5: the id of the monotonic clock
-  [10 x i64],
+  %OpenMp,      ; 6: null, unless another library's threads are used in place of the workers
   [16 x i64],   ; 7: pthread_mutex_t
   [16 x i64],   ; 8: pthread_cond_t
   %Job,         ; 9
@@ -51,6 +52,16 @@ define void @reset_pool(ptr %pool, i64 %spin, i64 %clock) {
   ret void
 }
 
+define void @use_openmp(ptr %pool, ptr %parallel, ptr %team, ptr %number) {
+  %team.p = getelementptr %Pool, ptr %pool, i64 0, i32 6, i32 1
+  store ptr %team, ptr %team.p
+  %number.p = getelementptr %Pool, ptr %pool, i64 0, i32 6, i32 2
+  store ptr %number, ptr %number.p
+  %parallel.p = getelementptr %Pool, ptr %pool, i64 0, i32 6, i32 0
+  store atomic ptr %parallel, ptr %parallel.p release, align 8
+  ret void
+}
+
 ; Run task(arguments, workspace, begin, end) over all of 0..tasks, on at most `wanted` threads.
 define internal void @run_tasks(ptr %pool, ptr %task, ptr %arguments, ptr %workspace, i64 %tasks, i64 %wanted) {
 entry:
@@ -61,13 +72,30 @@ claim:
   %busy = getelementptr %Pool, ptr %pool, i64 0, i32 1
   %claimed = cmpxchg ptr %busy, i64 0, i64 1 acquire monotonic
   %ours = extractvalue { i64, i1 } %claimed, 1
-  br i1 %ours, label %publish, label %alone
+  br i1 %ours, label %choose, label %alone
 alone:  ; with another caller on the pool, the cores are taken anyway
   call void %task(ptr %arguments, ptr %workspace, i64 0, i64 %tasks)
   ret void
 
+choose:
+  %parallel.p = getelementptr %Pool, ptr %pool, i64 0, i32 6, i32 0
+  %parallel = load atomic ptr, ptr %parallel.p acquire, align 8
+  %unset = icmp eq ptr %parallel, null
+  br i1 %unset, label %own, label %borrow
+borrow:
+  %team.p = getelementptr %Pool, ptr %pool, i64 0, i32 6, i32 1
+  %team = load ptr, ptr %team.p
+  %members.short = call i32 %team()
+  %members = sext i32 %members.short to i64
+  %lent = call i64 @llvm.smin.i64(i64 %members, i64 %useful)
+  %has.team = icmp sgt i64 %members, 1
+  br i1 %has.team, label %publish, label %own
+own:
+  %started = call i64 @start_workers(ptr %pool, i64 %useful)
+  br label %publish
 publish:
-  %threads = call i64 @start_workers(ptr %pool, i64 %useful)
+  %threads = phi i64 [ %lent, %borrow ], [ %started, %own ]
+  %borrowed = phi i1 [ true, %borrow ], [ false, %own ]
   ; Eight chunks a share even out a slow core, at the cost of eight atomic additions.
   %chunks = mul i64 %threads, 8
   %rounded = add i64 %tasks, %chunks
@@ -95,9 +123,14 @@ share:
   %end.p = getelementptr %Pool, ptr %pool, i64 0, i32 10, i64 %owner, i32 2
   store i64 %end, ptr %end.p
   %shared = icmp eq i64 %owner.next, %threads
-  br i1 %shared, label %offers, label %share
+  br i1 %shared, label %start, label %share
+start:
+  br i1 %borrowed, label %region, label %offers
+region:  ; with the whole team, since GNU's OpenMP ends the threads that a smaller one leaves out
+  call void %parallel(ptr @member, ptr %pool, i32 0, i32 0)
+  br label %release
 offers:
-  %worker = phi i64 [ 1, %share ], [ %worker.next, %offer ]
+  %worker = phi i64 [ 1, %start ], [ %worker.next, %offer ]
   %offered = icmp eq i64 %worker, %threads
   br i1 %offered, label %rouse, label %offer
 offer:
@@ -134,6 +167,24 @@ withdraw:
   br label %collect
 release:
   store atomic i64 0, ptr %busy release, align 8
+  ret void
+}
+
+; What each thread of an OpenMP team runs.
+define internal void @member(ptr %pool) {
+entry:
+  %number.p = getelementptr %Pool, ptr %pool, i64 0, i32 6, i32 2
+  %number = load ptr, ptr %number.p
+  %me.short = call i32 %number()
+  %me = sext i32 %me.short to i64
+  %threads.p = getelementptr %Pool, ptr %pool, i64 0, i32 9, i32 4
+  %threads = load i64, ptr %threads.p
+  %needed = icmp slt i64 %me, %threads
+  br i1 %needed, label %help, label %done
+help:
+  call void @work(ptr %pool, i64 %me)
+  br label %done
+done:
   ret void
 }
 

@@ -8,24 +8,9 @@ from contextlib import suppress
 import pytest
 
 import autotune
-from autotune.cli.app import main
 from tests.support import bound_by_permissions, command, run
 
 TEXT = "argmax(f32[37,2003], axis=1)"
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, and gives its exit code, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-
-    def invoke(*arguments):
-        monkeypatch.setattr(sys, "argv", ["autotune", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        return exit_.value.code, *capsys.readouterr()
-
-    return invoke
 
 
 def test_tune_then_best_show_and_bench(cli):
@@ -68,7 +53,7 @@ def test_tune_then_best_show_and_bench(cli):
 )
 def test_show_needs_no_database(cli, form, text):
     code, out, err = cli("show", TEXT, "--as", form)
-    assert (code, text in out, "has not been tuned" in err) == (0, True, True)
+    assert (code, text in out, "never tuned" in err) == (0, True, True)
 
 
 def test_show_and_space_need_no_gpu(cli):

@@ -94,7 +94,7 @@ def test_a_float_argument_needs_no_new_kernel_and_no_new_record(target):
     library, x = autotune.Library(None, target), np.zeros(3, np.float32)
     one, two = (library.kernel(shifted.workload("f32[3]", by=by)) for by in (1, 2))
     assert one.workload.key == two.workload.key
-    assert len(library._compiled) == 1
+    assert len(library._shelf._codes) == 1
     assert [kernel[0] for kernel in (one(x), two(x), two(x, by=5), two(x))] == [1, 2, 5, 2]
     with pytest.raises(TypeError, match="unknown argument 'bye'"):
         one(x, bye=1)

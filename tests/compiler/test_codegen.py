@@ -8,11 +8,12 @@ import pytest
 
 import autotune
 from autotune import te
+from autotune.compiler.building import build_kernel
 from autotune.compiler.codegen.machine import assembly
 from autotune.compiler.loopir import Scope, loads
 from autotune.compiler.lowering import lower
 from autotune.compiler.operators import BUILT_IN
-from autotune.compiler.pipeline import build_kernel, llvm_ir
+from autotune.compiler.pipeline import llvm_ir
 from autotune.compiler.targets import resolve_target
 from autotune.measure.checker import Checker
 from autotune.search_space.templates import template_for

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
 
+from autotune.compiler.building import build_kernel
 from autotune.compiler.dtypes import ArrayType, DType
 from autotune.compiler.errors import ScheduleError
 from autotune.compiler.operators import BUILT_IN
-from autotune.compiler.pipeline import build_kernel
 from autotune.compiler.printer import format_plan
 from autotune.compiler.schedule import Schedule
 from autotune.compiler.targets import resolve_target

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, note, settings
 
-from autotune.compiler.pipeline import build_kernel
+from autotune.compiler.building import build_kernel
 from autotune.compiler.printer import format_plan
 from autotune.compiler.reference import evaluate as evaluation
 from autotune.compiler.schedule import Schedule

@@ -10,8 +10,9 @@ from alembic.migration import MigrationContext
 
 import autotune
 from autotune.db.database import Database
+from autotune.db.files import REVISION
 from autotune.db.records import Key, Trial
-from autotune.db.schema import REVISION, metadata
+from autotune.db.schema import metadata
 from autotune.records import open_store
 from tests.support import ROOT, run
 

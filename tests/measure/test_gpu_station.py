@@ -71,7 +71,7 @@ def test_what_a_kernel_does_in_device_memory_is_checked(
 
 def test_a_fault_is_a_cuda_error(fake_cuda):
     task, binary = built()
-    jobs.prepare(task)
+    jobs.prepare(task, [(task.workload, ())])
     fake_cuda.fault = True
     with pytest.raises(CudaError, match="illegal memory access"):
         jobs.check_and_time(task, binary, 1.0)
@@ -90,7 +90,7 @@ def test_a_cuda_error_costs_the_worker_its_life():
 
 def test_a_workload_beyond_the_devices_memory_is_refused(fake_cuda):
     with pytest.raises(MemoryError, match="on GPU 0"):
-        jobs.prepare(make_task("sum(f32[100000000])", "cuda"))
+        jobs.prepare(make_task("sum(f32[100000000])", "cuda"), [])
 
 
 class InProcess:
@@ -112,7 +112,7 @@ def test_tune_and_apply_on_the_chosen_device(fake_cuda, monkeypatch, db):
     assert [(r.key.target, r.key.cache) for r in read_bests(db)] == [("cuda:Fake 1:sm_80", "cold")]
 
     origins = [autotune.Library(db, t).kernel(TEXT).origin for t in ("cuda", "cuda-sim", "cpu")]
-    assert origins == ["default"] * 3
+    assert origins == ["borrowed", "borrowed", "default"]
     fake_cuda.stack.append(1)
     library, x = autotune.Library(db, "cuda"), np.random.default_rng(0).random((3, 300), "f4")
     assert library.kernel(TEXT).origin == "tuned"

@@ -80,7 +80,7 @@ def test_sampled_ptx_assembles_within_a_blocks_resources(tmp_path_factory, rng):
     assert done.returncode == 0, done.stderr
     registers = int(re.search(r"Used (\d+) registers", done.stderr)[1])
     shared = sum(map(int, re.findall(r"(\d+) bytes smem", done.stderr)))
-    assert registers * math.prod(binary.launches[0][1]) <= 65_536
+    assert registers * math.prod(binary.launches[0].threads) <= 65_536
     assert shared <= Tiling(template.layout, config).shared_bytes <= target.shared_bytes
 
 

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import autotune
+from autotune.compiler.building import build_kernel
 from autotune.compiler.cuda.hazards import SimulationError
 from autotune.compiler.cuda.simulator import simulate
 from autotune.compiler.errors import ScheduleError
@@ -26,7 +27,6 @@ from autotune.compiler.loopir import (
     statements,
 )
 from autotune.compiler.lowering import lower
-from autotune.compiler.pipeline import build_kernel
 from autotune.compiler.schedule import Schedule
 from autotune.compiler.targets import resolve_target
 from autotune.compiler.targets.cuda import CudaTarget

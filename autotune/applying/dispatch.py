@@ -1,0 +1,223 @@
+"""A workload's config: an exact record, else the nearest one refitted, else the default."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from autotune.applying.nearness import Outline, remoteness, threads_of
+from autotune.compiler.calls import Call, Rows, parse_call
+from autotune.compiler.errors import Error
+from autotune.compiler.operators import BUILT_IN
+from autotune.compiler.plan import Plan
+from autotune.compiler.ranges import agrees, bucket_of, bucketed, flattened
+from autotune.compiler.targets import Target
+from autotune.compiler.targets.cpu import CpuTarget
+from autotune.compiler.variants import batched
+from autotune.compiler.workload import Workload, call_of, parse_workload
+from autotune.db.records import Best
+from autotune.search_space.knobs import Config
+from autotune.search_space.parts import SHARING
+from autotune.search_space.templates import Template
+from autotune.search_space.users import template_of
+
+ORIGINS = ("tuned", "borrowed", "default")
+LENDERS = 8  # the nearest records that are tried; some may turn out to be stale
+NEAR = 2.0  # doublings, beyond which how a lender shares out its work says nothing
+# With no record, one order for all batches is chosen for at least this many rows and bytes.
+INVARIANT_ROWS, INVARIANT_BYTES = 32, 1 << 20
+
+
+@dataclass(frozen=True)
+class Choice:
+    config: Config
+    origin: str
+    reason: str
+    workload: Workload  # what the config is of: the one that was asked for, or one with its code
+    template: Template
+    rows: int | None = None  # of the call, where the code takes their number
+    most: int | None = None  # rows that the code must take, with the order of a row unchanged
+
+    def plan(self) -> Plan:
+        plan = self.template.plan(self.config)
+        own = plan.rows or self.workload.output.shape[0] if self.most else 0
+        return batched(plan, own, max(self.most, own), roomy=True) if self.most else plan
+
+    def summary(self) -> dict[str, object]:
+        return {"config": self.config, "origin": self.origin, "reason": self.reason}
+
+
+class Dispatch:
+    """A record timed in the other cache state beats none."""
+
+    def __init__(self, records: Iterable[Best], target: Target, cache: str | None = None) -> None:
+        self.target, self._cache = target, cache or target.usual_cache
+        self._by_name: dict[str, list[Best]] = defaultdict(list)
+        for record in sorted(records, key=lambda record: record.key.cache != self._cache):
+            self._by_name[record.key.workload.partition("(")[0]].append(record)
+        self._stored = lru_cache(None)(self._read)
+        self._default_of = lru_cache(256)(self._lenders_default)
+        self._template = lru_cache(256)(lambda workload: template_of(workload, target))
+
+    def choose(self, workload: Workload, *, sized: bool = False) -> Choice:
+        """Code that is not `sized` for this call alone may serve a whole bucket of batch sizes."""
+        views = list(dict.fromkeys([workload, flattened(workload)]))
+        related = [(view, *found) for view in views for found in self._related(view)]
+        for view, record, rows in sorted(related, key=lambda each: _width(each[2])):
+            if not (sized and rows) and (choice := self._exact(view, record, rows)):
+                return choice
+        why, flat = self._why_not(workload, related), views[-1]
+        bucket = None if sized or workload.rows else bucketed(flat)
+        return self._inexact(flat, bucket or flat, why)
+
+    def choose_invariant(self, workload: Workload) -> Choice:
+        """One config for every batch size: the record that covers the most, if there is one."""
+        flat = flattened(workload)
+        count = flat.rows.high if flat.rows else flat.output.shape[0] if flat.output.shape else 0
+        row_bytes = max(flat.inputs[0].nbytes // max(flat.inputs[0].shape[0], 1), 1) if count else 1
+        around = max(INVARIANT_ROWS, INVARIANT_BYTES // row_bytes)
+        if not (count and (usual := bucketed(flat, around)) and usual.rows):
+            return self.choose(workload)
+        asked = flat.rows or Rows(count, count)
+        family = [
+            (replace(usual.rows, low=rows.low, high=rows.high), record)
+            for record, call, _ in self._stored(usual.name)
+            if (rows := _rows_of(call, usual.rows.places)).high > 1
+            and str(call) == str(_over(usual.call, replace(rows, places=usual.rows.places)))
+        ]
+        family.sort(key=lambda each: (-_width(each[0]), -each[0].high))
+        exact = ((own, self._exact(usual, record, own)) for own, record in family)
+        rows, found = next(((r, c) for r, c in exact if c and self._can_vary(c)), (asked, None))
+        choice = found or self._inexact(usual, usual, self._why_not(workload, []))
+        if found and not (asked.low in rows and asked.high in rows):
+            reason = f"batch_invariant gives every batch the config of {choice.workload.key}"
+            choice = replace(choice, origin="borrowed", reason=reason)
+        return replace(choice, rows=count, most=max(bucket_of(count)[1], usual.rows.high))
+
+    def _can_vary(self, choice: Choice) -> bool:
+        with suppress(Error):
+            return bool(replace(choice, most=2).plan())
+        return False
+
+    def _read(self, name: str) -> list[tuple[Best, Call, Outline]]:
+        """An operator's records, but for those that only a later version can read."""
+        found = []
+        for record in self._by_name.get(name, ()):
+            with suppress(Error):
+                call = replace(parse_call(call_of(record.key.workload)), name=name)
+                built_in = name in BUILT_IN and "#" not in record.key.workload
+                found.append((record, call, Outline.of(call, built_in=built_in)))
+        return found
+
+    def _related(self, view: Workload) -> Iterator[tuple[Best, Rows | None]]:
+        """The records of this call, or of a range that holds it, on any machine."""
+        text = str(view.call).lower()
+        for record, call, _ in self._stored(view.name):
+            if not call.rows:
+                if call.arrays == view.inputs and str(call).lower() == text:
+                    yield record, None
+            elif len(call.arrays) == len(view.inputs):
+                own = _rows_of(view.call, call.rows.places)
+                same = str(_over(view.call, call.rows)).lower() == str(call).lower()
+                if same and own.low in call.rows and own.high in call.rows:
+                    yield record, call.rows
+
+    def _exact(self, view: Workload, record: Best, rows: Rows | None) -> Choice | None:
+        if record.key.target != self.target.key:
+            return None
+        try:
+            stored = view.over(rows) if rows else view
+        except Error:
+            return None
+        template = self._template(stored)
+        if _staleness(record, stored, template) or not (
+            not stored.rows or view.rows or agrees(stored, view)
+        ):
+            return None
+        trials = f"the best of {record.trials} trials" if record.trials else "from a log"
+        reason = f"{trials}{f' of {stored.key}' * bool(rows)}, {record.key.cache} cache"
+        count = view.output.shape[0] if stored.rows else None
+        return Choice(template.space.check(record.config), "tuned", reason, stored, template, count)
+
+    def _why_not(
+        self, workload: Workload, related: list[tuple[Workload, Best, Rows | None]]
+    ) -> str:
+        ours = self.target.key
+        for view, record, rows in (each for each in related if each[1].key.target == ours):
+            with suppress(Error):
+                stored = view.over(rows) if rows else view
+                if stale := _staleness(record, stored, self._template(stored)):
+                    return stale
+        theirs = [record.key.target for _, record, _ in related if record.key.target != ours]
+        if not theirs:
+            return f"never tuned: {workload.call} has no record"
+        nearest = min(theirs, key=lambda target: remoteness(target, ours) or 3)
+        kind = "thread count" if remoteness(nearest, ours) == 1 else "machine"
+        return f"other {kind}: it was tuned for {nearest}, and this is {ours}"
+
+    def _inexact(self, asked: Workload, built: Workload, why: str) -> Choice:
+        """`built` is the workload that the code is for."""
+        template, count = self._template(built), asked.output.shape[0] if built.rows else None
+        own = Outline.of(asked.call, built_in=asked.digest is None)
+        lenders = [
+            (remote, own.distance(outline), place, record)
+            for place, (record, _, outline) in enumerate(self._stored(asked.name))
+            if outline.kind == own.kind
+            and (record.key.template, record.key.version) == (template.name, template.version)
+            and (remote := remoteness(record.key.target, self.target.key)) is not None
+        ]
+        for remote, distance, _, record in sorted(lenders)[:LENDERS]:
+            if (default := self._default_of(record.key.workload, record.key.target)) is None:
+                continue
+            # What tuning changed carries over. The rest is what this shape would choose itself.
+            skipped = () if distance <= NEAR and not remote else SHARING
+            changes = {
+                n: v for n, v in record.config.items() if v != default.get(n) and n not in skipped
+            }
+            lender = record.key.workload + f" on {record.key.target}" * bool(remote)
+            reason = f"{why}; it borrows from {lender}"
+            return Choice(template.space.adopt(changes), "borrowed", reason, built, template, count)
+        return Choice(template.space.default, "default", why, built, template, count)
+
+    def _lenders_default(self, key: str, target: str) -> Config | None:
+        """None if the record is for a definition that has changed."""
+        machine, threads = self.target, threads_of(target)
+        if threads and isinstance(machine, CpuTarget):
+            machine = replace(machine, threads=threads)
+        with suppress(Error):
+            if (workload := parse_workload(call_of(key))).key == key:
+                return template_of(workload, machine).space.default
+        return None
+
+
+def _staleness(record: Best, workload: Workload, template: Template) -> str | None:
+    key = record.key
+    if key.workload != workload.key:
+        return "stale record: its definition has changed since it was tuned"
+    if (key.template, key.version) != (template.name, template.version):
+        return (
+            f"stale template: it was tuned with version {key.version} of {key.template!r}, and "
+            f"this is version {template.version} of {template.name!r}"
+        )
+    if not template.space.contains(record.config):
+        return "stale config: the stored one is not in the workload's space"
+    return None
+
+
+def _rows_of(call: Call, places: tuple[int, ...]) -> Rows:
+    """Its range, or the one leading extent of these inputs. It is 0 if they have no one."""
+    leading = {call.arrays[place].shape[:1] if place < len(call.arrays) else () for place in places}
+    count = max(leading.pop(), default=0) if len(leading) == 1 else 0
+    return call.rows if call.rows and call.rows.places == places else Rows(count, count, places)
+
+
+def _over(call: Call, rows: Rows) -> Call:
+    arrays = rows.applied(call.arrays, rows.typical)
+    return replace(call, arrays=arrays, rows=rows if rows.low < rows.high else None)
+
+
+def _width(rows: Rows | None) -> int:
+    return rows.high - rows.low if rows else 0

@@ -1,0 +1,58 @@
+"""A call on a transposed array, as the same call on the array that it was transposed from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.compiler.dtypes import ArrayType
+from autotune.compiler.workload import Workload
+
+
+@dataclass(frozen=True)
+class Permutation:
+    workload: Workload  # on the first input's axes in the order that they have in memory
+    order: tuple[int, ...]  # of that input's axes
+    results: tuple[int, ...]  # and likewise of each result's
+
+    @staticmethod
+    def of(workload: Workload, strides: Sequence[int]) -> Permutation | None:
+        """None if the first input is in order as it is, or if the operator needs it so."""
+        along, (first, *others) = workload.computation.along, workload.inputs
+        moving = [axis for axis, extent in enumerate(first.shape) if extent != 1]
+        if along is None or any(strides[axis] <= 0 for axis in moving):
+            return None
+        by_stride = iter(sorted(moving, key=lambda axis: -strides[axis]))
+        order = tuple(next(by_stride) if axis in moving else axis for axis in range(len(strides)))
+        reduced = [axis for axis in order if axis in along]
+        if [*order] == sorted(order) or not (workload.computation.any_order or reduced == [*along]):
+            return None
+        moved = ArrayType(first.dtype, tuple(first.shape[axis] for axis in order))
+        same_rank = len(workload.output.shape) == len(order)
+        kept = [axis for axis in order if same_rank or axis not in along]
+        results = tuple(sorted(kept).index(axis) for axis in kept)
+        places = [order.index(axis) for axis in along]
+        return Permutation(workload.rearranged([moved, *others], places), order, results)
+
+    def around(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        """Results have the input's order in memory, as NumPy's do."""
+        order, forth = self.order, self.results
+        back = tuple(np.argsort(forth).tolist())
+
+        def call(first: Any, *others: Any, out: Any = None, **scalars: float) -> Any:
+            found = kernel(_moved(first, order), *others, out=_moved(out, forth), **scalars)
+            return _moved(found, back) if out is None else tuple(out) if type(out) is list else out
+
+        return call
+
+
+def _moved(value: Any, order: tuple[int, ...]) -> Any:
+    """What has another rank stays, for the kernel to refuse."""
+    if isinstance(value, tuple | list):
+        return tuple(_moved(each, order) for each in value)
+    if len(order) < 2 or len(getattr(value, "shape", ())) != len(order):
+        return value
+    return value.permute(order) if hasattr(value, "permute") else value.transpose(order)

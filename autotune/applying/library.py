@@ -1,0 +1,83 @@
+"""`Library`: operators with NumPy's signatures that run the best known kernel."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from autotune.applying.dispatch import ORIGINS
+from autotune.applying.methods import Function, method_of
+from autotune.applying.shelf import Shelf
+from autotune.compiler.errors import unknown
+from autotune.compiler.operators import BUILT_IN, OPERATORS
+from autotune.compiler.operators.operator import Operator
+from autotune.compiler.runtime.kernel import Kernel
+from autotune.compiler.runtime.ranged import RangeKernel
+from autotune.compiler.targets import resolve_target
+from autotune.compiler.workload import Workload, parse_workload
+from autotune.records import Path, read_bests
+
+_FROM_ENVIRONMENT: Any = object()
+
+
+class Library:
+    """The records of a database or a log, as they were when it was opened.
+
+    `Library()` reads the file that AUTOTUNE_DB names, if it is set; `Library(None)` has no records.
+    Each operator is a method: `library.argmax(x, axis=1)`.
+
+    With `strict`, a workload that has no exact record raises. `record_misses` names a folder for
+    the list of those. With `batch_invariant`, a row has the same bits in a batch of any size.
+    """
+
+    def __init__(
+        self,
+        db: Path | None = _FROM_ENVIRONMENT,
+        target: str = "cpu",
+        *,
+        strict: bool = False,
+        record_misses: Path | None = None,
+        batch_invariant: bool = False,
+    ) -> None:
+        machine = resolve_target(target, runs=True)
+        if db is _FROM_ENVIRONMENT:
+            db = os.environ.get("AUTOTUNE_DB") or None
+        self._shelf = Shelf(read_bests(db), machine, strict=strict, invariant=batch_invariant)
+        self._methods: dict[Operator, Function] = {}
+        if record_misses is not None:
+            from autotune.applying.misses import misses_in
+
+            self._shelf.misses = misses_in(record_misses)
+
+    def kernel(self, workload: str | Workload) -> Kernel | RangeKernel:
+        """The workload's kernel, compiled and loaded. It works for as long as it is held."""
+        return self._shelf.kernel(parse_workload(workload))
+
+    def explain(self, workload: str | Workload) -> str:
+        """Where the workload's config comes from, and why. Nothing is compiled."""
+        return self._shelf.explain(parse_workload(workload))
+
+    def stats(self) -> dict[str, int]:
+        """How many calls have run a tuned, a borrowed and a default kernel."""
+        return {origin: self._shelf.calls(origin) for origin in ORIGINS}
+
+    def flush(self) -> None:
+        """Write the misses now. That also happens every few seconds, and at exit."""
+        if self._shelf.misses:
+            self._shelf.misses.write()
+
+    def __getattr__(self, name: str) -> Function:
+        if name.lower() not in OPERATORS:
+            raise AttributeError(unknown("operator", name, OPERATORS))
+        method = self._method_of(operator := OPERATORS[name.lower()])
+        if operator is BUILT_IN.get(name):  # a user's may be defined again, so it is looked up
+            self.__dict__[name] = method
+        return method
+
+    def __dir__(self) -> list[str]:
+        return ["explain", "flush", "kernel", "stats", *(each.name for each in OPERATORS.values())]
+
+    def _method_of(self, operator: Operator) -> Function:
+        if operator not in self._methods:
+            self._methods[operator] = method_of(operator, self._shelf)
+        return self._methods[operator]

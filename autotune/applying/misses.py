@@ -1,0 +1,95 @@
+"""The workloads that ran with no exact record, in one file for each process.
+
+A call only adds to its counter. A thread rewrites the file now and then, and once more at exit.
+"""
+
+from __future__ import annotations
+
+import atexit
+import json
+import logging
+import os
+import socket
+import threading
+from multiprocessing import util
+from pathlib import Path
+
+from autotune.compiler.runtime.kernel import Usage
+from autotune.files import write_whole
+from autotune.records import DatabaseError
+
+VERSION = 1
+WRITE_SECONDS = 5.0
+MAX_WORKLOADS = 100_000  # later ones are not listed
+
+
+class Misses:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._counters: dict[tuple[str, str, str], Usage] = {}
+        self._written: list[tuple[tuple[str, str, str], int]]
+        self._begin()
+        atexit.register(self._write_or_warn)
+        os.register_at_fork(after_in_child=self._begin)
+        # A child of `multiprocessing` runs its finalizers, but not `atexit`.
+        util.register_after_fork(self, Misses._at_end_of_child)
+        self._at_end_of_child()
+
+    def counter(self, workload: str, target: str, origin: str) -> Usage | None:
+        key = (workload, target, origin)
+        if key not in self._counters and len(self._counters) >= MAX_WORKLOADS:
+            return None
+        return self._counters.setdefault(key, Usage())
+
+    def write(self) -> None:
+        with self._writing:
+            counts = sorted(
+                (key, usage.calls - self._inherited.get(key, 0))
+                for key, usage in self._counters.copy().items()
+            )
+            counts = [(key, calls) for key, calls in counts if calls or key not in self._inherited]
+            if counts != self._written:
+                names = ("version", "workload", "target", "origin", "calls")
+                rows = (
+                    dict(zip(names, (VERSION, *key, calls), strict=True)) for key, calls in counts
+                )
+                write_whole(self._path, "".join(json.dumps(row) + "\n" for row in rows).encode())
+                self._written = counts
+
+    def _begin(self) -> None:
+        """In a new process, which has made none of the calls so far."""
+        name = f"misses-{socket.gethostname()}-{os.getpid()}-{os.urandom(4).hex()}.jsonl"
+        self._path, self._writing, self._warned = self.folder / name, threading.Lock(), False
+        self._inherited = {key: usage.calls for key, usage in self._counters.items()}
+        self._written = []
+        threading.Thread(target=self._keep_writing, name="autotune misses", daemon=True).start()
+
+    def _at_end_of_child(self) -> None:
+        util.Finalize(None, self._write_or_warn, exitpriority=0)
+
+    def _keep_writing(self) -> None:
+        while not threading.Event().wait(WRITE_SECONDS):
+            self._write_or_warn()
+
+    def _write_or_warn(self) -> None:
+        try:
+            self.write()
+        except OSError as error:
+            if not self._warned:
+                logging.getLogger("autotune").warning("autotune cannot record misses: %s", error)
+            self._warned = True
+
+
+_by_folder: dict[Path, Misses] = {}
+
+
+def misses_in(folder: str | os.PathLike[str]) -> Misses:
+    """The one list that this process keeps there."""
+    path = Path(folder).expanduser().resolve()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DatabaseError(f"cannot record misses in {str(folder)!r}: {error.strerror}.") from None
+    if not os.access(path, os.W_OK):
+        raise DatabaseError(f"cannot record misses in {str(folder)!r}: it is read-only.")
+    return _by_folder.get(path) or _by_folder.setdefault(path, Misses(path))

@@ -1,0 +1,32 @@
+"""Kernels as files for programs that have no Python."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from autotune.applying.shelf import Shelf
+from autotune.compiler.targets.cpu import CpuTarget
+from autotune.compiler.workload import Workload
+from autotune.exporting.header import check_name, header
+from autotune.exporting.objects import object_file
+from autotune.exporting.parts import Export, export_of
+from autotune.exporting.ptx import ptx_files
+from autotune.files import WriteError, write_whole
+
+
+def export(shelf: Shelf, workload: Workload, name: str, folder: Path) -> tuple[Export, list[Path]]:
+    """Nothing is written until all of it has compiled."""
+    check_name(name)
+    found, target = export_of(shelf, workload, name), shelf.dispatch.target
+    if isinstance(target, CpuTarget):
+        files = {"h": header(found, target).encode(), "o": object_file(found, target)}
+    else:
+        files = ptx_files(found, target)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise WriteError(f"cannot make the folder {str(folder)!r}: {error.strerror}.") from None
+    paths = [folder / f"{name}.{suffix}" for suffix in files]
+    for path, data in zip(paths, files.values(), strict=True):
+        write_whole(path, data)
+    return found, paths

@@ -1,0 +1,147 @@
+"""An object file for a CPU: the kernels, the thread pool, and one C function that calls them."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from llvmlite import ir
+
+from autotune.compiler.binary import ENTRY
+from autotune.compiler.codegen.emitter import workspace_layout
+from autotune.compiler.codegen.machine import linked, object_code
+from autotune.compiler.codegen.operations import I32, I64, POINTER, Value
+from autotune.compiler.loopir import ROWS, Program, Scope
+from autotune.compiler.pipeline import llvm_ir
+from autotune.compiler.runtime.loader import SPIN_NANOSECONDS, pool_source
+from autotune.compiler.targets.cpu import CpuTarget
+from autotune.exporting.features import checkable, needed_bits
+from autotune.exporting.header import Status
+from autotune.exporting.parts import Export, Part
+
+_FUNCTION = "exported"  # its name until the end, so that none of ours can clash with the user's
+_BASELINE = '"target-cpu"="x86-64" "target-features"="+sse2"'
+
+
+def object_file(export: Export, target: CpuTarget) -> bytes:
+    target = checkable(target)
+    function = _Function(export, target)
+    kernels = [
+        (llvm_ir(program, target), {ENTRY: name}) for name, program in function.kernels.items()
+    ]
+    support = _support(target)
+    module = linked([(support, {}), (str(function.module), {}), *kernels])
+    # Exports that have the same pool share one, so that their threads do not compete.
+    version = hashlib.sha256(support.encode()).hexdigest()[:8]
+    for value in [*module.functions, *module.global_variables]:
+        if value.name in ("pool", "pool_once"):
+            value.name, value.linkage = f"autotune_{value.name}_{version}", "weak_any"
+        elif not value.is_declaration and value.name != _FUNCTION:
+            value.name, value.linkage = f"{export.name}.{value.name}", "internal"
+    module.get_function(_FUNCTION).name = export.name
+    return object_code(str(module), target)
+
+
+def _support(target: CpuTarget) -> str:
+    text = pool_source(target) + Path(__file__).with_name("support.ll").read_text()
+    if not target.is_x86:  # every AArch64 processor has NEON
+        return (
+            text + "define internal i1 @supported() { ret i1 true }\nattributes #0 = { nounwind }"
+        )
+    return (
+        text
+        + Path(__file__).with_name("cpuid.ll").read_text()
+        + f"attributes #0 = {{ {_BASELINE} }}"
+    )
+
+
+class _Function:
+    """It checks the processor and its arguments, and then runs the part that is for the rows."""
+
+    def __init__(self, export: Export, target: CpuTarget) -> None:
+        workload, self.module = export.workload, ir.Module("export")
+        self.kernels: dict[str, Program] = {}
+        arrays = [*workload.inputs, *workload.outputs]
+        parameters = [POINTER] * len(arrays) + [I64] * bool(workload.rows)
+        function = ir.Function(self.module, ir.FunctionType(I32, parameters), _FUNCTION)
+        if target.is_x86:  # llvmlite checks attributes against a list that lacks the quoted ones
+            set.add(function.attributes, _BASELINE)
+        self._constant("needs", I32, needed_bits(target))
+        settings = {
+            "most_threads": target.threads,
+            "spin": SPIN_NANOSECONDS,
+            "clock": time.CLOCK_MONOTONIC,
+        }
+        for name, value in settings.items():
+            self._constant(name, I64, [value])
+        self._scalars = self._constant("scalars", ir.DoubleType(), [*workload.scalars.values()])
+        self._arrays, self._inputs = function.args[: len(arrays)], len(workload.inputs)
+        builder = self._builder = ir.IRBuilder(function.append_basic_block())
+        self._rows, self._slots = builder.alloca(I64), builder.alloca(POINTER, len(arrays) + 2)
+        self._rows.type = self._slots.type = POINTER
+
+        self._return_if(
+            builder.not_(self._call("ready", ir.IntType(1))), I32(Status.UNSUPPORTED_CPU.value)
+        )
+        bad = I32(Status.BAD_ARGUMENT.value)
+        for pointer, array in zip(self._arrays, arrays, strict=True):
+            if array.elements:
+                self._return_if(builder.icmp_unsigned("==", pointer, POINTER(None)), bad)
+        rows = function.args[-1] if workload.rows else I64(1)
+        self._return_if(
+            builder.icmp_signed("<", rows, I64(workload.rows.low if workload.rows else 1)), bad
+        )
+        count = builder.mul(rows, I64(export.per_row))
+        builder.store(count, self._rows)
+        for part in export.parts:
+            with builder.if_then(builder.icmp_signed("<=", rows, I64(part.most))):
+                builder.ret(self._run(part, count))
+        builder.ret(bad)
+
+    def _run(self, part: Part, count: Value) -> Value:
+        if part.guard:
+            flags = (
+                self._slot(len(part.guard.arguments) - 1),
+                count if part.choice.rows else I64(1),
+            )
+            status = self._call("guard", I32, *self._launching(part.guard), *flags)
+            self._return_if(self._builder.icmp_signed("!=", status, I32(0)), status)
+        return self._call("launch", I32, *self._launching(part.program))
+
+    def _launching(self, program: Program) -> list[Value]:
+        """Its kernel, its arguments and the bytes of its workspace."""
+        arrays = iter(self._arrays)
+        for place, buffer in enumerate(program.arguments):
+            given = self._rows if buffer.name == ROWS else self._scalars
+            self._builder.store(
+                given if buffer.scope is Scope.SCALARS else next(arrays), self._slot(place)
+            )
+        self.kernels[name := f"kernel.{len(self.kernels)}"] = program
+        kernel = ir.Function(
+            self.module, ir.FunctionType(ir.VoidType(), [POINTER] * 3 + [I64]), name
+        )
+        return [
+            self._builder.bitcast(kernel, POINTER),
+            self._slots,
+            I64(workspace_layout(program)[1]),
+        ]
+
+    def _slot(self, place: int) -> Value:
+        return self._builder.gep(self._slots, [I64(place)], source_etype=POINTER)
+
+    def _constant(self, name: str, kind: Value, values: Sequence[float]) -> Value:
+        constant = ir.GlobalVariable(self.module, ir.ArrayType(kind, len(values)), name)
+        constant.global_constant, constant.type = True, POINTER
+        constant.initializer = ir.Constant(constant.value_type, list(values))
+        return constant
+
+    def _call(self, name: str, result: Value, *arguments: Value) -> Value:
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = self.module.globals.get(name) or ir.Function(self.module, signature, name)
+        return self._builder.call(function, arguments)
+
+    def _return_if(self, condition: Value, status: Value) -> None:
+        with self._builder.if_then(condition):
+            self._builder.ret(status)

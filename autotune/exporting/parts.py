@@ -1,0 +1,56 @@
+"""What an export holds: a program for each bucket of its range, or just one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from autotune.applying.dispatch import Choice
+from autotune.applying.shelf import Shelf
+from autotune.compiler.loopir import Program
+from autotune.compiler.lowering import lower
+from autotune.compiler.ranges import checked_at, ends, rows_per_row
+from autotune.compiler.targets.cpu import CpuTarget
+from autotune.compiler.workload import Workload
+from autotune.kernels import guard_plan
+
+TRACED_SIZES = 1024  # of a range, at which a user's definition is compared with the exported one
+
+
+@dataclass(frozen=True)
+class Part:
+    most: int  # the last of the caller's numbers of rows that it is for
+    choice: Choice
+    program: Program
+    guard: Program | None
+
+
+@dataclass(frozen=True)
+class Export:
+    name: str
+    workload: Workload
+    parts: list[Part]
+    per_row: int  # rows that the code counts for each of the caller's; with no range, all of them
+
+
+def export_of(shelf: Shelf, workload: Workload, name: str) -> Export:
+    target = shelf.dispatch.target
+
+    def part(most: int, choice: Choice) -> Part:
+        plan = choice.plan()
+        guard = guard_plan(choice.workload, plan, target) if isinstance(target, CpuTarget) else None
+        return Part(most, choice, lower(plan), lower(guard) if guard else None)
+
+    if not (rows := workload.rows):
+        choice, only = shelf.settled(workload, lambda choice: part(1, choice), sized=True)
+        return Export(name, workload, [only], choice.rows or 0)
+    if workload.digest:
+        for count in (
+            *range(rows.low, rows.high, 1 + (rows.high - rows.low) // TRACED_SIZES),
+            rows.high,
+        ):
+            checked_at(workload, count)
+    per_row = rows_per_row(workload)
+    choices = [
+        (ends(own)[1], shelf.allowed(own, choice)) for own, choice in shelf.choices(workload)
+    ]
+    return Export(name, workload, [part(most // per_row, c) for most, c in choices], per_row)

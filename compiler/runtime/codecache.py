@@ -1,0 +1,120 @@
+"""Machine code on disk, for each user. An entry that is gone or damaged is made again."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import astuple, replace
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+import platformdirs
+
+from autotune.compiler.binary import Binary
+from autotune.compiler.expr import Index, Var
+from autotune.compiler.fingerprint import fingerprint
+from autotune.compiler.loopir import Batch, For
+
+MAX_BYTES = 128 << 20  # about 15,000 kernels
+SHELVES = 16  # folders, each with its share of that, so that making room looks at few files
+BLOCK_BYTES = 4096  # what the smallest file takes
+
+
+def cached(recipe: tuple[object, ...], make: Callable[[], Binary]) -> Binary:
+    """What `make` gives. With the compiler's own source, `recipe` is all that it depends on."""
+    key = fingerprint((recipe, _compiler()))
+    try:
+        path = _shelf(key) / key
+    except (OSError, RuntimeError) as error:  # the second is for a user with no home
+        _warn_once(error)
+        return make()
+    with suppress(OSError):
+        if binary := _decoded(key, path.read_bytes()):
+            with suppress(OSError):  # so that what is in use is the last to go
+                os.utime(path)
+            return binary
+    binary = make()
+    try:
+        _store(path, _encoded(key, binary))
+    except OSError as error:
+        _warn_once(error)
+    return binary
+
+
+@functools.cache
+def _compiler() -> str:
+    root, digest = Path(__file__).parent.parent, hashlib.sha256()
+    for path in sorted(path for path in root.rglob("*.*") if path.suffix in (".py", ".ll")):
+        digest.update(path.read_bytes())
+    return f"{digest.hexdigest()} {llvmlite.__version__} {llvm.llvm_version_info}"
+
+
+def _shelf(key: str) -> Path:
+    given = os.environ.get("AUTOTUNE_CACHE_DIR")
+    root = Path(given or platformdirs.user_cache_dir("autotune")).expanduser() / "code"
+    root.mkdir(0o700, parents=True, exist_ok=True)
+    facts = root.stat()
+    if facts.st_uid != os.geteuid() or facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError(f"other users can write to {root}, and what it holds is run")
+    return root / f"{int(key[:2], 16) % SHELVES:x}"
+
+
+def _store(path: Path, data: bytes) -> None:
+    path.parent.mkdir(0o700, exist_ok=True)
+    draft = path.with_suffix(f".{os.urandom(8).hex()}")
+    draft.write_bytes(data)
+    draft.replace(path)
+    entries = []
+    for entry in os.scandir(path.parent):
+        with suppress(FileNotFoundError):  # another process is making room too
+            entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    room = MAX_BYTES // SHELVES
+    for _, size, name in sorted(entries, reverse=True):
+        if (room := room - max(size, BLOCK_BYTES)) < 0:
+            Path(name).unlink(missing_ok=True)
+
+
+def _encoded(key: str, binary: Binary) -> bytes:
+    """A line with a checksum, a line of JSON, and the code."""
+    launches = [(x.extent.offset, x.threads, x.batch and astuple(x.batch)) for x in binary.launches]
+    facts = vars(replace(binary, code=b"")) | {"code": None, "launches": launches}
+    body = b"%b\n%b" % (json.dumps(facts).encode(), binary.code)
+    return b"%b\n%b" % (_checksum(key, body), body)
+
+
+def _decoded(key: str, data: bytes) -> Binary | None:
+    checksum, _, body = data.partition(b"\n")
+    if checksum != _checksum(key, body):
+        return None
+    heading, _, code = body.partition(b"\n")
+    facts = json.loads(heading)
+    launches = tuple(
+        For(Var("block"), Index(blocks), True, (), (x, y), batch and Batch(*batch))
+        for blocks, (x, y), batch in facts["launches"]
+    )
+    return Binary(**facts | {"code": code, "launches": launches, "entries": (*facts["entries"],)})
+
+
+def _checksum(key: str, body: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + body).hexdigest().encode()
+
+
+def _warn_once(error: Exception) -> None:
+    if not _warned:
+        import logging
+
+        _warned.append(True)
+        logging.getLogger("autotune").warning(
+            "autotune cannot keep its kernels on disk, so each process compiles them again: %s. "
+            "Set AUTOTUNE_CACHE_DIR to a folder of your own.",
+            error,
+        )
+
+
+_warned: list[bool] = []

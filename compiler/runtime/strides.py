@@ -1,0 +1,65 @@
+"""Code for inputs that have gaps, or their axes in another order, so that they need no copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from autotune.compiler.dtypes import Array, ArrayType
+
+MIN_BYTES = 128 << 10  # less is quicker to copy
+MAX_VARIANTS = 8  # strides are constants in the code, and a caller's may never stop changing
+
+Steps = tuple[int, ...] | None  # in elements; None is row-major order with no gaps
+Code = TypeVar("Code")
+
+
+class Variants(Generic[Code]):
+    def __init__(
+        self, shapes: Sequence[tuple[int, ...]], build: Callable[[Sequence[Steps]], Code]
+    ) -> None:
+        """`shapes` are the inputs' as the code sees them, with -1 for a number of rows."""
+        self._shapes, self._build = shapes, build
+        self._built: dict[tuple[Steps, ...], Code] = {}
+
+    def find(
+        self, types: Sequence[ArrayType], strides: Sequence[Steps]
+    ) -> tuple[Code, tuple[Steps, ...]] | None:
+        """The code for inputs with these strides in bytes, and which it takes as they are."""
+        steps = tuple(map(_steps, types, strides, self._shapes))
+        if not any(steps) or (steps not in self._built and len(self._built) >= MAX_VARIANTS):
+            return None
+        if steps not in self._built:
+            self._built[steps] = self._build(steps)
+        return self._built[steps], steps
+
+
+def span_bytes(array: ArrayType, strides: Sequence[int]) -> int:
+    """From the first element to the end of the last."""
+    pairs = zip(array.shape, strides, strict=True)
+    return array.dtype.size + sum((extent - 1) * stride for extent, stride in pairs)
+
+
+def spanned(array: Array) -> Array:
+    """The memory from an array's first element to its last, gaps included."""
+    words = array.view(f"u{array.itemsize}")
+    length = span_bytes(ArrayType.of(words), array.strides) // array.itemsize
+    return as_strided(words, (length,), (array.itemsize,), writeable=False)
+
+
+def _steps(array: ArrayType, strides: Steps, shape: tuple[int, ...]) -> Steps:
+    """Along each axis of `shape`, if the array's axes merge into those."""
+    size = array.dtype.size
+    if strides is None or array.nbytes < MIN_BYTES or any(n < 0 or n % size for n in strides):
+        return None
+    try:  # only the strides of this view are looked at, never its memory
+        view = as_strided(np.empty(1, f"u{size}"), array.shape, strides)
+        merged = np.reshape(view, shape, copy=False)
+    except ValueError:
+        return None
+    return tuple(
+        n // size if extent != 1 else 0 for n, extent in zip(merged.strides, shape, strict=True)
+    )

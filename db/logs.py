@@ -1,0 +1,146 @@
+"""Logs: records as sorted JSON Lines, for version control. docs/logs.md gives the format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+from datetime import UTC
+from typing import Any
+
+from pydantic_core import SchemaValidator, ValidationError
+from pydantic_core import core_schema as schema
+
+from autotune.db.files import File
+from autotune.db.records import STATUSES, Decision, Key, Ledger, Trial, config_text, time_text
+
+VERSION = 1
+MAX_LINE = 1 << 20  # characters; a trial with all its features takes about 2,000
+
+
+def _object(**fields: Any) -> Any:
+    own = {name: schema.typed_dict_field(each) for name, each in fields.items()}
+    return schema.typed_dict_schema(own, extra_behavior="forbid")
+
+
+_TEXT, _BOOL = schema.str_schema(strict=True), schema.bool_schema(strict=True)
+_WHOLE = schema.int_schema(strict=True, ge=-(2**63), lt=2**63)
+_SECONDS = schema.float_schema(strict=True, gt=0, allow_inf_nan=False)
+_NUMBER = schema.float_schema(strict=True, allow_inf_nan=False)
+_TIME = schema.datetime_schema(tz_constraint="aware")
+_CONFIG = schema.dict_schema(_TEXT, schema.union_schema([_BOOL, _WHOLE, _TEXT]))
+_SHARED = {
+    "version": schema.literal_schema([VERSION]),
+    "kind": _TEXT,
+    "workload": _TEXT,
+    "target": _TEXT,
+    "cache": schema.literal_schema(["warm", "cold"]),
+    "template": _TEXT,
+    "template_version": _WHOLE,
+    "config": _CONFIG,
+}
+_DECISION = {
+    "seconds": _SECONDS,
+    "default_seconds": schema.nullable_schema(_SECONDS),
+    "decided": _TIME,
+}
+_TRIAL = {
+    "status": schema.literal_schema([*STATUSES]),
+    "seconds": schema.nullable_schema(_SECONDS),
+    "spread": schema.nullable_schema(_NUMBER),
+    "reason": schema.nullable_schema(_TEXT),
+    "features": schema.dict_schema(_TEXT, _NUMBER),
+    "code": schema.nullable_schema(_TEXT),
+    "contested": _BOOL,
+    "drift": _SECONDS,
+    "created": _TIME,
+}
+_KINDS = {
+    "best": _object(**_SHARED, **_DECISION, barred=schema.list_schema(_CONFIG)),
+    "earlier": _object(**_SHARED, **_DECISION),
+    "trial": _object(**_SHARED, **_TRIAL),
+}
+_LINE = SchemaValidator(schema.tagged_union_schema(_KINDS, "kind"))
+
+
+def log_lines(ledgers: Iterable[Ledger], *, everything: bool = False) -> Iterator[str]:
+    """Each task's best; with `everything`, its earlier bests and its trials too."""
+    for ledger in sorted(ledgers, key=lambda ledger: ledger.key):
+        key, decisions = asdict(ledger.key), ledger.history
+        key["template_version"] = key.pop("version")
+        barred = [*map(json.loads, sorted(ledger.barred))]
+        records: list[tuple[str, dict[str, Any]]] = [
+            ("best", asdict(last) | {"barred": barred}) for last in decisions[-1:]
+        ]
+        if everything:
+            records += (("earlier", asdict(decision)) for decision in decisions[:-1])
+            records += (
+                ("trial", asdict(trial) | {"created": created})
+                for created, trial in sorted(
+                    ledger.trials, key=lambda t: (t[0], config_text(t[1].config))
+                )
+            )
+        for kind, record in records:
+            record["config"] = dict(sorted(record["config"].items()))
+            yield json.dumps({"version": VERSION, "kind": kind} | key | record) + "\n"
+
+
+def read_log(file: File) -> list[Ledger]:
+    """All of it, in the order of the keys; or an error that names the first bad line."""
+    assert file.path
+    try:
+        data = file.path.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        missing = isinstance(error, FileNotFoundError)
+        raise file.refusal("there is no such file" if missing else str(error.strerror)) from None
+    except UnicodeDecodeError as error:
+        number = error.object.count(b"\n", 0, error.start) + 1
+        raise file.refusal(f"line {number} is not text, so it is not an autotune log") from None
+    ledgers: dict[Key, Ledger] = {}
+    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+        if line := line.removeprefix("\ufeff").strip():  # joined files have a mark each
+            try:
+                _enter(ledgers, _checked(line))
+            except (ValueError, OverflowError) as error:
+                raise file.refusal(f"line {number}: {error}") from None
+    return [ledgers[key] for key in sorted(ledgers)]
+
+
+def _checked(line: str) -> dict[str, Any]:
+    if len(line) > MAX_LINE:
+        raise ValueError(f"it has {len(line):,} characters, and the limit is {MAX_LINE:,}")
+    try:
+        record: dict[str, Any] = _LINE.validate_json(line)
+    except ValidationError as error:
+        faults = error.errors()
+        if (first := faults[0])["type"] == "json_invalid":
+            raise ValueError(
+                f"it is not JSON ({first['ctx']['error'].replace('line 1 ', '')})"
+            ) from None
+        version = value.get("version") if isinstance(value := json.loads(line), dict) else None
+        if type(version) is int and version > VERSION:
+            cause = f"a newer autotune wrote it (format {version}, and this one knows {VERSION})"
+            raise ValueError(f"{cause}. Upgrade autotune") from None
+        if not first["loc"]:
+            raise ValueError(
+                f"it is no record of a log, whose 'kind' is one of {[*_KINDS]}"
+            ) from None
+        place = ".".join(map(str, first["loc"][1:3]))
+        raise ValueError(f"{place!r}: {first['msg'].lower()}") from None
+    return record
+
+
+def _enter(ledgers: dict[Key, Ledger], record: dict[str, Any]) -> None:
+    key = Key(*(record[n] for n in ("workload", "target", "cache", "template", "template_version")))
+    ledger = ledgers.setdefault(key, Ledger(key))
+    when = time_text(record["created" if "created" in record else "decided"].astimezone(UTC))
+    if record["kind"] == "trial":
+        if (record["status"] == "ok") != (record["seconds"] is not None):
+            raise ValueError("a trial has seconds if its status is 'ok', and none otherwise")
+        own = {name: record[name] for name in _TRIAL if name != "created"}
+        ledger.trials.append((when, replace(Trial(record["config"], ""), **own)))
+    else:
+        timings = (record["seconds"], record["default_seconds"])
+        ledger.decisions.append(Decision(record["config"], *timings, when))
+        ledger.barred.update(map(config_text, record.get("barred", ())))

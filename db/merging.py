@@ -1,0 +1,81 @@
+"""Whole tasks out of a database, and into one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from sqlalchemy import Connection, select, update
+from sqlalchemy.dialects.sqlite import insert
+
+from autotune.db.database import Database
+from autotune.db.records import Decision, Ledger, Trial, config_text, mapping_of
+from autotune.db.rows import decide, key_of, task_id, trial_of, trial_row
+from autotune.db.schema import bars, promotions, tasks, trials
+
+FAULTY = ("wrong", "crashed")  # a config that was so here wins nowhere else's contest for us
+
+
+def read_ledgers(database: Database, *, with_trials: bool) -> list[Ledger]:
+    with database.transaction() as connection:
+        found = {row.id: Ledger(key_of(row)) for row in connection.execute(select(tasks))}
+        decided = select(promotions, trials.c.config).join(
+            trials, trials.c.id == promotions.c.trial_id
+        )
+        for r in connection.execute(decided):
+            decision = Decision(mapping_of(r.config), r.seconds, r.default_seconds, r.created)
+            found[r.task_id].decisions.append(decision)
+        for row in connection.execute(select(bars)):
+            found[row.task_id].barred.add(row.config)
+        for row in connection.execute(select(trials)) if with_trials else ():
+            found[row.task_id].trials.append((row.created, trial_of(row)))
+    return list(found.values())
+
+
+def merge(database: Database, ledgers: Iterable[Ledger]) -> Counter[str]:
+    """All of them or none. It counts the new `trials`, and each task's best by what became of it:
+    `new`, `same`, `older` than the one here, or `refused`."""
+    counts = Counter(dict.fromkeys(("new", "same", "older", "refused", "trials"), 0))
+    with database.transaction(write=True) as connection:
+        for ledger in ledgers:
+            task = task_id(connection, ledger.key)
+            counts["trials"] += _merge_trials(connection, task, ledger.trials)
+            for config in ledger.barred:
+                connection.execute(insert(bars).values([task, config]).on_conflict_do_nothing())
+            outcomes = [_merge_decision(connection, task, each) for each in ledger.history]
+            counts.update(outcomes[-1:])
+    return counts
+
+
+def _merge_trials(connection: Connection, task: int, theirs: list[tuple[str, Trial]]) -> int:
+    """A trial that was measured here stays. One that only stood for an imported best gives way."""
+    own = connection.execute(select(trials).where(trials.c.task_id == task))
+    measured = {row.config: row.features != "{}" or row.status != "ok" for row in own}
+    new = []
+    for created, trial in theirs:
+        row = trial_row(trial, task, created)
+        if row["config"] not in measured:
+            new.append(row)
+        elif trial.features and trial.seconds and not measured[row["config"]]:
+            same = (trials.c.task_id == task, trials.c.config == row["config"])
+            connection.execute(update(trials).where(*same).values(row))
+        measured[row["config"]] = True
+    if new:
+        connection.execute(insert(trials), new)
+    return len(new)
+
+
+def _merge_decision(connection: Connection, task: int, decision: Decision) -> str:
+    text = config_text(decision.config)
+    same = (trials.c.task_id == task, trials.c.config == text)
+    if connection.execute(select(trials.c.status).where(*same)).scalar() in FAULTY:
+        return "refused"
+    decided = select(promotions.c.created, trials.c.config).where(promotions.c.task_id == task)
+    known = [
+        *map(tuple, connection.execute(decided.join(trials, trials.c.id == promotions.c.trial_id)))
+    ]
+    own = (decision.decided, text)
+    if own not in known:
+        decide(connection, task, **asdict(decision))
+    return "older" if own < max(known, default=own) else "same" if own in known else "new"

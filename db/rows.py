@@ -1,0 +1,58 @@
+"""Between records and the rows that hold them, inside a transaction."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, and_, select
+from sqlalchemy.dialects.sqlite import insert
+
+from autotune.db.records import Key, Trial, config_text, mapping_of
+from autotune.db.schema import promotions, tasks, trials
+
+KEY_COLUMNS = [tasks.c[field.name] for field in fields(Key)]
+
+
+def is_task(key: Key) -> ColumnElement[bool]:
+    return and_(*(tasks.c[name] == value for name, value in asdict(key).items()))
+
+
+def task_id(connection: Connection, key: Key) -> int:
+    """The task is made if it is new."""
+    connection.execute(insert(tasks).values(asdict(key)).on_conflict_do_nothing())
+    return int(connection.execute(select(tasks.c.id).where(is_task(key))).scalar_one())
+
+
+def decide(
+    connection: Connection,
+    task: int,
+    config: Mapping[str, Any],
+    seconds: float,
+    default_seconds: float | None,
+    decided: str,
+) -> None:
+    """Add a promotion. A config that has no trial here gets one, with that timing."""
+    row = trial_row(Trial(dict(config), "ok", seconds, contested=True), task, decided)
+    connection.execute(insert(trials).values(row).on_conflict_do_nothing())
+    same = (trials.c.task_id == task, trials.c.config == row["config"])
+    trial = connection.execute(select(trials.c.id).where(*same)).scalar_one()
+    timings = {"seconds": seconds, "default_seconds": default_seconds, "created": decided}
+    connection.execute(insert(promotions).values(task_id=task, trial_id=trial, **timings))
+
+
+def key_of(row: Row[Any]) -> Key:
+    return Key(*(getattr(row, column.name) for column in KEY_COLUMNS))
+
+
+def trial_of(row: Row[Any]) -> Trial:
+    values = {field.name: getattr(row, field.name) for field in fields(Trial)}
+    values.update(config=mapping_of(row.config), features=mapping_of(row.features))
+    return Trial(**values)
+
+
+def trial_row(trial: Trial, task: int, created: str) -> dict[str, Any]:
+    texts = {"config": config_text(trial.config), "features": json.dumps(trial.features)}
+    return asdict(trial) | texts | {"task_id": task, "created": created}

@@ -1,0 +1,198 @@
+"""One schedule for any number of rows, and for strided inputs: right, and with the same bits."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, note, reject, settings
+
+import autotune
+from autotune import te
+from autotune.compiler.building import build_kernel
+from autotune.compiler.calls import Rows
+from autotune.compiler.printer import format_plan
+from autotune.compiler.ranges import bucketed, buckets, checked_at
+from autotune.compiler.runtime import strides
+from autotune.compiler.targets import resolve_target
+from autotune.kernels import make_kernel
+from autotune.measure.checker import Checker
+from autotune.search_space.users import template_of
+from tests.compiler.test_properties import generators
+from tests.definitions import pick, random_program
+from tests.support import AVX512, against_a_fence
+
+fewer = settings(max_examples=settings().max_examples // 10)
+TARGETS = ["cpu", "cuda-sim", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def random_workload(rng, target, rows):
+    """Of a built-in operator, over axes after the first."""
+    name = pick(rng, ["sum", "argmax", "var", "max", "softmax", "logsumexp", "layer_norm", "topk"])
+    sizes = [1, 2, 3, 8, 21, 40] if target == "cuda-sim" else [1, 2, 3, 8, 21, 64, 300, 5000]
+    shape = [pick(rng, sizes) for _ in range(rng.integers(1, 3))]
+    assume(np.prod(shape) < (200 if target == "cuda-sim" else 20_000))
+    axis = rng.integers(len(shape)) + 1
+    dtype = pick(rng, ["f32", "f32", "f16", "f64"])
+    more = f", k={min(shape[axis - 1], 3)}" * (name == "topk")
+    return autotune.workload(f"{name}({dtype}[{rows},{str(shape)[1:-1]}], axis={axis}{more})")
+
+
+def random_plan(rng, workload, machine):
+    designed_for = machine
+    if machine.key.startswith("cpu"):
+        designed_for = replace(pick(rng, [machine, AVX512]), threads=3)
+    template = template_of(workload, designed_for)
+    config = pick(rng, [template.space.default, *template.space.sample(3, int(rng.integers(99)))])
+    note(f"{workload} {config}\n{format_plan(plan := template.plan(config))}")
+    return plan
+
+
+def assert_right_at_some_sizes(rng, workload, machine):
+    rows, code = workload.rows, build_kernel(workload, random_plan(rng, workload, machine), machine)
+    for count in {rows.low, rows.high, int(rng.integers(rows.low, rows.high))}:
+        sized = checked_at(workload, count)
+        assert Checker(sized).fault(code.for_workload(sized, count)) is None
+    return code
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@fewer
+@given(generators)
+def test_every_config_of_a_range_is_right_and_gives_a_row_the_same_bits(target, rng):
+    high = pick(rng, [2, 5, 9] if target == "cuda-sim" else [2, 7, 33, 100, 700])
+    workload = random_workload(rng, target, f"1:{high}")
+    assume(high * workload.inputs[0].elements < 5_000_000 * workload.rows.typical)
+    code = assert_right_at_some_sizes(rng, workload, resolve_target(target))
+    (array,) = checked_at(workload, high).inputs
+    x = rng.standard_normal(array.shape).astype(array.dtype.numpy)
+    start = int(rng.integers(high))
+    whole, part = (
+        code.for_workload(checked_at(workload, len(a)), len(a))(against_a_fence(a))
+        for a in (x, x[start:])
+    )
+    whole, part = (each[0] if isinstance(each, tuple) else each for each in (whole, part))
+    assert whole[start:].tobytes() == part.tobytes()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@fewer
+@given(generators)
+def test_a_definition_with_independent_rows_is_right_at_every_size(target, rng):
+    workloads = (
+        random_program(rng, 600 if target == "cuda-sim" else 20_000).workload() for _ in range(30)
+    )
+    ranged = next(filter(None, map(bucketed, workloads)), None)
+    assume(ranged and ranged.rows.high <= (64 if target == "cuda-sim" else 4096))
+    try:  # an input that is not read may have had the same leading extent by chance
+        checked_at(ranged, ranged.rows.low), checked_at(ranged, ranged.rows.high)
+    except autotune.Error:
+        reject()
+    assert_right_at_some_sizes(rng, ranged, resolve_target(target))
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+@fewer
+@given(generators)
+def test_strides_change_no_bit(target, rng):
+    workload, machine = random_workload(rng, target, pick(rng, [1, 5, 16])), resolve_target(target)
+    (array,), kernel = (
+        workload.inputs,
+        build_kernel(workload, random_plan(rng, workload, machine), machine),
+    )
+    steps, order = rng.integers(1, 3, len(array.shape)), rng.permutation(len(array.shape))
+    padded = (np.multiply(array.shape, steps) + rng.integers(0, 3, len(steps)))[order]
+    base = against_a_fence(rng.standard_normal(padded).astype(array.dtype.numpy))
+    cuts = (
+        slice(-1 - (n - 1) * step, None, step) for n, step in zip(array.shape, steps, strict=True)
+    )
+    x = base.transpose(np.argsort(order))[tuple(cuts)]
+    x = np.broadcast_to(x[:1], x.shape) if rng.random() < 0.1 else x
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(strides, "MIN_BYTES", 0)
+        assert np.array(kernel(x)).tobytes() == np.array(kernel(x.copy())).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("sum(f32[1:256,8], axis=1)", ["1,8", "2:4,8", "5:16,8", "17:64,8", "65:256,8"]),
+        ("sum(f32[3:17,8], axis=1)", ["3:4,8", "5:16,8", "17,8"]),
+        ("sum(f32[7:7,8], axis=1)", ["7,8"]),
+        ("sum(f32[1:4,100,8], axis=2)", ["100:256,8", "257:400,8"]),
+    ],
+)
+def test_buckets(text, parts):
+    workload = autotune.workload(text)
+    assert autotune.workload(str(workload)) == workload
+    assert [part.key for part in buckets(workload)] == [f"sum(f32[{p}], axis=1)" for p in parts]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sum(f32[1:8,8], axis=0)", "cannot have that range"),
+        ("sum(f32[1:8])", "cannot have that range"),
+        ("rms_norm(f32[2,1:8], f32[8])", "only the leading extent"),
+        ("rms_norm(f32[4,4], f32[2:8])", "cannot have that range"),
+        ("rms_norm(f32[1:4,4], f32[2:8])", "one range"),
+        *(
+            (f"sum(f32[{r},8], axis=1)", "LOW:HIGH")
+            for r in ("0:8", "8:1", ":8", "1:", "1:8:2", "1.0:8")
+        ),
+    ],
+)
+def test_a_bad_range_is_named(text, message):
+    with pytest.raises(autotune.Error, match=message):
+        autotune.workload(text)
+
+
+def test_a_definition_that_depends_on_its_rows_never_shares_code():
+    @autotune.operator
+    def share(x):
+        return te.sum(x, axis=1) / x.shape[0]
+
+    @autotune.operator
+    def numbered(x):
+        return te.compute(x.shape, lambda i, j: x[i, j] + i)
+
+    @autotune.operator
+    def special(x):
+        return te.sum(x, axis=1) * (2 if x.shape[0] in (1, 7) else 1)
+
+    library = autotune.Library(None)
+    for rows in (1, 6, 7, 8, 9):
+        x = np.ones((rows, 4), "f4")
+        assert np.allclose(library.share(x), 4 / rows)
+        assert (library.numbered(x)[:, 0] == np.arange(rows) + 1).all()
+        assert (library.special(x) == (8 if rows in (1, 7) else 4)).all()
+    with pytest.raises(autotune.Error, match="cannot have that range"):
+        numbered.workload("f32[1:8,4]")
+    ranged = special.workload("f32[1:8,4]")
+    for rows in (1, 7):
+        with pytest.raises(autotune.Error, match=f"for {rows} rows differs"):
+            autotune.build(ranged, autotune.space(ranged).default)(np.ones((rows, 4), "f4"))
+
+
+def test_indices_from_data_are_checked_and_prefetched_within_the_rows_of_the_call():
+    @autotune.operator
+    def bag(indices, table):
+        k = te.reduce_axis(indices.shape[1])
+        return te.compute(
+            (indices.shape[0], 64), lambda i, j: te.sum(table[indices[i, k], j], axis=k)
+        )
+
+    workload = bag.workload("i64[1:300,3]", "f32[900,64]")
+    assert workload.rows == Rows(1, 300, (0,))
+    template = template_of(workload, resolve_target())
+    plan = template.plan(template.space.check(template.space.default | {"prefetch": 4096}))
+    code, rng = make_kernel(workload, plan, resolve_target()), np.random.default_rng(0)
+    table = rng.integers(9, size=(900, 64)).astype("f4")
+    for rows in (1, 37, 300):
+        indices, kernel = (
+            against_a_fence(rng.integers(900, size=(rows, 3))),
+            code.for_workload(checked_at(workload, rows), rows),
+        )
+        assert (kernel(indices, table) == table[indices].sum(1)).all()
+        indices[-1, -1] = 900
+        with pytest.raises(IndexError):
+            kernel(indices, table)
