@@ -39,7 +39,7 @@ def tuned_by_tvm(text: str, x: np.ndarray, folder: str) -> tuple[partial, object
     function = te.create_prim_func([source, result])
     target = tvm.target.Target({"kind": "llvm", "mcpu": machine.cpu, "num-cores": machine.threads})
     # A worker's first build loads every intrinsic, which can outlast the usual limit of 30 s.
-    builder = meta_schedule.builder.LocalBuilder(max_workers=machine.threads, timeout_sec=300)
+    builder = meta_schedule.builder.LocalBuilder(max_workers=machine.threads, timeout_sec=60)
     settings = {"seed": 0, "num_tuning_cores": machine.threads, "builder": builder}
     database = meta_schedule.tune_tir(function, target, folder, TRIALS, **settings)
     schedule = meta_schedule.tir_integration.compile_tir(database, function, target)

@@ -19,6 +19,9 @@ class Method:
     """benchmarks/replay.py measures the search with one of these changed at a time."""
 
     batch: int = 4
+    doubles_at: int = (
+        32  # trials, from which one batch teaches less, and a larger one builds sooner
+    )
     warm_up: int = 8  # trials before a model with no history is believed
     proposals: int = 1  # from Optuna for each batch; they cost milliseconds each
     leaders: int = 4  # the best configs so far, whose neighbours are candidates
@@ -45,6 +48,7 @@ class GuidedSearch(Strategy):
 
     def tell(self, config: Config, seconds: float | None) -> None:
         super().tell(config, seconds)
+        self.batch = self.method.batch * (1 + (len(self.told) >= self.method.doubles_at))
         if self.proposer:
             self.proposer.tell(config, seconds)
 

@@ -25,7 +25,7 @@ from autotune.tuner.budget import PATIENCE, Budget
 from autotune.tuner.standings import Standings
 from autotune.tuner.transfer import make_problem
 
-CONTEST_EVERY = 8  # trials
+CONTEST_EVERY = (8, 16)  # trials: until there are as many as the second, and from then on
 CEILING_NOISE = (0.02, 0.08)  # the least and the most that is put down to noise
 
 OnTrial = Callable[[Trial, int], None]  # the trial, and how many its task now has
@@ -93,10 +93,9 @@ class Tuner:
         if reason := budget.spent(self.done) or (by_itself and self._nothing_to_gain()):
             return reason
         before, drift = self.done, None
+        until = before + CONTEST_EVERY[before >= CONTEST_EVERY[1]]
         progress = partial(budget.progress, since_best=by_itself * self.standings.since_best())
-        while count := budget.trials_left(
-            self.done, min(strategy.batch, before + CONTEST_EVERY - self.done)
-        ):
+        while count := budget.trials_left(self.done, min(strategy.batch, until - self.done)):
             for trial in self.standings.trials:
                 if self._is_news(strategy, trial):
                     strategy.tell(trial.config, trial.seconds and trial.steady_seconds)

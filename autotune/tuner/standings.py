@@ -13,7 +13,7 @@ from autotune.measure.timer import Timing
 from autotune.search_space.knobs import Config
 from autotune.search_space.space import Space
 
-CHALLENGERS = 3
+CHALLENGERS = 4
 BENEFIT_OF_DOUBT = 1.1  # one timing is noisy, so a trial this much slower still gets its contest
 
 Contest = Callable[[Sequence[Config]], list[Timing] | Failure]
