@@ -60,7 +60,10 @@ def first_results(folder: Path) -> bool:
 
     def seconds(call: str, records: Path, cache: str) -> float:
         command = [sys.executable, "-c", FIRST_RESULT.format(call=call), records]
-        settings, start = os.environ | {"AUTOTUNE_CACHE_DIR": str(folder / cache)}, time.time()
+        settings = os.environ | {"AUTOTUNE_CACHE_DIR": str(folder / cache)}
+        # As in an installed package, Python's bytecode is there already.
+        settings |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+        start = time.time()
         end, *imported = subprocess.check_output(command, env=settings, text=True).split()
         assert not imported, imported
         return float(end) - start
@@ -68,7 +71,7 @@ def first_results(folder: Path) -> bool:
     print("\n| First result, s | Empty cache | Warm, from a database | Warm, from a log |")
     print("|---|--:|--:|--:|")
     for text, call in FIRST_CALLS.items():
-        seconds(call, db, "warm")
+        seconds(call, log, "warm")
         rounds = [
             [seconds(call, db, f"{call}{n}"), seconds(call, db, "warm"), seconds(call, log, "warm")]
             for n in range(STARTS)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from autotune.compiler.dtypes import ArrayType
 from autotune.compiler.errors import InvalidTypeError
 from autotune.compiler.operators.operator import Operator
 from autotune.compiler.operators.traced import TracedOperator
-from autotune.compiler.runtime.hosts import on_arrays
+from autotune.compiler.runtime.hosts import is_strided_tensor, on_arrays, tensor_type
 from autotune.compiler.workload import Workload
 
 Function = Callable[..., Any]
@@ -32,7 +32,7 @@ class Source(Protocol):
 
 def method_of(operator: Operator, source: Source) -> Function:
     if isinstance(operator, TracedOperator):
-        method, about = _general(operator, source), operator.function.__doc__
+        method, about = _Method(operator, source).function(), operator.function.__doc__
     else:
         method, about = _like_numpy(operator, source), f"As numpy.{operator.name}."
     method.__name__ = method.__qualname__ = operator.name
@@ -42,7 +42,7 @@ def method_of(operator: Operator, source: Source) -> Function:
 
 def _like_numpy(operator: Operator, source: Source) -> Function:
     """The usual call has a short way of its own, as it may take only a microsecond."""
-    general, find, name = _general(operator, source), source.seen.get, operator.name
+    general, find, name = _Method(operator, source).function(), source.seen.get, operator.name
 
     def method(a: Any, axis: Any = None, *, out: Any = None, **options: Any) -> Any:
         if type(a) is not _ARRAY or options or not (type(axis) is int or axis is None):
@@ -56,41 +56,72 @@ def _like_numpy(operator: Operator, source: Source) -> Function:
     return method
 
 
-def _general(operator: Operator, source: Source) -> Function:
-    traced = operator if isinstance(operator, TracedOperator) else None
-    first = next(iter(traced.parameters), "") if traced else "a"
+class _Route(NamedTuple):
+    """What runs calls of one kind, and the places among their values of what it takes."""
 
-    def method(*given: Any, out: Any = None, **named: Any) -> Any:
-        values = (*given, *named.values())
-        call: list[Any] = [operator, *named]
-        for place, value in enumerate(values):
-            if type(value) is _ARRAY:
-                call.append((value.shape, value.strides, value.dtype))
-            elif type(value) is float and traced:
-                call.append(float)
-            elif not is_array(place, given, named):
-                call.append(repr(value))  # 1, 1.0 and True are equal keys, but not equal axes
-            elif source.on_gpu and (view := _on_gpu(value)):
-                call.append((view.type, view.strides))
-            else:
-                return converted(given, named, out)
-        key = tuple(call)
-        run, arrays, scalars = source.seen.get(key) or source.remember(key, prepared(given, named))
-        if not scalars:
-            return run(*map(values.__getitem__, arrays), out=out)
-        floats = {name: values[place] for name, place in scalars}
-        return run(*map(values.__getitem__, arrays), out=out, **floats)
+    run: Function
+    arrays: Sequence[int]
+    floats: Sequence[int]
+    names: Sequence[str]  # of the floats
+    usual: list[float] | None  # those that `run` uses if it is given none
 
-    def is_array(place: int, given: Sequence[Any], named: dict[str, Any]) -> bool:
-        """The first parameter always is. After it, numbers, tuples and None are not."""
-        if place >= len(given):
-            name, value = [*named.items()][place - len(given)]
-            return bool(traced) and (name == first or not isinstance(value, _PLAIN))
-        return place == 0 or not isinstance(given[place], _PLAIN)
 
-    def converted(given: Sequence[Any], named: dict[str, Any], out: Any) -> Any:
-        values = [*given, *named.values()]
-        places = [place for place in range(len(values)) if is_array(place, given, named)]
+class _Method:
+    def __init__(self, operator: Operator, source: Source) -> None:
+        self.operator, self.source = operator, source
+        self.traced = operator if isinstance(operator, TracedOperator) else None
+
+    def function(self) -> Function:
+        operator, source, traced = self.operator, self.source, self.traced
+
+        def method(*given: Any, out: Any = None, **named: Any) -> Any:
+            values = (*given, *named.values())
+            call: list[Any] = [operator, *named]
+            for value in values:
+                if (kind := type(value)) is _ARRAY:
+                    call.append((value.shape, value.strides, value.dtype))
+                elif kind is int or value is None:
+                    call.append(value)
+                elif kind is float and traced:
+                    call.append(float)
+                elif isinstance(value, _PLAIN):
+                    call.append((kind, repr(value)))  # 1, 1.0 and True are equal keys
+                elif not source.on_gpu and is_strided_tensor(value):
+                    call.append((value.shape, value.stride(), value.dtype))
+                elif view := source.on_gpu and _on_gpu(value):
+                    call.append((view.type, view.strides))
+                else:
+                    return self._converted(method, given, named, out)
+            route = source.seen.get(key := tuple(call)) or self._route(key, given, named)
+            if route is None:
+                return self._converted(method, given, named, out)
+            run, arrays, floats, names, usual = route
+            if (own := [values[place] for place in floats]) == usual:
+                return run(*[values[place] for place in arrays], out=out)
+            scalars = dict(zip(names, own, strict=True))
+            return run(*[values[place] for place in arrays], out=out, **scalars)
+
+        return method
+
+    def _array_places(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[int]:
+        """The first parameter always is an array. After it, numbers, tuples and None are not."""
+        if not self.traced:
+            return [0]
+        first = next(iter(self.traced.parameters), "").lower()
+        names = [first, *[""] * len(given)][: len(given)] + [name.lower() for name in named]
+        pairs = enumerate(zip(names, (*given, *named.values()), strict=True))
+        return [n for n, (name, value) in pairs if name == first or not isinstance(value, _PLAIN)]
+
+    def _converted(
+        self, method: Function, given: Sequence[Any], named: Mapping[str, Any], out: Any
+    ) -> Any:
+        """The call again, with NumPy's arrays in place of what is only like one."""
+        values, places = [*given, *named.values()], self._array_places(given, named)
+        for name, value in named.items() if not self.traced else ():
+            if not isinstance(value, _PLAIN):
+                raise InvalidTypeError(f"{self.operator.name}: {name} cannot be {value!r}.")
+        if self.source.on_gpu and any(_on_gpu(values[place]) for place in places):
+            raise InvalidTypeError("the arrays of one call, and out, must come from one library.")
 
         def run(arrays: Sequence[Any], out: Any) -> Any:
             for place, array in zip(places, arrays, strict=True):
@@ -98,37 +129,43 @@ def _general(operator: Operator, source: Source) -> Function:
             rest = dict(zip(named, values[len(given) :], strict=True))
             return method(*values[: len(given)], out=out, **rest)
 
-        if source.on_gpu and any(_on_gpu(values[place]) for place in places):
-            raise InvalidTypeError("the arrays of one call, and out, must come from one library.")
         return on_arrays(run, [values[place] for place in places], out)
 
-    def prepared(
-        given: Sequence[Any], named: dict[str, Any]
-    ) -> tuple[Function, list[int], list[tuple[str, int]]]:
-        """What to run, and the places among the call's values of its arrays and its floats."""
-        values = [*given, *named.values()]
-        views = {
-            place: (ArrayType.of(v), v.strides)
-            if type(v) is _ARRAY
-            else ((w := _on_gpu(v)).type, w.strides)
-            for place, v in enumerate(values)
-            if is_array(place, given, named)
-        }
-        typed = [views[place][0] if place in views else v for place, v in enumerate(values)]
-        options = dict(zip(named, typed[len(given) :], strict=True))
-        workload = Workload.of(operator, *operator.bind(typed[: len(given)], options))
-        arrays, scalars = [0], []
-        if traced:
+    def _route(
+        self, key: Hashable, given: Sequence[Any], named: Mapping[str, Any]
+    ) -> _Route | None:
+        """None if a number stands for an array."""
+        values, arrays, count = (
+            [*given, *named.values()],
+            self._array_places(given, named),
+            len(given),
+        )
+        if any(isinstance(values[place], _PLAIN) for place in arrays):
+            return None
+        views = {place: self._view(values[place]) for place in arrays}
+        typed = [views[place][0] if place in views else value for place, value in enumerate(values)]
+        options = dict(zip(named, typed[count:], strict=True))
+        workload = Workload.of(self.operator, *self.operator.bind(typed[:count], options))
+        floats: dict[str, int] = {}
+        if self.traced:
             marks = [*map(_Place, range(len(values)))]
-            bound = traced.by_name(
-                marks[: len(given)], dict(zip(named, marks[len(given) :], strict=True))
-            )
+            bound = self.traced.by_name(marks[:count], dict(zip(named, marks[count:], strict=True)))
             places = {name: int(mark) for name, mark in bound.items() if isinstance(mark, _Place)}
             arrays = [place for place in places.values() if place in views]
-            scalars = [(n, p) for n, p in places.items() if type(values[p]) is float]
-        return source.runner(workload, views[arrays[0]][1]), arrays, scalars
+            floats = {name: n for name, n in places.items() if type(values[n]) is float}
+        usual = [values[place] for place in floats.values()]
+        run = self.source.runner(workload, views[arrays[0]][1])
+        # 0.0 equals -0.0, and is not the same.
+        route = _Route(run, arrays, [*floats.values()], [*floats], usual if all(usual) else None)
+        self.source.remember(key, route)
+        return route
 
-    return method
+    def _view(self, value: Any) -> tuple[ArrayType, Sequence[int] | None]:
+        if view := self.source.on_gpu and _on_gpu(value):
+            return view.type, view.strides
+        if type(value) is _ARRAY:
+            return ArrayType.of(value), value.strides
+        return tensor_type(value), value.stride()
 
 
 class _Place(int):

@@ -3,6 +3,7 @@
 ;
 ; call(launch, inputs..., outputs...) returns True; or False, having done nothing, if an output
 ; overlaps another array. It raises unless all are C-contiguous and the outputs are writable.
+; An int stands for the array at that address, which overlaps nothing.
 
 %Launch = type { ptr, ptr, i64, i64, i64 }  ; kernel, pool, threads, bytes of workspace, outputs
 %Py_buffer = type { ptr, ptr, i64, [7 x i64] }  ; data, owner, length in bytes, the rest
@@ -10,6 +11,9 @@
 @name = private constant [7 x i8] c"kernel\00"
 @method = global { ptr, ptr, i32, ptr } { ptr @name, ptr @call, i32 128, ptr null }  ; METH_FASTCALL
 
+@PyLong_Type = external global i8
+
+declare ptr @PyLong_AsVoidPtr(ptr)
 declare ptr @PyBytes_AsString(ptr)
 declare i32 @PyObject_GetBuffer(ptr, ptr, i32)
 declare void @PyBuffer_Release(ptr)
@@ -35,6 +39,16 @@ acquire:  ; from the last output down, so that each array can be compared with t
   %object.p = getelementptr ptr, ptr %objects, i64 %place
   %object = load ptr, ptr %object.p
   %view = getelementptr %Py_buffer, ptr %views, i64 %place
+  %type.p = getelementptr ptr, ptr %object, i64 1
+  %type = load ptr, ptr %type.p
+  %is.int = icmp eq ptr %type, @PyLong_Type
+  br i1 %is.int, label %address, label %buffer
+address:
+  %given = call ptr @PyLong_AsVoidPtr(ptr %object)
+  %unowned = insertvalue { ptr, ptr, i64 } zeroinitializer, ptr %given, 0
+  store { ptr, ptr, i64 } %unowned, ptr %view
+  br label %note
+buffer:
   %is.output = icmp sge i64 %place, %inputs
   %writable = zext i1 %is.output to i32  ; PyBUF_WRITABLE or PyBUF_SIMPLE
   %status = call i32 @PyObject_GetBuffer(ptr %object, ptr %view, i32 %writable)
@@ -67,8 +81,8 @@ launch:
   %outcome = call ptr @launch(ptr %fields, ptr %arguments)
   br label %leave
 leave:
-  %result = phi ptr [ null, %acquire ], [ %false, %decline ], [ %outcome, %launch ]
-  %lowest = phi i64 [ %held, %acquire ], [ %place, %decline ], [ 0, %launch ]
+  %result = phi ptr [ null, %buffer ], [ %false, %decline ], [ %outcome, %launch ]
+  %lowest = phi i64 [ %held, %buffer ], [ %place, %decline ], [ 0, %launch ]
   br label %releases
 releases:
   %open = phi i64 [ %lowest, %leave ], [ %open.next, %release ]

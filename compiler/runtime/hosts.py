@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from autotune.compiler.dtypes import Array, DType
+from autotune.compiler.dtypes import Array, ArrayType, DType
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
-from autotune.compiler.runtime.loader import share_openmp
+from autotune.compiler.runtime.loader import Call, share_openmp
 
 DLPACK_GPUS = (2, 13)  # DLPack's device types for CUDA's own and managed memory
 _ON_GPU = "the array is on a GPU. Use target='cuda', or copy it to the host."
@@ -19,6 +19,45 @@ _ON_GPU = "the array is on a GPU. Use target='cuda', or copy it to the host."
 def is_tensor(value: object) -> bool:
     """PyTorch is never imported here: whoever has a tensor has done that."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def is_strided_tensor(value: Any) -> bool:
+    return is_tensor(value) and value.layout is sys.modules["torch"].strided and not value.is_nested
+
+
+def tensor_type(tensor: Any) -> ArrayType:
+    return ArrayType(DType.named(str(tensor.dtype).removeprefix("torch.")), tuple(tensor.shape))
+
+
+class TensorCall:
+    """Runs code on tensors where they lie, which is quicker than going through NumPy."""
+
+    def __init__(self, inputs: Sequence[ArrayType], outputs: Sequence[ArrayType]) -> None:
+        torch = self._torch = sys.modules["torch"]
+        self._inputs, self._outputs = (
+            [(array.shape, getattr(torch, array.dtype.value)) for array in arrays]
+            for arrays in (inputs, outputs)
+        )
+        self._kinds = (torch.Tensor, torch.nn.Parameter)
+        share_openmp(torch._C.__file__)
+
+    def __call__(self, call: Call, tensors: Sequence[Any], scalars: Sequence[Array]) -> list[Any]:
+        """The results; or none, having done nothing, unless all is just as the code needs it."""
+        torch = self._torch
+        for tensor, (shape, dtype) in zip(tensors, self._inputs, strict=True):
+            if not (
+                type(tensor) in self._kinds
+                and tensor.is_cpu
+                and tensor.layout is torch.strided
+                and tensor.dtype is dtype
+                and tensor.shape == shape
+                and tensor.is_contiguous()
+                and not (tensor.is_neg() or (tensor.requires_grad and torch.is_grad_enabled()))
+            ):
+                return []
+        results = [tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in self._outputs]
+        inputs, outputs = [t.data_ptr() for t in tensors], [t.data_ptr() for t in results]
+        return results if all(inputs) and all(outputs) and call(*inputs, *scalars, *outputs) else []
 
 
 def refuse_grad(tensor: Any) -> None:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from types import BuiltinFunctionType
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from autotune.compiler.dtypes import Array, ArrayType
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, unknown
 from autotune.compiler.loopir import CACHE_LINE
-from autotune.compiler.runtime.hosts import on_arrays
+from autotune.compiler.runtime.hosts import TensorCall, is_tensor, on_arrays
 from autotune.compiler.runtime.loader import Call, conformity
 from autotune.compiler.runtime.strides import Variants, spanned
 from autotune.compiler.runtime.torch_ops import register_torch_op
@@ -41,6 +42,7 @@ class Kernel:
     def __init__(self, workload: Workload, call: Call, rows: int | None = None) -> None:
         """`rows` is for code that takes their number as an argument."""
         self._call, self.usage = call, Usage()
+        self._native = isinstance(call, BuiltinFunctionType)  # so it takes addresses too
         self._bind(workload, rows)
 
     def __repr__(self) -> str:
@@ -74,6 +76,7 @@ class Kernel:
     def _bind(self, workload: Workload, rows: int | None) -> None:
         self.workload, self._several = workload, workload.computation.several
         self._source: Kernel | None = None  # held, so that a cache can tell that it is in use
+        self._on_tensors: TensorCall | None = None
         self._conform = conformity(workload.inputs)
         self._all_conform = conformity(workload.inputs, workload.outputs)
         self._makers = [
@@ -91,6 +94,12 @@ class Kernel:
             )
         if type(out) in (np.ndarray, type(None)) and self._conform(*arrays):
             return self._run(scalars, arrays, out)
+        if out is None and not self.guard and self._native and is_tensor(arrays[0]):
+            self._on_tensors = self._on_tensors or TensorCall(
+                self.workload.inputs, self.workload.outputs
+            )
+            if results := self._on_tensors(self._call, arrays, scalars):
+                return tuple(results) if self._several else results[0]
         return on_arrays(partial(self._run, scalars), arrays, out)
 
     def _run(self, scalars: tuple[Array, ...], arrays: Sequence[Array], out: Any) -> Any:

@@ -145,6 +145,8 @@ def test_tensors_come_back_as_tensors(torch, dtype):
     assert library.kernel(f"argmax({dtype}[1:64,2048], axis=1)")(x, out=out) is out
     assert out.tolist() == x.argmax(1).tolist()
     assert library.stats()["default"] == 5
+    dense = x.clone()
+    library.sum(dense, 1).resize_(99), dense.resize_(999, 2048)  # as any tensor can
 
 
 def test_what_autograd_would_lose_is_refused(torch):

@@ -292,6 +292,8 @@ def test_arguments_are_checked_on_every_call_as_in_numpy():
         {"axis": [1]},
         {"dtype": "f8"},
         {"where": X > 0},
+        {"axis": np.array(1)},
+        {"keepdims": X},
     ):
         with pytest.raises(TypeError):
             library.sum(X, **options)
