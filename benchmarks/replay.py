@@ -37,8 +37,7 @@ VARIANTS = {
     "no optimism": {"optimism": 0},
     "relative speed as the objective": {"objective": speeds},
     "no derived features": {},
-    "batches of 4 throughout": {"doubles_at": TRIALS},
-    "batches of 8 throughout": {"batch": 8, "doubles_at": TRIALS},
+    "batches of 8": {"batch": 8},
     "no random share": {"random_share": 0},
     "no final descent": {"descent_from": 2},
 }

@@ -19,9 +19,6 @@ class Method:
     """benchmarks/replay.py measures the search with one of these changed at a time."""
 
     batch: int = 4
-    doubles_at: int = (
-        32  # trials, from which one batch teaches less, and a larger one builds sooner
-    )
     warm_up: int = 8  # trials before a model with no history is believed
     proposals: int = 1  # from Optuna for each batch; they cost milliseconds each
     leaders: int = 4  # the best configs so far, whose neighbours are candidates
@@ -29,7 +26,7 @@ class Method:
     trees: float = 0.5  # XGBoost's share of each guess; the Gaussian process has the rest
     optimism: float = 3.0  # standard deviations that are added to a guess
     random_share: float = 1 / 32  # so that the model also meets what it dislikes
-    descent_from: float = 0.9  # the share of the budget after which it only descends
+    descent_from: float = 0.75  # the share of the budget after which it only descends
 
 
 class GuidedSearch(Strategy):
@@ -48,7 +45,6 @@ class GuidedSearch(Strategy):
 
     def tell(self, config: Config, seconds: float | None) -> None:
         super().tell(config, seconds)
-        self.batch = self.method.batch * (1 + (len(self.told) >= self.method.doubles_at))
         if self.proposer:
             self.proposer.tell(config, seconds)
 
@@ -74,9 +70,11 @@ class GuidedSearch(Strategy):
         if progress >= method.descent_from and len(near) >= count:
             return [*starts, *islice(self._ranked(near, 0), count)]
         pool = [c for leader in leaders[: method.leaders] for c in self._neighbours(leader)]
-        pool += self._carried + self.fresh(self.problem.breadth)
+        pool += self._carried + self.fresh(max(self.problem.breadth, 2 * count))
         pool += self.proposer.propose(method.proposals) if self.proposer else []
-        self._carried = [*islice(self._ranked(self.unmeasured(pool), method.optimism), CARRIED)]
+        self._carried = [
+            *islice(self._ranked(self.unmeasured(pool), method.optimism), max(CARRIED, count))
+        ]
         random = int(count * method.random_share + self.rng.random())  # that share, on average
         return self.unmeasured(starts + self._carried)[: count - random]
 
