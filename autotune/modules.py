@@ -1,16 +1,18 @@
-"""`--module`: runs a user's file, which defines operators and templates."""
+"""Runs a user's files, which define operators and templates."""
 
 import importlib.machinery
 import importlib.util
 import sys
 from pathlib import Path
+from types import ModuleType
 
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.formula.blame import at_users_line
 
 
-def load_modules(paths: list[Path] | None) -> None:
+def load_modules(paths: list[Path] | None) -> list[ModuleType]:
     """As `python FILE` would, so that it finds its neighbours; but it is not `__main__`."""
+    loaded = []
     for path in paths or ():
         loader = importlib.machinery.SourceFileLoader(path.stem, str(path))
         try:
@@ -27,3 +29,5 @@ def load_modules(paths: list[Path] | None) -> None:
         sys.path.append(str(path.resolve().parent))
         with at_users_line():
             exec(code, module.__dict__)
+        loaded.append(module)
+    return loaded

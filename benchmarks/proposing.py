@@ -47,6 +47,10 @@ def fill(db: Path, text: str) -> None:
             "INSERT INTO trials SELECT NULL, tasks.id, config, status, seconds, spread, reason, "
             "features, code, contested, drift, created FROM trials, tasks WHERE tasks.id > 1"
         )
+        connection.execute(
+            "INSERT INTO promotions SELECT NULL, task_id, min(id), 1, 1, created FROM trials "
+            "WHERE task_id > 1 GROUP BY task_id"
+        )
 
 
 def seconds_a_trial(db: Path, text: str, seed: int) -> float:

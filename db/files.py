@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-REVISION = "0002"
+REVISION = "0003"
 APPLICATION_ID = int.from_bytes(b"ATUN")  # in SQLite's header: tells our files from others
 BUSY_SECONDS = 60  # a transaction takes milliseconds, so only a stuck writer outlasts this
 

@@ -61,3 +61,29 @@ bars = Table(  # configs that a rollback has removed, and that no contest may pr
     Column("task_id", Integer, ForeignKey("tasks.id"), primary_key=True),
     Column("config", Text, primary_key=True),
 )
+
+nights = Table(
+    "nights",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("job", Text, nullable=False),
+    Column("started", Text, nullable=False),
+    Column("updated", Text, nullable=False),
+    Column("ending", Text),  # why it stopped; NULL while it runs, and if it was killed
+)
+
+visits = Table(
+    "visits",
+    metadata,
+    Column("night_id", Integer, ForeignKey("nights.id"), primary_key=True),
+    Column("workload", Text, primary_key=True),
+    Column("target", Text, primary_key=True),
+    Column("task_id", Integer, ForeignKey("tasks.id"), index=True),  # NULL if it never became one
+    Column("weight", Float, nullable=False),
+    Column("trials", Integer, nullable=False),
+    Column("verdict", Text),
+    Column("detail", Text),
+    Column("failure", Text),
+    Column("before", Text),  # JSON: the incumbent and its timings, at the night's start
+    Column("after", Text),  # and at its end
+)

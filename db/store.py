@@ -73,6 +73,39 @@ class Store:
             chosen = trials.c.config.in_([config_text(config) for config in configs])
             connection.execute(update(trials).where(task, chosen).values(contested=True))
 
+    def reopen(self, key: Key) -> None:
+        """Let every trial compete again."""
+        with self.database.transaction(write=True) as connection:
+            task = trials.c.task_id == task_id(connection, key)
+            connection.execute(update(trials).where(task).values(contested=False))
+
+    def trials_after_best(self, key: Key) -> int:
+        best = select(promotions.c.trial_id).join(tasks).where(is_task(key))
+        best = best.order_by(promotions.c.created.desc()).limit(1)
+        later = trials.c.id > func.coalesce(best.correlate(None).scalar_subquery(), 0)
+        query = select(func.count()).select_from(trials.join(tasks)).where(is_task(key), later)
+        with self.database.transaction() as connection:
+            return connection.execute(query).scalar_one()
+
+    def outcomes(self) -> tuple[dict[Key, list[float | None]], list[tuple[Key, str, str]]]:
+        """Each key's steady times in order, and every failure's status and reason."""
+        columns = (
+            trials.c.task_id,
+            trials.c.seconds / trials.c.drift,
+            trials.c.status,
+            trials.c.reason,
+        )
+        with self.database.transaction() as connection:
+            keys = {row.id: key_of(row) for row in connection.execute(select(tasks))}
+            times, failures = {task: list[float | None]() for task in keys}, []
+            for task, seconds, status, reason in connection.execute(
+                select(*columns).order_by(trials.c.id)
+            ):
+                times[task].append(seconds)
+                if status != "ok":
+                    failures.append((keys[task], status, reason or ""))
+        return {keys[task]: own for task, own in times.items()}, failures
+
     def trials(self, key: Key, newest: int | None = None) -> list[Trial]:
         """A key's trials, or just the `newest` so many, oldest first."""
         query = select(trials).join(tasks).where(is_task(key))

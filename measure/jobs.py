@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -41,6 +42,15 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Pace:
+    """The default and its first time, to tell how a device's speed has drifted since."""
+
+    binary: Binary
+    seconds: float
+    round: int  # a device times it again once for each
+
+
+@dataclass(frozen=True)
 class Comparison:
     """Kernels beside NumPy and the machine's limits, from one run."""
 
@@ -62,14 +72,25 @@ def prepare(task: Task, checked: Sequence[tuple[Workload, References]]) -> None:
     bench.checker, *bench.others = (Checker(own, references=given) for own, given in checked)
 
 
-def check_and_time(task: Task, binary: Binary, best: float) -> Timing | Failure:
-    bench = _bench(task)
-    return bench.check(binary) or bench.timer.time(bench.run(binary), best)
+def forget() -> None:
+    """Free the last task's arrays."""
+    _bench.cache_clear()
+    gc.collect()
 
 
-def time_again(task: Task, binaries: Sequence[Binary]) -> Timing:
+def check_and_time(
+    task: Task, binary: Binary, best: float, pace: Pace | None = None
+) -> Timing | Failure:
     bench = _bench(task)
-    return bench.timer.time(bench.run(*binaries))
+    if failure := bench.check(binary):
+        return failure
+    if pace and pace != bench.pace:
+        bench.pace, bench.drift = (
+            pace,
+            bench.timer.time(bench.run(pace.binary)).seconds / pace.seconds,
+        )
+    drift = bench.drift if pace else 1.0
+    return replace(bench.timer.time(bench.run(binary), best * drift), drift=drift)
 
 
 def contest(task: Task, binaries: Sequence[Binary], to_win: bool) -> list[Timing]:
@@ -89,14 +110,16 @@ def share_of_ceiling(task: Task, binaries: Sequence[Binary]) -> tuple[float, flo
     return ceilings.seconds_for(task.workload) / timing.seconds, timing.spread / timing.seconds
 
 
-def compare(task: Task, binaries: Sequence[Binary]) -> Comparison | Failure:
+def compare(
+    task: Task, binaries: Sequence[Binary], with_numpy: bool = True
+) -> Comparison | Failure:
     bench, workload = _bench(task), task.workload
     if failure := next(filter(None, map(bench.check, binaries)), None):
         return failure
     runs = [bench.run(binary) for binary in binaries]
     inputs, operator, numpy = bench.checker.probes[0].arrays, workload.operator, None
     ceilings, timings = bench.ceilings(runs)
-    if isinstance(operator, AxisReduction):
+    if with_numpy and isinstance(operator, AxisReduction):
         with warnings.catch_warnings(action="ignore"):
             host = bench.timer if isinstance(task.target, CpuTarget) else Timer()
             numpy = host.time(lambda: operator.run_numpy(inputs, workload.options))
@@ -108,6 +131,8 @@ class _Bench:
         self.workload, self.station = task.workload, station_for(task.target)
         self.station.check_room(task.workload)
         self.others: list[Checker] = []
+        self.pace: Pace | None = None
+        self.drift = 1.0
         self.timer = self.station.timer(self.station.evictor() if task.cache == "cold" else None)
         self.outputs = [np.zeros(each.shape, each.dtype.numpy) for each in task.workload.outputs]
 

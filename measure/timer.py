@@ -31,6 +31,7 @@ MIN_GAIN = 0.01  # code placement alone moves a timing by this much
 class Timing:
     samples: tuple[float, ...]  # seconds a call
     slowdown: float = 1.0  # other programs may have made it up to this much slower
+    drift: float = 1.0  # the default's time on this device just now, over its first time
 
     @property
     def seconds(self) -> float:

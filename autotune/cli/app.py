@@ -4,9 +4,9 @@ import sys
 
 import typer
 
-from autotune.cli import doctor, inspecting, logs, measuring, shipping
+from autotune.cli import doctor, inspecting, logs, measuring, nights, shipping
 from autotune.compiler.errors import Error
-from autotune.measure.local import MeasureError
+from autotune.measure.errors import MeasureError
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -19,7 +19,7 @@ app = typer.Typer(
 )
 for verb in (measuring.tune, inspecting.best, inspecting.show, inspecting.space, measuring.bench):
     app.command()(verb)
-for other in (shipping.export, shipping.rollback, doctor.doctor):
+for other in (shipping.export, shipping.rollback, nights.nightly, nights.report, doctor.doctor):
     app.command()(other)
 app.add_typer(logs.app, name="log")
 

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass
 from itertools import groupby
 from typing import Any
 
-from autotune.cli.output import format_config, format_seconds
 from autotune.db.records import Best, Key, Ledger, config_text
+from autotune.formats import format_config, format_seconds
 
 
 @dataclass(frozen=True)

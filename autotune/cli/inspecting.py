@@ -11,8 +11,7 @@ from typer import Argument, Option
 from autotune.applying.dispatch import Choice
 from autotune.applying.shelf import Shelf
 from autotune.cli import options
-from autotune.cli.modules import load_modules
-from autotune.cli.output import format_config, format_seconds, print_json, print_table
+from autotune.cli.output import print_json, print_table
 from autotune.compiler.codegen.machine import assembly
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.lowering import lower
@@ -21,6 +20,8 @@ from autotune.compiler.printer import format_plan, format_program
 from autotune.compiler.ranges import buckets
 from autotune.compiler.targets import resolve_target
 from autotune.compiler.workload import parse_workload
+from autotune.formats import format_config, format_seconds
+from autotune.modules import load_modules
 from autotune.records import read_bests
 from autotune.search_space.users import template_of
 

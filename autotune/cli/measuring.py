@@ -3,35 +3,29 @@
 import sys
 from contextlib import closing
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit, Option
 
 from autotune.applying.shelf import Shelf
 from autotune.cli import options
-from autotune.cli.modules import load_modules
-from autotune.cli.output import (
-    format_ceilings,
-    format_config,
-    format_seconds,
-    print_json,
-    print_table,
-    progress_display,
-)
+from autotune.cli.output import format_ceilings, print_json, print_table, progress_display
 from autotune.compiler.lowering import lower
 from autotune.compiler.ranges import buckets, flattened
 from autotune.db.records import Trial
+from autotune.formats import format_config, format_seconds
+from autotune.measure.errors import MeasureError
 from autotune.measure.jobs import Failure
-from autotune.measure.local import LocalMeasurer, MeasureError
-from autotune.measure.lock import device_lock
-from autotune.records import read_bests
-from autotune.search import STRATEGIES
+from autotune.measure.local import LocalMeasurer
+from autotune.measure.measurer import Measurer
+from autotune.modules import load_modules
+from autotune.records import open_store, read_bests
+from autotune.search import STRATEGIES, check_search
 from autotune.search_space.knobs import Config
 from autotune.tuner.budget import Budget
 from autotune.tuner.loop import Result
-from autotune.tuner.run import make_task, open_tuners
-
-INTERRUPTED = 130  # as shells report Ctrl-C
+from autotune.tuner.run import make_task, open_task, tuners_for
 
 
 def tune(
@@ -48,16 +42,34 @@ def tune(
     cache: options.Cache = None,
     seed: Annotated[int, Option(help="Seeds the search.")] = 0,
     batch_invariant: options.BatchInvariant = False,
+    scheduler: Annotated[str | None, Option(help="Measure on this Dask cluster.")] = None,
+    local_workers: Annotated[int | None, Option(help="Or on one of so many workers here.")] = None,
+    tls_ca: Annotated[Path | None, Option(help="For a tls:// scheduler: its authority.")] = None,
+    tls_cert: Annotated[Path | None, Option(help="Our certificate.")] = None,
+    tls_key: Annotated[Path | None, Option(help="Our private key.")] = None,
     modules: options.Modules = None,
     as_json: options.Json = False,
 ) -> None:
     """Search for the fastest config, and store every trial. The same command resumes."""
     load_modules(modules)
-    budget, task = Budget(trials, time_limit), make_task(workload, target, threads, device, cache)
-    reports: list[dict[str, Any]] = []
+    budget, reports = Budget(trials, time_limit), list[dict[str, Any]]()
+    check_search(strategy, seed)
+    given = {
+        "scheduler": scheduler,
+        "local_workers": local_workers,
+        "tls_ca": tls_ca,
+        "tls_cert": tls_cert,
+        "tls_key": tls_key,
+    }
+    farm = {name: value for name, value in given.items() if value is not None} or None
     try:
-        with open_tuners(task, budget, db, strategy, seed, whole=batch_invariant) as tuners:
-            for tuner, share in tuners:
+        with (
+            open_task(workload, target, threads, device, cache, farm) as (site, task),
+            open_store(db, write=True) as store,
+        ):
+            for tuner, share in tuners_for(
+                site, task, budget, store, strategy, seed, whole=batch_invariant
+            ):
                 with progress_display(share.trials) as on_trial:
                     result = tuner.run(share, on_trial)
                 figures = compare(tuner.measurer, result.best.config, result.default.config)
@@ -74,7 +86,7 @@ def tune(
             f"autotune: stopped. {db} holds the finished trials; run again to resume.",
             file=sys.stderr,
         )
-        raise Exit(INTERRUPTED) from None
+        raise Exit(options.INTERRUPTED) from None
     if as_json and task.workload.rows:
         every = [trial for report in reports for trial in report["trials"]]
         total = sum(report["total_trials"] for report in reports)
@@ -91,9 +103,7 @@ def _outcome(result: Result, total: int) -> dict[str, Any]:
     return found | {"foresight": asdict(result.foresight)}
 
 
-def _print_run(
-    measurer: LocalMeasurer, result: Result, stored: str, figures: dict[str, Any]
-) -> None:
+def _print_run(measurer: Measurer, result: Result, stored: str, figures: dict[str, Any]) -> None:
     failed = sum(trial.status != "ok" for trial in result.trials)
     summary = f"{len(result.trials)} new trials, {failed} failed; {stored}"
     _print(measurer, summary, result.best.config, figures)
@@ -138,8 +148,8 @@ def bench(
         print_json(reports[-1] | {"buckets": reports} if task.workload.rows else reports[0])
 
 
-def compare(measurer: LocalMeasurer, best: Config, default: Config) -> dict[str, Any]:
-    with device_lock(measurer.task.target.device):
+def compare(measurer: Measurer, best: Config, default: Config) -> dict[str, Any]:
+    with measurer.turn():
         found = measurer.compare([best] if best == default else [best, default])
     workload = measurer.task.workload
     if isinstance(found, Failure):
@@ -155,7 +165,7 @@ def compare(measurer: LocalMeasurer, best: Config, default: Config) -> dict[str,
     }
 
 
-def _heading(measurer: LocalMeasurer) -> dict[str, Any]:
+def _heading(measurer: Measurer) -> dict[str, Any]:
     task = measurer.task
     return {"workload": task.workload.key, "target": task.target.key, "cache": task.cache}
 
@@ -164,7 +174,7 @@ def _trial(trial: Trial) -> dict[str, Any]:
     return {name: getattr(trial, name) for name in ("config", "status", "seconds", "reason")}
 
 
-def _print(measurer: LocalMeasurer, summary: str, config: Config, figures: dict[str, Any]) -> None:
+def _print(measurer: Measurer, summary: str, config: Config, figures: dict[str, Any]) -> None:
     best, limits = figures["best_seconds"], figures["ceilings"]
     print("{workload} on {target}, {cache} cache".format(**_heading(measurer)))
     print(summary)

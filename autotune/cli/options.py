@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 DEFAULT_DB = Path("tuned.db")
+INTERRUPTED = 130  # the exit code, as shells report Ctrl-C
 
 WorkloadText = Annotated[
     str, Argument(metavar="WORKLOAD", help='Such as "argmax(f32[64,128256], axis=1)".')

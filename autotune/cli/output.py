@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from autotune.db.records import Trial
+from autotune.formats import format_seconds
 from autotune.tuner.loop import OnTrial
 
 
@@ -23,12 +24,6 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
         print("  ".join(cell.ljust(n) for cell, n in zip(row, widths, strict=True)).rstrip())
 
 
-def format_seconds(seconds: float) -> str:
-    if seconds >= 0.1:
-        return f"{seconds:.3f} s"
-    return f"{seconds * 1e6:,.0f} us" if seconds >= 1e-4 else f"{seconds * 1e6:.2f} us"
-
-
 def format_ceilings(limits: Mapping[str, float]) -> str:
     return (
         f"read {limits['read_bytes_per_second'] / 1e9:,.1f} GB/s, "
@@ -36,10 +31,6 @@ def format_ceilings(limits: Mapping[str, float]) -> str:
         f"FMA {limits['fma_flops'] / 1e9:,.0f} GFLOP/s, "
         f"launch {format_seconds(limits['launch_seconds'])}"
     )
-
-
-def format_config(config: Mapping[str, object]) -> str:
-    return " ".join(f"{name}={str(value).lower()}" for name, value in sorted(config.items()))
 
 
 @contextmanager

@@ -10,13 +10,14 @@ from typer import Option
 from autotune import exporting
 from autotune.applying.shelf import Shelf
 from autotune.cli import options
-from autotune.cli.modules import load_modules
-from autotune.cli.output import format_config, format_seconds, print_json
+from autotune.cli.output import print_json
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.ranges import buckets
 from autotune.compiler.targets import Target, resolve_target
 from autotune.compiler.workload import Workload, parse_workload
 from autotune.db.records import Best
+from autotune.formats import format_config, format_seconds
+from autotune.modules import load_modules
 from autotune.records import key_for, open_store, read_bests
 from autotune.search_space.users import template_of
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import time
+from collections.abc import Callable
 
 from autotune.compiler.errors import InvalidValueError
 from autotune.search import check_trials
@@ -20,8 +21,9 @@ class Budget:
         if trials is not None:
             check_trials(trials)
         self.trials = trials
-        self.seconds = math.inf if time_limit is None else _seconds(time_limit)
+        self.seconds = math.inf if time_limit is None else seconds_of(time_limit)
         self._start = time.monotonic()
+        self.cancelled: Callable[[], bool] = bool  # if it says so, not even the default is measured
 
     @property
     def seconds_left(self) -> float:
@@ -34,7 +36,7 @@ class Budget:
         return part
 
     def trials_left(self, done: int, at_most: int) -> int:
-        if done and self.seconds_left <= 0:  # the default is always measured
+        if self.cancelled() or (done and self.seconds_left <= 0):
             return 0
         return at_most if self.trials is None else max(0, min(at_most, self.trials - done))
 
@@ -44,13 +46,16 @@ class Budget:
             return f"it has the {self.trials} trials that were asked for"
         return None if self.trials_left(done, 1) else "its time was up"
 
-    def progress(self, done: int, since_best: int) -> float:
-        """The share that is spent, of whichever limit is nearer."""
+    def progress(self, done: int, first: int, since_best: int) -> float:
+        """The share that is spent, of whichever limit is nearer, in a run that began at `first`."""
         by_time = (time.monotonic() - self._start) / self.seconds
-        return max(by_time, done / self.trials if self.trials else since_best / PATIENCE)
+        return max(
+            by_time,
+            (done - first) / (self.trials - first) if self.trials else since_best / PATIENCE,
+        )
 
 
-def _seconds(limit: float | str) -> float:
+def seconds_of(limit: float | str) -> float:
     match = re.fullmatch(
         r"([0-9]*\.?[0-9]+(?:e[-+]?[0-9]{1,2})?) *(|s|m|min|h)", str(limit).lower().strip()
     )

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from filelock import Timeout
-
-from autotune.compiler.binary import Binary
 from autotune.db.records import Trial
 from autotune.db.store import Store
-from autotune.measure.jobs import Failure
-from autotune.measure.local import LocalMeasurer
-from autotune.measure.lock import device_lock
+from autotune.measure.jobs import Failure, Pace
+from autotune.measure.measurer import Measurer
 from autotune.records import key_for
 from autotune.search import make_strategy
 from autotune.search.strategy import Foresight, Strategy
@@ -25,7 +22,9 @@ from autotune.tuner.budget import PATIENCE, Budget
 from autotune.tuner.standings import Standings
 from autotune.tuner.transfer import make_problem
 
-CONTEST_EVERY = (8, 16)  # trials: until there are as many as the second, and from then on
+CONTEST_EVERY = (8, 16)  # trials for each device: until there are as many as the second; then on
+DOUBLE_BATCHES_FROM = 32  # trials; one batch then teaches less, and a larger one builds sooner
+LOCK_SECONDS = 0.5  # between looks at the budget, while another tuner has the device
 CEILING_NOISE = (0.02, 0.08)  # the least and the most that is put down to noise
 
 OnTrial = Callable[[Trial, int], None]  # the trial, and how many its task now has
@@ -43,7 +42,7 @@ class Result:
 
 
 class Tuner:
-    def __init__(self, store: Store, measurer: LocalMeasurer, strategy: str, seed: int) -> None:
+    def __init__(self, store: Store, measurer: Measurer, strategy: str, seed: int) -> None:
         task = measurer.task
         self.store, self.measurer, self.strategy_name, self.seed = store, measurer, strategy, seed
         self.template = template_of(task.workload, task.target)
@@ -65,46 +64,45 @@ class Tuner:
             self.measurer.start()
             problem = make_problem(self.store, self.standings.key, self.template, self.seed)
             strategy = make_strategy(self.strategy_name, problem)
-        lock, going = device_lock(self.measurer.task.target.device), True
+        first, going = self.done, True
         while going:
-            # The lock covers training and building too, as they would disturb another's timing.
-            patience = budget.seconds_left if self.done else math.inf
-            try:
-                lock.acquire(timeout=-1 if patience == math.inf else max(patience, 0))
-            except Timeout:
-                break
-            try:
+            with ExitStack() as turn:
+                try:  # it covers training and building too, as they would disturb another's timing
+                    turn.enter_context(self.measurer.turn(LOCK_SECONDS))
+                except TimeoutError:
+                    going = budget.seconds_left > 0 or not self.done
+                    going &= not budget.cancelled()
+                    continue
                 self.standings.refresh()
-                stopped = self._round(strategy, budget, on_trial) if strategy else stopped
+                stopped = self._round(strategy, budget, first, on_trial) if strategy else stopped
                 going = not stopped
                 self.standings.challenge(
                     partial(self.measurer.contest, to_win=True), last=not going
                 )
-            finally:
-                lock.release()
         foresight = strategy.foresight if strategy else Foresight()
         best, default = self.standings.best_and_default()
         stopped = stopped or "its time was up"
         return Result(best, default, self.new, stopped, foresight, self.standings.unsettled)
 
-    def _round(self, strategy: Strategy, budget: Budget, on_trial: OnTrial | None) -> str | None:
+    def _round(
+        self, strategy: Strategy, budget: Budget, first: int, on_trial: OnTrial | None
+    ) -> str | None:
         """Measure the trials between two contests; or say why there are no more."""
         by_itself = budget.trials is None and not strategy.thorough
         if reason := budget.spent(self.done) or (by_itself and self._nothing_to_gain()):
             return reason
-        before, drift = self.done, None
-        until = before + CONTEST_EVERY[before >= CONTEST_EVERY[1]]
-        progress = partial(budget.progress, since_best=by_itself * self.standings.since_best())
-        while count := budget.trials_left(self.done, min(strategy.batch, until - self.done)):
+        before, width = self.done, self.measurer.width
+        until = before + width * CONTEST_EVERY[before >= width * CONTEST_EVERY[1]]
+        since_best = by_itself * self.store.trials_after_best(self.standings.key)
+        batch = max(strategy.batch * (1 + (before >= DOUBLE_BATCHES_FROM)), 2 * width)
+        while count := budget.trials_left(self.done, min(batch, until - self.done)):
             for trial in self.standings.trials:
                 if self._is_news(strategy, trial):
                     strategy.tell(trial.config, trial.seconds and trial.steady_seconds)
-            if not (configs := strategy.ask(count, progress(self.done))):
+            if not (configs := strategy.ask(count, budget.progress(self.done, first, since_best))):
                 return None if self.done > before else "every config has been tried"
-            binaries, drift = self.measurer.build(configs), drift or self._drift()
-            for config, built in zip(configs, binaries, strict=True):
-                if budget.trials_left(self.done, 1):
-                    self._keep(self._measure(config, built, drift), strategy, on_trial)
+            for trial in self._measure(configs, budget, before):
+                self._keep(trial, strategy, on_trial)
         return None
 
     def _is_news(self, strategy: Strategy, trial: Trial) -> bool:
@@ -120,7 +118,7 @@ class Tuner:
             on_trial(trial, self.done)
 
     def _nothing_to_gain(self) -> str | None:
-        if self.standings.since_best() >= PATIENCE:
+        if self.store.trials_after_best(self.standings.key) >= PATIENCE:
             return f"the last {PATIENCE} trials or more found nothing faster"
         best, definition = (
             self.store.best(self.standings.key),
@@ -138,22 +136,46 @@ class Tuner:
             else None
         )
 
-    def _drift(self) -> float:
-        """How much slower the machine is now than when the default was first timed."""
+    def _measure(self, configs: Sequence[Config], budget: Budget, round_: int) -> Iterator[Trial]:
+        """Each is stored before the next comes. Code that has been timed is not timed again."""
+        binaries, known = self.measurer.build(configs), self.standings.trials
+        codes = [
+            None if isinstance(b, Failure) else hashlib.sha256(b.code).hexdigest()[:32]
+            for b in binaries
+        ]
+        taken = {trial.code for trial in known}
+        own = [
+            n
+            for n, code in enumerate(codes)
+            if not code or not (code in taken or code in codes[:n])
+        ]
+
+        def measured(place: int, pace: Pace | None) -> Trial | None:
+            config, built, code = configs[place], binaries[place], codes[place]
+            if not budget.trials_left(self.done, 1):
+                return None
+            if isinstance(built, Failure):
+                return Trial(config, built.status, reason=f"while building: {built.reason}")
+            best = min((trial.steady_seconds for trial in known), default=math.inf)
+            found = self.measurer.check_and_time(built, best, pace)
+            if isinstance(found, Failure):
+                return Trial(config, found.status, reason=found.reason, code=code)
+            return Trial(config, "ok", found.seconds, found.spread, code=code, drift=found.drift)
+
+        # The default goes first and alone, since all other times are taken beside it.
+        alone = configs[0] == self.template.space.default and own[:1] == [0]
+        for places in filter(None, (own[:alone], own[alone:])):
+            yield from filter(
+                None, self.measurer.each(partial(measured, pace=self._pace(round_)), places)
+            )
+        for place in (n for n in range(len(configs)) if n not in own):
+            twin = next((trial for trial in known if trial.code == codes[place]), None)
+            if twin and budget.trials_left(self.done, 1):
+                yield replace(twin, config=configs[place], contested=True)
+
+    def _pace(self, round_: int) -> Pace | None:
         default = self.standings.trial_of(self.template.space.default)
         if not (default and default.seconds):
-            return 1.0
-        now = self.measurer.time_again(default.config)
-        return 1.0 if isinstance(now, Failure) else now.seconds / default.steady_seconds
-
-    def _measure(self, config: Config, built: Binary | Failure, drift: float) -> Trial:
-        if isinstance(built, Failure):
-            return Trial(config, built.status, reason=f"while building: {built.reason}")
-        known, code = self.standings.trials, hashlib.sha256(built.code).hexdigest()[:32]
-        if twin := next((trial for trial in known if trial.code == code), None):
-            return replace(twin, config=config, contested=True)
-        best = min((trial.steady_seconds for trial in known), default=math.inf)
-        outcome = self.measurer.check_and_time(built, best * drift)
-        if isinstance(outcome, Failure):
-            return Trial(config, outcome.status, reason=outcome.reason, code=code)
-        return Trial(config, "ok", outcome.seconds, outcome.spread, code=code, drift=drift)
+            return None
+        (built,) = self.measurer.build([default.config])
+        return None if isinstance(built, Failure) else Pace(built, default.steady_seconds, round_)

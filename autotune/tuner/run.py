@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from typing import Any
 
 from autotune.compiler.cuda.driver import current_ordinal
 from autotune.compiler.errors import InvalidValueError, unknown
@@ -12,11 +13,14 @@ from autotune.compiler.ranges import buckets, checked_at
 from autotune.compiler.targets import resolve_target
 from autotune.compiler.targets.cuda import CudaTarget
 from autotune.compiler.workload import Workload, parse_workload
+from autotune.db.store import Store
+from autotune.measure.devices import check_target
 from autotune.measure.jobs import Task
-from autotune.measure.local import LocalMeasurer
+from autotune.measure.measurer import Site
 from autotune.measure.memory import check_fits
 from autotune.records import CACHE_STATES, Path, open_store
 from autotune.search import check_search
+from autotune.sites import farm_settings, open_site
 from autotune.tuner.budget import Budget
 from autotune.tuner.loop import Result, Tuner
 
@@ -34,6 +38,7 @@ def tune(
     strategy: str = "default",
     cache: str | None = None,
     batch_invariant: bool = False,
+    farm: Mapping[str, Any] | None = None,
 ) -> Result:
     """Search for the workload's fastest config on this machine.
 
@@ -41,9 +46,15 @@ def tune(
     count, it stops when there is no more to gain. With no `db`, nothing is stored.
 
     A range of rows is tuned in buckets, which share the budget; with `batch_invariant`, as one.
+    `farm` has the keys of a job file's table, and sends the trials to Dask workers.
     """
-    budget, task = Budget(trials, time_limit), make_task(workload, target, threads, device, cache)
-    with open_tuners(task, budget, db, strategy, seed, whole=batch_invariant) as tuners:
+    budget = Budget(trials, time_limit)
+    check_search(strategy, seed)
+    with (
+        open_task(workload, target, threads, device, cache, farm) as (site, task),
+        open_store(db, write=True) as store,
+    ):
+        tuners = tuners_for(site, task, budget, store, strategy, seed, whole=batch_invariant)
         results = {tuner.measurer.task.workload.key: tuner.run(share) for tuner, share in tuners}
     *_, last = results.values()
     if not task.workload.rows:
@@ -59,8 +70,7 @@ def make_task(
     device: int | None = None,
     cache: str | None = None,
 ) -> Task:
-    if cache not in (None, *CACHE_STATES):
-        raise InvalidValueError(unknown("cache state", str(cache), CACHE_STATES))
+    _check_cache(cache)
     parsed, machine = parse_workload(workload), resolve_target(target, threads, device, runs=True)
     if isinstance(machine, CudaTarget):
         if machine.simulated:
@@ -73,17 +83,44 @@ def make_task(
 
 
 @contextmanager
-def open_tuners(
-    task: Task, budget: Budget, db: Path | None, strategy: str, seed: int, *, whole: bool = False
-) -> Iterator[Iterator[tuple[Tuner, Budget]]]:
-    """A tuner for each bucket in turn, and its share of the budget. All closes with the block."""
-    check_search(strategy, seed)
-    parts = buckets(task.workload, whole=whole)
+def open_task(
+    workload: str | Workload,
+    target: str,
+    threads: int | None,
+    device: int | None,
+    cache: str | None,
+    farm: Mapping[str, Any] | None,
+) -> Iterator[tuple[Site, Task]]:
+    """The site closes with the block."""
+    if farm is None:
+        task = make_task(workload, target, threads, device, cache)
+        with closing(open_site(None)) as site:
+            yield site, task
+        return
+    _check_cache(cache)
+    if threads is not None or device is not None:
+        raise InvalidValueError(
+            "on a farm, the target says it all: cpu:threads=4, or a GPU's model."
+        )
+    parsed, settings = parse_workload(workload), farm_settings(farm)
+    check_target(target)
+    with closing(open_site(settings)) as site:
+        kind, *others = site.targets(target)
+        if others:
+            keys = "; ".join(each.key for each in (kind, *others))
+            raise InvalidValueError(f"the farm has several kinds of {target}. Name one: {keys}")
+        yield site, Task(parsed, kind, cache or kind.usual_cache)
 
-    def each() -> Generator[tuple[Tuner, Budget], None, None]:
-        for place, part in enumerate(parts):
-            with closing(LocalMeasurer(replace(task, workload=part))) as measurer:
-                yield Tuner(store, measurer, strategy, int(seed)), budget.share(place, len(parts))
 
-    with open_store(db, write=True) as store, closing(each()) as tuners:
-        yield tuners
+def tuners_for(
+    site: Site, task: Task, budget: Budget, store: Store, strategy: str, seed: int, *, whole: bool
+) -> Iterator[tuple[Tuner, Budget]]:
+    """A tuner for each bucket in turn, and its share of the budget."""
+    for place, part in enumerate(parts := buckets(task.workload, whole=whole)):
+        measurer = site.measurer(replace(task, workload=part))
+        yield Tuner(store, measurer, strategy, int(seed)), budget.share(place, len(parts))
+
+
+def _check_cache(cache: str | None) -> None:
+    if cache not in (None, *CACHE_STATES):
+        raise InvalidValueError(unknown("cache state", str(cache), CACHE_STATES))

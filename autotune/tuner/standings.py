@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from autotune.db.records import Best, Key, Trial
 from autotune.db.store import Store
+from autotune.measure.errors import MeasureError
 from autotune.measure.jobs import Failure
-from autotune.measure.local import MeasureError
 from autotune.measure.timer import Timing
 from autotune.search_space.knobs import Config
 from autotune.search_space.space import Space
@@ -72,18 +72,12 @@ class Standings:
                 settled = waiting if last else challengers
                 self.store.mark_contested(self.key, [trial.config for trial in settled])
 
-    def since_best(self) -> int:
-        """How many trials came after the best one."""
-        best = self.store.best(self.key)
-        configs = [trial.config for trial in reversed(self.trials)]
-        return configs.index(best.config) if best and best.config in configs else len(configs)
-
     def best_and_default(self) -> tuple[Trial, Trial]:
         """Both carry the timings of the contest that promoted the best."""
         best = self._incumbent()
         winner = best and self.trial_of(best.config)
         if not (best and winner):
-            reason = self.trials[0].reason
+            reason = self.trials[0].reason if self.trials else "there was no time for any"
             raise MeasureError(f"no config of {self.key.workload} worked. The first: {reason}")
         # If the default has changed since a run finished, its first trial is the one it had.
         default = self.trial_of(self.space.default) or self.trials[0]

@@ -28,7 +28,7 @@ BLOCK_BYTES = 4096  # what the smallest file takes
 
 def cached(recipe: tuple[object, ...], make: Callable[[], Binary]) -> Binary:
     """What `make` gives. With the compiler's own source, `recipe` is all that it depends on."""
-    key = fingerprint((recipe, _compiler()))
+    key = fingerprint((recipe, compiler_version()))
     try:
         path = _shelf(key) / key
     except (OSError, RuntimeError) as error:  # the second is for a user with no home
@@ -48,7 +48,7 @@ def cached(recipe: tuple[object, ...], make: Callable[[], Binary]) -> Binary:
 
 
 @functools.cache
-def _compiler() -> str:
+def compiler_version() -> str:
     root, digest = Path(__file__).parent.parent, hashlib.sha256()
     for path in sorted(path for path in root.rglob("*.*") if path.suffix in (".py", ".ll")):
         digest.update(path.read_bytes())

@@ -63,11 +63,11 @@ class Kernel:
         self.usage.calls += 1
         if not (scalars or self._several or self.guard):
             if out is not None:
-                if self._all_conform(*arrays, out) and self._call(*arrays, *self._scalars, out):
+                if self._all_conform(*arrays, out) and self._call(*arrays, *self._usual, out):
                     return out
             elif self._conform(*arrays):
                 result = self._makers[0]()
-                self._call(*arrays, *self._scalars, result)
+                self._call(*arrays, *self._usual, result)
                 return result if result.ndim else result[()]
         return self._call_carefully(
             arrays, out, self._packed(scalars) if scalars else self._scalars
@@ -85,6 +85,7 @@ class Kernel:
         ]
         self._floats, self._rows = workload.scalars, () if rows is None else (np.array([rows]),)
         self._scalars = self._packed({})
+        self._usual = [a.ctypes.data if self._native else a for a in self._scalars]
 
     def _call_carefully(self, arrays: Sequence[Any], out: Any, scalars: tuple[Array, ...]) -> Any:
         if len(arrays) != len(self.workload.inputs):

@@ -99,6 +99,8 @@ def test_fast_wrong_and_crashing_candidates_are_recorded_and_never_win(db, monke
 class Scripted:
     """A measurer whose timings come from two functions of the config: alone, and in a contest."""
 
+    width = 1
+
     def __init__(self, alone, contested=None, text=TEXT, same_code=False):
         self.ceiling, self.slowdown = 0.01, 1.0
         self.task, self.same_code = make_task(text), same_code
@@ -113,13 +115,17 @@ class Scripted:
         self.configs |= zip(codes, configs, strict=True)
         return [Binary(code, 0) for code in codes]
 
-    def check_and_time(self, binary, best):
-        self.timed += 1
-        seconds = self.alone(self.configs[binary.code])
-        return Timing((seconds,)) if seconds else Failure("wrong", "by script")
+    def turn(self, seconds):
+        return device_lock("cpu").acquire(seconds)
 
-    def time_again(self, config):
-        return Timing((self.alone(config),))
+    def each(self, function, items):
+        return map(function, items)
+
+    def check_and_time(self, binary, best, pace):
+        seconds = self.alone(self.configs[binary.code])
+        drift = self.alone(self.configs[pace.binary.code]) / pace.seconds if pace else 1.0
+        self.timed += 1
+        return Timing((seconds,), drift=drift) if seconds else Failure("wrong", "by script")
 
     def contest(self, configs, to_win):
         wobble = np.tile([0.95, 1, 1.05], 5)
@@ -175,7 +181,7 @@ def test_a_machine_that_slows_down_does_not_hide_a_winner(db):
     [
         (2.0, 0.99, 8, "ceiling (99%)"),
         (0.5, 0.5, 8, "ceiling (100%)"),
-        (2.0, 0.5, 56, "nothing faster"),
+        (2.0, 0.5, 64, "nothing faster"),
     ],
 )
 def test_with_no_count_it_stops_by_itself_and_says_why(db, others, ceiling, count, reason):

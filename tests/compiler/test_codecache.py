@@ -85,7 +85,7 @@ def test_all_that_affects_the_code_is_in_the_key_and_the_thread_count_is_not(fol
         (plan_of("var(f32[64,9001], axis=1)"), AVX2),
     ]:
         binary_of(*recipe, keep=True)
-    monkeypatch.setattr(codecache, "_compiler", lambda: "another version")
+    monkeypatch.setattr(codecache, "compiler_version", lambda: "another version")
     binary_of(plan, AVX2, keep=True)
     assert len(entries(folder)) == 7
 

@@ -7,7 +7,7 @@ import pytest
 
 import autotune
 from autotune.compiler.cuda.driver import CudaError
-from autotune.measure import jobs, local
+from autotune.measure import crew, jobs
 from autotune.measure.timer import STALLS
 from autotune.measure.worker import Worker
 from autotune.records import read_bests
@@ -104,8 +104,8 @@ class InProcess:
 
 
 def test_tune_and_apply_on_the_chosen_device(fake_cuda, monkeypatch, db):
-    monkeypatch.setattr(local, "Worker", InProcess)
-    monkeypatch.setattr(local, "MAX_WORKERS", 1)
+    monkeypatch.setattr(crew, "Worker", InProcess)
+    monkeypatch.setattr(crew, "MAX_WORKERS", 1)
     result = autotune.tune(TEXT, "cuda", trials=9, db=db, device=1)
     assert [trial.status for trial in result.trials] == ["ok"] * 9
     assert {launch.ordinal for launch in fake_cuda.launches()} == {1}

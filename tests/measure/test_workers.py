@@ -11,7 +11,7 @@ import autotune
 from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.loader import load
 from autotune.compiler.targets import resolve_target
-from autotune.measure import local
+from autotune.measure import crew
 from autotune.measure.checker import Checker
 from autotune.measure.jobs import Task
 from autotune.measure.local import LocalMeasurer
@@ -26,7 +26,7 @@ READ_PAST_END = f"%p = getelementptr i8, ptr %x, i64 {64 * 4000}\n load volatile
 
 @pytest.fixture
 def measurer(monkeypatch):
-    monkeypatch.setattr(local, "TRIAL_SECONDS", 3.0)
+    monkeypatch.setattr(crew, "TRIAL_SECONDS", 3.0)
     with closing(LocalMeasurer(Task(WORKLOAD, resolve_target()))) as measurer:
         yield measurer
     assert psutil.Process().children() == []
@@ -82,7 +82,7 @@ def test_an_exception_leaves_the_worker_alive():
 def test_workers_are_replaced_after_many_calls(measurer, monkeypatch):
     (binary,) = measurer.build([DEFAULT])
     before = set(psutil.Process().children())
-    monkeypatch.setattr(local, "WORKER_CALLS", 3)
+    monkeypatch.setattr(crew, "WORKER_CALLS", 3)
     assert all(isinstance(measurer.check_and_time(binary, 1.0), Timing) for _ in range(3))
     assert set(psutil.Process().children()) - before
 

@@ -1,0 +1,41 @@
+"""Which workload the next trials go to: the one where a second of tuning is likely to save most."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from autotune.compiler.workload import Workload
+
+SLICE = 16  # trials at a time, for each device: changing workloads costs about as much as five
+FIRST_GAIN = 0.25  # of the distance to the ceiling, which a first slice is hoped to close
+LEAST_DISTANCE, UNKNOWN_DISTANCE = 0.02, 0.5
+# Guesses for a workload that has not run. Only their order matters.
+BYTES_PER_SECOND, CALL_SECONDS = 20e9, 1e-6
+TRIAL_SECONDS, RUNS_IN_TRIAL = 0.1, 25
+
+
+@dataclass(frozen=True)
+class Prospect:
+    weight: float  # calls
+    seconds: float  # of one call
+    share: float | None = None  # of the ceiling
+    trials: int = 0  # tonight
+    since_best: int = 0  # trials
+    last_gain: float = 0.0  # the share of its time that the last slice saved
+    trial_seconds: float | None = None
+
+
+def saving_rate(prospect: Prospect) -> float:
+    """The weighted seconds that the next slice should save, for each second that it takes."""
+    share = prospect.share
+    distance = UNKNOWN_DISTANCE if share is None else max(1 - share, LEAST_DISTANCE)
+    hope = distance * FIRST_GAIN / (1 + prospect.since_best / SLICE)
+    gain = max(hope, min(prospect.last_gain, distance))
+    cost = prospect.trial_seconds or TRIAL_SECONDS + RUNS_IN_TRIAL * prospect.seconds
+    return prospect.weight * prospect.seconds * gain / cost
+
+
+def guessed_seconds(workload: Workload) -> float:
+    size = sum(array.nbytes for array in (*workload.inputs, *workload.outputs))
+    size += sum(stage.points for stage in workload.definition.stages)
+    return CALL_SECONDS + size / BYTES_PER_SECOND

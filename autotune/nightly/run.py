@@ -1,0 +1,138 @@
+"""Running a job from start to end: its lock, its log, the night's work, and what it writes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from autotune.compiler.errors import Error
+from autotune.db import merging
+from autotune.db.logs import log_lines
+from autotune.db.nights import FINISHED, INTERRUPTED, OUT_OF_TIME, Visit
+from autotune.files import WriteError, write_whole
+from autotune.measure.errors import FarmError, MeasureError
+from autotune.nightly.allocation import saving_rate
+from autotune.nightly.clock import Clock
+from autotune.nightly.demand import Demand
+from autotune.nightly.job import Job
+from autotune.nightly.night import Rank, Say, Shift
+from autotune.nightly.verdicts import REGRESSION, WRONG
+from autotune.records import DatabaseError, open_store, read_ledgers
+from autotune.sites import open_site
+
+SUMMARY_VERSION = 1
+# What is kept back from the time limit, to close the workers and write the results.
+CLOSING_SECONDS, REPORT_SECONDS, MOST_RESERVED = 0.3, 1.0, 0.25
+
+
+def run_job(
+    job: Job, demand: Demand, clock: Clock, say: Say, rank: Rank = saving_rate
+) -> dict[str, Any]:
+    """Gives its summary."""
+    seeds = read_ledgers(job.log, with_trials=True) if job.log and job.log.exists() else []
+    if job.report:
+        from autotune.report import write_report  # now, while that still counts against the limit
+
+    with _only_copy(job), open_store(job.db, write=True) as store:
+        merging.merge(store.database, seeds)
+        shift, errors = Shift(job, store, clock, say, rank), []
+        limit, reserved = job.time_limit, CLOSING_SECONDS + REPORT_SECONDS * bool(job.report)
+        with (
+            ExitStack() as closing,
+            clock.running(limit and limit - min(reserved, MOST_RESERVED * limit)),
+        ):
+            try:
+                site = open_site(job.farm.settings if job.farm else None)
+                closing.callback(site.close)
+                shift.work(site, demand)
+            except (FarmError, DatabaseError) as error:
+                errors.append(str(error))
+        cut_short = clock.is_up() and (shift.has_work or not shift.chores)
+        ending = (
+            errors[0]
+            if errors
+            else (INTERRUPTED if clock.signal else OUT_OF_TIME)
+            if cut_short
+            else FINISHED
+        )
+        pruned, days = 0, job.prune_after_days
+        with _noting(errors):
+            shift.nights.keep(shift.night, shift.visits.values(), ending)
+            if days is not None and ending in (FINISHED, OUT_OF_TIME):
+                pruned = shift.nights.prune(timedelta(days=days))
+        with _noting(errors):
+            if job.log:
+                everything = any(ledger.trials for ledger in seeds)  # so that nothing in it is lost
+                ledgers = merging.read_ledgers(store.database, with_trials=everything)
+                write_whole(job.log, "".join(log_lines(ledgers, everything=everything)).encode())
+        with _noting(errors):
+            if job.report:
+                write_report(store, job.report, job.name)
+        summary = _summary(shift, ending, errors) | {
+            "pruned": pruned,
+            "seconds": round(clock.seconds, 1),
+        }
+        if job.summary:
+            write_whole(job.summary, f"{json.dumps(summary, indent=2)}\n".encode())
+        return summary
+
+
+@contextmanager
+def _only_copy(job: Job) -> Iterator[None]:
+    """The system releases the lock when its holder dies."""
+    db = job.db.resolve()
+    lock = FileLock(
+        db.with_name(f".{db.name}.{hashlib.sha256(job.name.encode()).hexdigest()[:8]}.lock")
+    )
+    try:
+        held = lock.acquire(timeout=0)
+    except Timeout:
+        raise MeasureError(f"the job {job.name!r} is already running on {job.db}.") from None
+    except OSError as error:
+        raise WriteError(f"cannot write in {str(db.parent)!r}: {error.strerror}.") from None
+    with held:
+        yield
+
+
+@contextmanager
+def _noting(errors: list[str]) -> Iterator[None]:
+    """One file that cannot be written does not keep the others from it."""
+    try:
+        yield
+    except Error as error:
+        errors.append(str(error))
+
+
+def _summary(shift: Shift, ending: str, errors: list[str]) -> dict[str, Any]:
+    visits = sorted(shift.visits.values(), key=lambda visit: (visit.target, visit.workload))
+
+    def named(visit: Visit, reason: str | None) -> dict[str, Any]:
+        return {"workload": visit.workload, "target": visit.target, "reason": reason}
+
+    regressions = [named(v, v.detail) for v in visits if v.verdict in (REGRESSION, WRONG)]
+    failures = [{"workload": None, "target": None, "reason": e} for e in dict.fromkeys(errors)]
+    failures += (named(visit, visit.failure) for visit in visits if visit.failure)
+    return {
+        "version": SUMMARY_VERSION,
+        "job": shift.job.name,
+        "status": "regressions" if regressions else "failures" if failures else "success",
+        "stopped": ending if ending in (FINISHED, OUT_OF_TIME, INTERRUPTED) else "error",
+        "started": shift.night.started,
+        "resumed": shift.resumed,
+        "trials": sum(visit.trials for visit in visits),
+        "improved": sum((visit.gain or 0) > 1 for visit in visits),
+        "regressions": regressions,
+        "failures": failures,
+        "workloads": [
+            {name: value for name, value in asdict(visit).items() if name != "key"}
+            | {"gain": visit.gain}
+            for visit in visits
+        ],
+    }

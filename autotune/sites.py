@@ -1,0 +1,39 @@
+"""Opening the place where trials are measured."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields
+from importlib.util import find_spec
+from typing import Any
+
+from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknown
+from autotune.measure.farm.settings import FarmSettings
+from autotune.measure.local import LocalSite
+from autotune.measure.measurer import Site
+
+
+def require(extra: str, *modules: str) -> None:
+    for name in (name for name in modules if not find_spec(name)):
+        raise InvalidValueError(
+            f"this needs {name}. In autotune's folder, run: pip install '.[{extra}]'"
+        )
+
+
+def farm_settings(given: Mapping[str, Any]) -> FarmSettings:
+    names = [field.name for field in fields(FarmSettings)]
+    if not isinstance(given, Mapping):
+        raise InvalidTypeError(f"farm is a dict such as {{'local_workers': 2}}, not {given!r}.")
+    for name in given.keys() - names:
+        raise InvalidTypeError(unknown("setting of a farm", str(name), names))
+    settings = FarmSettings(**given)
+    require("farm", "distributed")
+    return settings
+
+
+def open_site(farm: FarmSettings | None) -> Site:
+    if farm is None:
+        return LocalSite()
+    from autotune.measure.farm.site import Farm
+
+    return Farm(farm)

@@ -1,0 +1,167 @@
+"""The runs of nightly jobs. Each method is one transaction."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Row, delete, func, select, update
+from sqlalchemy.dialects.sqlite import insert
+
+from autotune.db.database import Database
+from autotune.db.records import Key, mapping_of, time_text
+from autotune.db.rows import is_task, key_of, task_id
+from autotune.db.schema import nights, promotions, tasks, trials, visits
+
+FINISHED, OUT_OF_TIME, INTERRUPTED = "finished", "time limit", "interrupted"
+KEPT_TRIALS = 32  # of each task, the fastest, which pruning leaves to teach the search
+
+
+@dataclass(frozen=True)
+class Night:
+    id: int
+    job: str
+    started: str
+    updated: str
+    ending: str | None
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A config, timed beside the default and the machine's limits. A promotion lacks the limits."""
+
+    config: dict[str, Any]
+    seconds: float
+    default_seconds: float | None
+    ceiling_seconds: float | None = None
+    fma_flops: float | None = None
+    launch_seconds: float | None = None
+
+    @property
+    def speed_up(self) -> float | None:
+        return self.default_seconds and self.default_seconds / self.seconds
+
+    @property
+    def share(self) -> float | None:
+        return self.ceiling_seconds and self.ceiling_seconds / self.seconds
+
+
+@dataclass
+class Visit:
+    """One workload on one target in one night."""
+
+    workload: str
+    target: str
+    weight: float
+    key: Key | None = None
+    trials: int = 0
+    verdict: str | None = None  # on its incumbent, if it had one and there was time
+    detail: str | None = None
+    failure: str | None = None
+    before: Figures | None = None
+    after: Figures | None = None
+
+    @property
+    def gain(self) -> float | None:
+        """Of tonight's new best over the config that ran before, which may be the default."""
+        before, after = self.before, self.after
+        if not after or not after.speed_up or (before and before.config == after.config):
+            return None
+        return after.speed_up / ((before and before.speed_up) or 1)
+
+
+class Nights:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def begin(self, job: str, resume_within: timedelta) -> tuple[Night, bool]:
+        """A new night, or the job's last if that was cut off lately; and whether it is that."""
+        now = datetime.now(UTC)
+        with self._database.transaction(write=True) as connection:
+            newest = select(nights).where(nights.c.job == job).order_by(nights.c.id.desc()).limit(1)
+            last = connection.execute(newest).first()
+            if last and last.ending not in (FINISHED, OUT_OF_TIME):  # noqa: SIM102
+                if last.updated > time_text(now - resume_within):
+                    connection.execute(
+                        update(nights).where(nights.c.id == last.id).values(ending=None)
+                    )
+                    return Night(*last), True
+            times = dict.fromkeys(("started", "updated"), time_text(now))
+            connection.execute(insert(nights).values(job=job, **times))
+            return Night(*connection.execute(newest).one()), False
+
+    def keep(self, night: Night, kept: Iterable[Visit] = (), ending: str | None = None) -> None:
+        with self._database.transaction(write=True) as connection:
+            for visit in kept:
+                row = asdict(visit) | {"night_id": night.id}
+                row["task_id"] = (
+                    task_id(connection, visit.key) if row.pop("key") and visit.key else None
+                )
+                row |= {side: row[side] and json.dumps(row[side]) for side in ("before", "after")}
+                connection.execute(insert(visits).prefix_with("OR REPLACE").values(row))
+            changes = {"updated": time_text(datetime.now(UTC)), "ending": ending}
+            connection.execute(update(nights).where(nights.c.id == night.id).values(changes))
+
+    def forget_visits(self, night: Night) -> None:
+        """Those that never became a task, which a resumed night tries again."""
+        with self._database.transaction(write=True) as connection:
+            connection.execute(
+                delete(visits).where(visits.c.night_id == night.id, visits.c.task_id.is_(None))
+            )
+
+    def newest(self, count: int, job: str | None = None) -> list[Night]:
+        """Oldest first."""
+        query = select(nights).order_by(nights.c.id.desc()).limit(count)
+        with self._database.transaction() as connection:
+            rows = connection.execute(query if job is None else query.where(nights.c.job == job))
+            return [Night(*row) for row in rows][::-1]
+
+    def visits(self, night: Night) -> list[Visit]:
+        query = select(visits, tasks.c.cache, tasks.c.template, tasks.c.version).outerjoin(tasks)
+        with self._database.transaction() as connection:
+            return [*map(_visit, connection.execute(query.where(visits.c.night_id == night.id)))]
+
+    def last_figures(self, key: Key, night: Night) -> tuple[int, Figures | None]:
+        """The last other night that timed a task's best, or 0; and what it found."""
+        query = (
+            select(visits.c.night_id, visits.c.after)
+            .join(tasks)
+            .where(is_task(key), visits.c.night_id != night.id)
+        )
+        query = query.where(visits.c.after.is_not(None)).order_by(visits.c.night_id.desc()).limit(1)
+        with self._database.transaction() as connection:
+            number, text = connection.execute(query).first() or (0, None)
+            return number, _figures(text)
+
+    def trials_since(self, key: Key, night: Night) -> int:
+        query = select(func.count()).select_from(trials.join(tasks))
+        with self._database.transaction() as connection:
+            return connection.execute(
+                query.where(is_task(key), trials.c.created >= night.started)
+            ).scalar_one()
+
+    def prune(self, age: timedelta) -> int:
+        """Delete old trials that ran and lost. Failures stay, so that they are not tried again."""
+        order = (trials.c.seconds / trials.c.drift, trials.c.id)
+        rank = func.row_number().over(partition_by=trials.c.task_id, order_by=order)
+        ranked = select(trials.c.id, rank.label("rank")).where(trials.c.status == "ok").subquery()
+        losers = delete(trials).where(
+            trials.c.created < time_text(datetime.now(UTC) - age),
+            trials.c.id.in_(select(ranked.c.id).where(ranked.c.rank > KEPT_TRIALS)),
+            trials.c.id.not_in(select(promotions.c.trial_id)),
+        )
+        with self._database.transaction(write=True) as connection:
+            return connection.execute(losers).rowcount
+
+
+def _visit(row: Row[Any]) -> Visit:
+    own = {each.name: getattr(row, each.name) for each in fields(Visit) if each.name != "key"}
+    own |= {side: _figures(own[side]) for side in ("before", "after")}
+    return Visit(key=key_of(row) if row.task_id else None, **own)
+
+
+def _figures(text: str | None) -> Figures | None:
+    return Figures(**mapping_of(text)) if text else None

@@ -1,0 +1,15 @@
+"""Failures of the machinery, rather than of a candidate."""
+
+from autotune.compiler.errors import Error
+
+
+class MeasureError(Error, RuntimeError):
+    """One task cannot be measured."""
+
+
+class NoDeviceError(MeasureError):
+    """Nothing can be measured for one target."""
+
+
+class FarmError(MeasureError):
+    """The farm as a whole cannot go on."""

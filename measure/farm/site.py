@@ -1,0 +1,135 @@
+"""A farm behind the same interface as this machine. Only results come back: it stores nothing."""
+
+from __future__ import annotations
+
+import math
+import pickle
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+
+from distributed import KilledWorker
+
+from autotune.compiler.binary import Binary
+from autotune.compiler.plan import Plan
+from autotune.compiler.targets import Target
+from autotune.measure.errors import FarmError
+from autotune.measure.farm import agent
+from autotune.measure.farm.cluster import Cluster
+from autotune.measure.farm.roster import REFRESH_SECONDS, Roster, Seat
+from autotune.measure.farm.settings import FarmSettings
+from autotune.measure.jobs import Failure, Task
+from autotune.measure.measurer import Item, Measurer, Result
+from autotune.search_space.knobs import Config
+
+ATTEMPTS = 2
+GATHER_SECONDS = 1.0  # after a target's first worker, for those that were started with it
+_LOST = Failure("crashed", f"it lost {ATTEMPTS} of the farm's workers")
+
+
+class Farm:
+    def __init__(self, settings: FarmSettings) -> None:
+        self._cluster = Cluster(settings)
+        self._roster, self._texts = Roster(self._cluster, settings.wait), dict[str, str]()
+
+    def targets(self, text: str) -> list[Target]:
+        start = time.monotonic()
+        self._roster.seats(text)
+        if time.monotonic() > start + REFRESH_SECONDS:  # so the workers are only now arriving
+            time.sleep(GATHER_SECONDS)
+        kinds = {seat.offer.target.key: seat.offer.target for seat in self._roster.seats(text)}
+        self._texts |= dict.fromkeys(kinds, text)
+        return [kinds[key] for key in sorted(kinds)]
+
+    def measurer(self, task: Task) -> Measurer:
+        return _FarmMeasurer(task, self._roster, self._texts[task.target.key])
+
+    def close(self) -> None:
+        with suppress(FarmError, OSError):
+            self._roster.workers()
+            self._cluster.client.run(agent.rest, on_error="ignore", callback_timeout=5)
+        self._roster.closed = True
+        self._cluster.close()
+
+
+class _FarmMeasurer(Measurer):
+    def __init__(self, task: Task, roster: Roster, text: str) -> None:
+        super().__init__(task)
+        self._roster, self._wanted = roster, (text, task.target.key)
+
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        return len({seat.place for seat in self._roster.seats(*self._wanted)})
+
+    def start(self) -> None:
+        """The workers are running already."""
+
+    def turn(self, seconds: float = math.inf) -> AbstractContextManager[object]:
+        return nullcontext()  # a worker takes its device's lock for each job
+
+    def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        if (width := self.width) == 1:  # it may be this machine's, which must then be quiet
+            yield from map(function, items)
+            return
+        threads, faults = ThreadPoolExecutor(width), []
+        try:
+            for future in as_completed([threads.submit(function, item) for item in items]):
+                if fault := future.exception():  # what the others finish is still wanted
+                    faults.append(fault)
+                else:
+                    yield future.result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+        if faults:
+            raise faults[0]
+
+    def _build(self, configs: Sequence[Config]) -> list[Binary | Failure]:
+        plans, width = [*map(self._plan, configs)], min(self.width, len(configs))
+        shares = dict(self.each(lambda n: (n, self._built_there(plans[n::width])), range(width)))
+        return [shares[place % width][place // width] for place in range(len(plans))]
+
+    def _built_there(self, plans: Sequence[Plan | Failure]) -> list[Binary | Failure]:
+        """If a worker is lost, each plan has its second attempt alone, so that blame is fair."""
+        built = self._attempt(1, agent.build, plans)
+        if built is _LOST:
+            alone = (self._attempt(ATTEMPTS - 1, agent.build, [plan]) for plan in plans)
+            return [each if each is _LOST else each[0] for each in alone]
+        return list(built)
+
+    def _run(self, trials: int, job: Callable[..., Result], *args: Any) -> Result | Failure:
+        result: Result | Failure = self._attempt(ATTEMPTS, agent.run, trials, job, *args)
+        return result
+
+    def _attempt(self, attempts: int, work: Callable[..., Any], *arguments: Any) -> Any:
+        for _ in range(attempts):
+            with self._roster.seated(*self._wanted) as seat:
+                answer, assignment = agent.BUSY, None
+                while answer in (agent.BUSY, agent.UNKNOWN):
+                    assignment = self.assignment if answer == agent.UNKNOWN else assignment
+                    request = (seat.offer, self.assignment.name, assignment, work, arguments)
+                    if (reply := self._ask(seat, pickle.dumps(request))) is None:
+                        self._roster.forget(seat.worker)
+                        break
+                    answer = reply
+                else:
+                    return pickle.loads(answer)
+        return _LOST
+
+    def _ask(self, seat: Seat, request: bytes) -> bytes | None:
+        """None if the worker is lost. Dask would wait for it to come back, however long."""
+        roster = self._roster
+        try:
+            roster.workers()
+            future = roster.cluster.client.submit(
+                agent.serve, request, workers=[seat.worker], pure=False
+            )
+            while seat.worker in roster.workers():
+                with suppress(TimeoutError):
+                    return bytes(future.result(timeout=REFRESH_SECONDS))
+            future.cancel()
+        except (KilledWorker, CancelledError, ConnectionError):
+            time.sleep(REFRESH_SECONDS)
+            roster.workers()  # which raises if it is the scheduler that has gone
+        return None

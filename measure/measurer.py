@@ -1,0 +1,112 @@
+"""What a tuner can ask about one task, wherever it is measured."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
+
+from autotune.compiler.binary import Binary
+from autotune.compiler.errors import Error
+from autotune.compiler.plan import Plan
+from autotune.compiler.ranges import checked_at
+from autotune.compiler.targets import Target
+from autotune.measure import jobs
+from autotune.measure.crew import LONG_JOB, Assignment
+from autotune.measure.jobs import Comparison, Failure, Pace, Task
+from autotune.measure.references import users_references
+from autotune.measure.timer import Timing
+from autotune.search_space.knobs import Config
+from autotune.search_space.users import template_of
+
+Result = TypeVar("Result")
+Item = TypeVar("Item")
+
+KEPT_BUILDS = 256
+
+
+class Measurer(ABC):
+    width = 1  # how many trials it can time at once
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.template = task, template_of(task.source or task.workload, task.target)
+        workload, rows = task.workload, task.workload.rows
+        ends = [checked_at(workload, count) for count in ((rows.low, rows.high) if rows else ())]
+        self.assignment = Assignment(task, [(w, users_references(w)) for w in (workload, *ends)])
+        self._built: dict[str, Binary | Failure] = {}  # contests need them again
+
+    @abstractmethod
+    def start(self) -> None:
+        """Get ready, without waiting."""
+
+    @abstractmethod
+    def turn(self, seconds: float = math.inf) -> AbstractContextManager[object]:
+        """While it is open, no other tuner disturbs a timing. It may raise `TimeoutError`."""
+
+    @abstractmethod
+    def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """Results as they come, from up to `width` calls at a time."""
+
+    def build(self, configs: Sequence[Config]) -> list[Binary | Failure]:
+        if len(self._built) > KEPT_BUILDS * self.width:
+            self._built.clear()
+        # With nothing to build, a worker that is due to be replaced must not start up in a timing.
+        if new := [config for config in configs if _name(config) not in self._built]:
+            self._built.update(zip(map(_name, new), self._build(new), strict=True))
+        return [self._built[_name(config)] for config in configs]
+
+    def check_and_time(
+        self, binary: Binary, best: float, pace: Pace | None = None
+    ) -> Timing | Failure:
+        """A kernel much slower than `best` seconds is timed only briefly."""
+        return self._run(1, jobs.check_and_time, binary, best, pace)
+
+    def contest(self, configs: Sequence[Config], *, to_win: bool = False) -> list[Timing] | Failure:
+        """Time configs that have passed the checker, taking turns on one device."""
+        return self._together(jobs.contest, configs, to_win)
+
+    def share_of_ceiling(self, config: Config) -> tuple[float, float] | Failure:
+        """For a config that has passed the checker: that share, and the noise in it."""
+        return self._together(jobs.share_of_ceiling, [config])
+
+    def compare(self, configs: Sequence[Config], *, numpy: bool = True) -> Comparison | Failure:
+        """Check configs, and time them beside the machine's ceilings, and NumPy."""
+        return self._together(jobs.compare, configs, numpy)
+
+    @abstractmethod
+    def _build(self, configs: Sequence[Config]) -> list[Binary | Failure]: ...
+
+    @abstractmethod
+    def _run(self, trials: int, job: Callable[..., Result], *args: Any) -> Result | Failure:
+        """As `Crew.run`."""
+
+    def _plan(self, config: Config) -> Plan | Failure:
+        """The template runs here, since it may be a user's code. A worker gets only its plan."""
+        try:
+            return self.template.plan(config)
+        except Error as error:
+            return Failure("error", str(error))
+
+    def _together(
+        self, job: Callable[..., Result], configs: Sequence[Config], *more: Any
+    ) -> Result | Failure:
+        built = self.build(configs)
+        failure = next((each for each in built if isinstance(each, Failure)), None)
+        return failure or self._run(LONG_JOB, job, built, *more)
+
+
+class Site(Protocol):
+    """Where measuring happens: this machine, or a farm."""
+
+    def targets(self, text: str) -> list[Target]:
+        """Each kind of device there that the text names. It raises if there is none."""
+
+    def measurer(self, task: Task) -> Measurer: ...
+
+    def close(self) -> None: ...
+
+
+def _name(config: Config) -> str:
+    return repr(sorted(config.items()))
