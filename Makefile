@@ -9,8 +9,9 @@ demo: $(VENV)/core.stamp
 	$(BIN)/autotune tune "argmax(f32[64,128256], axis=1)" --trials 64 --db tuned.db
 	$(BIN)/python examples/01_tune_and_apply.py
 
+# The tests start hundreds of processes, and each would compile our source again without bytecode.
 test: $(VENV)/dev.stamp
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .

@@ -28,7 +28,12 @@ _WHOLE = schema.int_schema(strict=True, ge=-(2**63), lt=2**63)
 _SECONDS = schema.float_schema(strict=True, gt=0, allow_inf_nan=False)
 _NUMBER = schema.float_schema(strict=True, allow_inf_nan=False)
 _TIME = schema.datetime_schema(tz_constraint="aware")
-_CONFIG = schema.dict_schema(_TEXT, schema.union_schema([_BOOL, _WHOLE, _TEXT]))
+_VALUE = schema.union_schema(
+    [_BOOL, _WHOLE, _TEXT],
+    custom_error_type="knob",
+    custom_error_message="input should be a whole number, a boolean or a string",
+)
+_CONFIG = schema.dict_schema(_TEXT, _VALUE)
 _SHARED = {
     "version": schema.literal_schema([VERSION]),
     "kind": _TEXT,

@@ -17,6 +17,7 @@ from autotune.db.rows import is_task, key_of, task_id
 from autotune.db.schema import nights, promotions, tasks, trials, visits
 
 FINISHED, OUT_OF_TIME, INTERRUPTED = "finished", "time limit", "interrupted"
+LEAST_GAIN = 1.01  # that is reported
 KEPT_TRIALS = 32  # of each task, the fastest, which pruning leaves to teach the search
 
 
@@ -71,6 +72,10 @@ class Visit:
         if not after or not after.speed_up or (before and before.config == after.config):
             return None
         return after.speed_up / ((before and before.speed_up) or 1)
+
+    @property
+    def improved(self) -> bool:
+        return (self.gain or 0) >= LEAST_GAIN
 
 
 class Nights:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
@@ -87,24 +88,27 @@ class Store:
         with self.database.transaction() as connection:
             return connection.execute(query).scalar_one()
 
-    def outcomes(self) -> tuple[dict[Key, list[float | None]], list[tuple[Key, str, str]]]:
-        """Each key's steady times in order, and every failure's status and reason."""
-        columns = (
-            trials.c.task_id,
-            trials.c.seconds / trials.c.drift,
-            trials.c.status,
-            trials.c.reason,
+    def progress(self) -> dict[Key, list[tuple[int, float]]]:
+        """Each key's promotions in order: which of its trials won, and its speed-up then."""
+        earlier = trials.alias()
+        place = select(func.count()).where(
+            earlier.c.task_id == tasks.c.id, earlier.c.id <= promotions.c.trial_id
         )
+        query = select(promotions, place.scalar_subquery().label("place"), *KEY_COLUMNS).join(tasks)
+        found = defaultdict(list)
         with self.database.transaction() as connection:
-            keys = {row.id: key_of(row) for row in connection.execute(select(tasks))}
-            times, failures = {task: list[float | None]() for task in keys}, []
-            for task, seconds, status, reason in connection.execute(
-                select(*columns).order_by(trials.c.id)
-            ):
-                times[task].append(seconds)
-                if status != "ok":
-                    failures.append((keys[task], status, reason or ""))
-        return {keys[task]: own for task, own in times.items()}, failures
+            for row in connection.execute(query.order_by(promotions.c.created)):
+                found[key_of(row)].append(
+                    (row.place, (row.default_seconds or row.seconds) / row.seconds)
+                )
+        return found
+
+    def failures(self) -> list[tuple[str, str, str]]:
+        """The workload, the status and the reason of every trial that failed."""
+        query = select(tasks.c.workload, trials.c.status, trials.c.reason).join(trials)
+        with self.database.transaction() as connection:
+            rows = connection.execute(query.where(trials.c.status != "ok"))
+            return [(workload, status, reason or "") for workload, status, reason in rows]
 
     def trials(self, key: Key, newest: int | None = None) -> list[Trial]:
         """A key's trials, or just the `newest` so many, oldest first."""

@@ -24,6 +24,8 @@ from autotune.measure.contention import Contention
 from autotune.measure.stations import station_for
 from autotune.measure.timer import Run, Timer, Timing
 
+SUDDEN = 1.15  # a device that seems to have slowed by this much is timed once more
+
 
 @dataclass(frozen=True)
 class Task:
@@ -39,6 +41,12 @@ class Task:
 class Failure:
     status: str  # "wrong", "crashed", "timeout" or "error"
     reason: str
+    from_outside: bool = False
+
+    @property
+    def is_its_own(self) -> bool:
+        """Whether the code is surely at fault, and no busy machine or killer of processes."""
+        return self.status == "wrong" or (self.status == "crashed" and not self.from_outside)
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ class Pace:
 
     binary: Binary
     seconds: float
-    round: int  # a device times it again once for each
+    batch: int  # a device times it again for each
 
 
 @dataclass(frozen=True)
@@ -85,10 +93,9 @@ def check_and_time(
     if failure := bench.check(binary):
         return failure
     if pace and pace != bench.pace:
-        bench.pace, bench.drift = (
-            pace,
-            bench.timer.time(bench.run(pace.binary)).seconds / pace.seconds,
-        )
+        drifts = (bench.timer.time(bench.run(pace.binary)).seconds / pace.seconds for _ in range(2))
+        now = next(drifts)  # a moment's disturbance would make the whole batch look fast
+        bench.pace, bench.drift = pace, min(now, *drifts) if now > SUDDEN * bench.drift else now
     drift = bench.drift if pace else 1.0
     return replace(bench.timer.time(bench.run(binary), best * drift), drift=drift)
 

@@ -22,7 +22,9 @@ Result = TypeVar("Result")
 
 # A fresh interpreter, rather than multiprocessing's, which would run the user's script again.
 _START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    # A service manager sends SIGTERM to us too, and the tuner would blame the config.
+    "import json, signal, sys; signal.signal(signal.SIGTERM, signal.SIG_IGN); "
+    "sys.path[:] = json.loads(sys.argv[1]); "
     "from autotune.measure.worker import serve; serve(*map(int, sys.argv[2:]))"
 )
 ORPHAN_CHECK_SECONDS = 0.25
@@ -63,7 +65,9 @@ class Worker:
                 return result
             failure = Failure("timeout", f"no result within {seconds:.3g} s")
         except (EOFError, OSError):
-            failure = Failure("crashed", self._last_words())
+            failure = Failure(
+                "crashed", self._last_words(), self._process.wait() == -signal.SIGKILL
+            )
         self.kill()
         return failure
 

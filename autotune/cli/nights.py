@@ -124,7 +124,7 @@ def _print_plan(plan: dict[str, Any]) -> None:
 def _print_summary(summary: dict[str, Any]) -> None:
     line = "{job}: {status} ({stopped}); {trials} new trials, {improved} improved, in {seconds} s"
     print(line.format(**summary))
-    for visit in (each for each in summary["workloads"] if (each["gain"] or 0) > 1):
+    for visit in (each for each in summary["workloads"] if each["improved"]):
         print(f"improved: {visit['workload']} on {visit['target']}: {visit['gain']:.2f}x")
     for kind in ("regression", "failure"):
         for each in summary[f"{kind}s"]:

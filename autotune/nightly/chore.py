@@ -88,7 +88,7 @@ class Chore:
                 before and before.config == best.config
             ):
                 visit.after = _promoted(best)
-        self._exhausted = len(tuner.new) < trials
+        self._exhausted = len(tuner.new) < trials and not clock.is_up()
         if best and visit.after is not before and not clock.is_up():
             if isinstance(figures := self._figures(measurer, best), Failure):
                 self._remove(measurer, best, figures)
@@ -125,7 +125,7 @@ class Chore:
     def _remove(self, measurer: Measurer, best: Best, failure: Failure) -> None:
         """Roll back until what is left passes. Trouble that is not the config's bars nothing."""
         visit, space = self.visit, measurer.template.space
-        if failure.status not in ("wrong", "crashed"):
+        if not failure.is_its_own:
             raise MeasureError(f"cannot time its best config: {failure.status}: {failure.reason}")
         visit.verdict, visit.detail, visit.after = (
             WRONG,

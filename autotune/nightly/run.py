@@ -127,12 +127,12 @@ def _summary(shift: Shift, ending: str, errors: list[str]) -> dict[str, Any]:
         "started": shift.night.started,
         "resumed": shift.resumed,
         "trials": sum(visit.trials for visit in visits),
-        "improved": sum((visit.gain or 0) > 1 for visit in visits),
+        "improved": sum(visit.improved for visit in visits),
         "regressions": regressions,
         "failures": failures,
         "workloads": [
             {name: value for name, value in asdict(visit).items() if name != "key"}
-            | {"gain": visit.gain}
+            | {"gain": visit.gain, "improved": visit.improved}
             for visit in visits
         ],
     }

@@ -22,7 +22,7 @@ def convergence_chart(standings: Sequence[Standing]) -> Markup | None:
     shown = [(n, each.curve) for n, each in enumerate(standings, 1) if len(each.curve) > 1][:CURVES]
     if not shown:
         return None
-    axes = _axes("trials", "fastest so far, over the first")
+    axes = _axes("trials", "speed-up over the default")
     for number, curve in shown:
         axes.step(*zip(*_corners(curve), strict=True), where="post", label=str(number))
     axes.legend(title="row", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
@@ -32,7 +32,7 @@ def convergence_chart(standings: Sequence[Standing]) -> Markup | None:
 def history_chart(history: Sequence[Past]) -> Markup | None:
     if not (points := [(past.night.id, past.speed_up) for past in history if past.speed_up]):
         return None
-    axes = _axes("night", "weighted speed-up over the defaults")
+    axes = _axes("night", "weighted speed-up")
     axes.plot(*zip(*points, strict=True), marker="o")
     axes.axhline(1, color="grey", linewidth=0.8)
     return _svg(axes, "history")
@@ -44,7 +44,7 @@ def sparkline(curve: Sequence[float]) -> str:
     for trial, speed in _corners(curve):
         x = WIDTH * (trial - 1) / max(len(curve) - 1, 1)
         points.append(f"{x:.1f},{level:.1f}")
-        level = HEIGHT - 1 - (HEIGHT - 2) * (speed - 1) / rise
+        level = HEIGHT - 1 - (HEIGHT - 2) * max(speed - 1, 0) / rise
         points.append(f"{x:.1f},{level:.1f}")
     return " ".join(points)
 

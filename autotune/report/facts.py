@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import accumulate
 
 from autotune.compiler.errors import InvalidValueError
 from autotune.db.nights import Figures, Night, Nights, Visit
@@ -21,7 +20,7 @@ class Standing:
     figures: Figures
     weight: float | None  # if the last night had it
     trials: int
-    curve: list[float]  # the fastest so far after each trial, over the first
+    curve: list[float]  # after each trial, the best's speed-up over the default in its contest
 
 
 @dataclass(frozen=True)
@@ -60,19 +59,21 @@ def gather(store: Store, job: str | None) -> Facts:
         history.append(_past(night, visits := nights.visits(night)))
         latest |= {visit.key: visit.after for visit in visits if visit.after}
     weights, standings = {visit.key: visit.weight for visit in visits}, []
-    times, failures = store.outcomes()
+    progress = store.progress()
     for best in store.bests():
         figures = latest.get(best.key)
         if not (figures and figures.config == best.config):
             figures = Figures(best.config, best.seconds, best.default_seconds)
-        own = times.get(best.key, [])
-        first = next(filter(None, own), 1.0)
-        curve = [first / fastest for fastest in accumulate((t or first for t in own), min)]
+        curve = [1.0] * best.trials
+        for place, speed_up in progress.get(best.key, ()):
+            curve[place - 1 :] = [speed_up] * len(curve[place - 1 :])
         standings.append(Standing(best.key, figures, weights.get(best.key), best.trials, curve))
     standings.sort(key=lambda s: (-(s.weight or 0) * s.figures.seconds, -s.figures.seconds))
-    changes = [v for v in visits if v.failure or _regressed(v) or (v.gain or 1) != 1]
+    changes = [v for v in visits if v.failure or _regressed(v) or v.improved]
     changes.sort(key=lambda v: (not _regressed(v), not v.failure, -(v.gain or 0)))
-    return Facts(history[-1] if history else None, changes, standings, history, _reasons(failures))
+    return Facts(
+        history[-1] if history else None, changes, standings, history, _reasons(store.failures())
+    )
 
 
 def _regressed(visit: Visit) -> bool:
@@ -87,7 +88,7 @@ def _past(night: Night, visits: list[Visit]) -> Past:
     return Past(
         night,
         sum(visit.trials for visit in visits),
-        sum((visit.gain or 0) > 1 for visit in visits),
+        sum(visit.improved for visit in visits),
         sum(map(_regressed, visits)),
         sum(bool(visit.failure) for visit in visits),
         sum(weight * (own.default_seconds or 0) for weight, own in timed) / total
@@ -96,13 +97,13 @@ def _past(night: Night, visits: list[Visit]) -> Past:
     )
 
 
-def _reasons(failures: list[tuple[Key, str, str]]) -> list[Reason]:
+def _reasons(failures: list[tuple[str, str, str]]) -> list[Reason]:
     """Reasons that differ only in their numbers are one."""
     examples, workloads = {}, defaultdict[tuple[str, str], Counter[str]](Counter)
-    for key, status, reason in failures:
+    for workload, status, reason in failures:
         kind = (status, re.sub(r"[-+]?\d[\d.e+-]*", "0", reason))
         examples[kind] = reason
-        workloads[kind][key.workload] += 1
+        workloads[kind][workload] += 1
     found = [
         Reason(kind[0], examples[kind], own.total(), [w for w, _ in own.most_common()])
         for kind, own in workloads.items()

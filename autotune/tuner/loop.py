@@ -101,7 +101,7 @@ class Tuner:
                     strategy.tell(trial.config, trial.seconds and trial.steady_seconds)
             if not (configs := strategy.ask(count, budget.progress(self.done, first, since_best))):
                 return None if self.done > before else "every config has been tried"
-            for trial in self._measure(configs, budget, before):
+            for trial in self._measure(configs, budget):
                 self._keep(trial, strategy, on_trial)
         return None
 
@@ -136,7 +136,7 @@ class Tuner:
             else None
         )
 
-    def _measure(self, configs: Sequence[Config], budget: Budget, round_: int) -> Iterator[Trial]:
+    def _measure(self, configs: Sequence[Config], budget: Budget) -> Iterator[Trial]:
         """Each is stored before the next comes. Code that has been timed is not timed again."""
         binaries, known = self.measurer.build(configs), self.standings.trials
         codes = [
@@ -166,16 +166,18 @@ class Tuner:
         alone = configs[0] == self.template.space.default and own[:1] == [0]
         for places in filter(None, (own[:alone], own[alone:])):
             yield from filter(
-                None, self.measurer.each(partial(measured, pace=self._pace(round_)), places)
+                None, self.measurer.each(partial(measured, pace=self._pace()), places)
             )
         for place in (n for n in range(len(configs)) if n not in own):
             twin = next((trial for trial in known if trial.code == codes[place]), None)
             if twin and budget.trials_left(self.done, 1):
                 yield replace(twin, config=configs[place], contested=True)
 
-    def _pace(self, round_: int) -> Pace | None:
+    def _pace(self) -> Pace | None:
         default = self.standings.trial_of(self.template.space.default)
         if not (default and default.seconds):
             return None
         (built,) = self.measurer.build([default.config])
-        return None if isinstance(built, Failure) else Pace(built, default.steady_seconds, round_)
+        return (
+            None if isinstance(built, Failure) else Pace(built, default.steady_seconds, self.done)
+        )

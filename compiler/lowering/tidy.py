@@ -29,18 +29,30 @@ def _unfused(plan: Plan, nest: Nest) -> Iterator[Loop]:
 
 
 def _without_single_turns(plan: Plan, nest: Nest) -> Iterator[Loop]:
-    extents = plan.extents(nest)
-    place = batch_dimensions(plan.definition).get(nest.name) if plan.rows else None
-    rows = None if place is None else nest.stage.kept[place].name
-    cuts_rows = next((x for x in nest.loops if any(p.axis == rows for p in x.pieces)), None)
+    extents, needed = plan.extents(nest), _cuts_rows(plan, nest)
     return (
         loop
         for loop in nest.loops
         if extents[loop.name] != 1
         or plan.attached(loop)
         or (loop.shared_out and not nest.at)
-        or (loop is cuts_rows and rows not in plan.followed_axes(nest))
+        or loop is needed
     )
+
+
+def _cuts_rows(plan: Plan, nest: Nest) -> Loop | None:
+    """The stage's loop that meets a call's number of rows, unless one around the stage has."""
+    place = batch_dimensions(plan.definition).get(nest.name) if plan.rows else None
+    if place is None:
+        return None
+    inner, axis = nest, (rows := nest.stage.kept[place].name)
+    while inner.at and (leader := plan.followed_axes(inner).get(axis)):
+        host = plan[inner.at[0]]
+        around = host.loops[: host.depth(inner.at[1]) + 1]
+        if any(piece.axis == leader for loop in around for piece in loop.pieces):
+            return None
+        inner, axis = host, leader
+    return next((loop for loop in nest.loops if any(p.axis == rows for p in loop.pieces)), None)
 
 
 def _blocked(plan: Plan, nest: Nest) -> Iterator[Loop]:

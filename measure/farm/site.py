@@ -26,7 +26,7 @@ from autotune.search_space.knobs import Config
 
 ATTEMPTS = 2
 GATHER_SECONDS = 1.0  # after a target's first worker, for those that were started with it
-_LOST = Failure("crashed", f"it lost {ATTEMPTS} of the farm's workers")
+_LOST = Failure("crashed", f"it lost {ATTEMPTS} of the farm's workers", from_outside=True)
 
 
 class Farm:

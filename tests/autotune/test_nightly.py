@@ -174,9 +174,7 @@ def test_every_bad_workload_is_named_at_once(job, cli):
 def test_sigterm_stops_it_with_a_report_a_second_copy_exits_and_it_resumes(
     job, cli, night, db, tmp_path
 ):
-    path = job(
-        f'workloads = ["{WORKLOAD}", "{SMALL}"]', "trials_per_night = 20", 'report = "r.html"'
-    )
+    path = job(f'workloads = ["{WORKLOAD}"]', "trials_per_night = 40", 'report = "r.html"')
     first = subprocess.Popen(
         command("nightly", path, "--json"), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     )

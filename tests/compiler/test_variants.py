@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, note, reject, settings
+from hypothesis import assume, example, given, note, reject, settings
 
 import autotune
 from autotune import te
@@ -77,6 +77,7 @@ def test_every_config_of_a_range_is_right_and_gives_a_row_the_same_bits(target, 
 @pytest.mark.parametrize("target", TARGETS)
 @fewer
 @given(generators)
+@example(np.random.default_rng(4498))  # on a GPU, a stage that takes all its rows in one turn
 def test_a_definition_with_independent_rows_is_right_at_every_size(target, rng):
     workloads = (
         random_program(rng, 600 if target == "cuda-sim" else 20_000).workload() for _ in range(30)

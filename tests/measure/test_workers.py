@@ -1,6 +1,7 @@
 """Candidates that die cost one trial, and never the tuner."""
 
 import os
+import signal
 from contextlib import closing
 from dataclasses import astuple
 
@@ -53,7 +54,7 @@ def test_a_read_past_the_input_faults():
     binary = handmade(READ_PAST_END)
     with closing(Worker()) as worker:
         failure = worker.call(60, call_on_whole_numbers, binary)
-    assert astuple(failure) == ("crashed", "the worker died of SIGSEGV")
+    assert astuple(failure) == ("crashed", "the worker died of SIGSEGV", False)
 
 
 def call_on_whole_numbers(binary):
@@ -71,6 +72,13 @@ def test_an_abort_in_llvm_is_reported_with_its_message():
         assert not worker.alive
     assert failure.status == "crashed"
     assert "SIGABRT: LLVM ERROR" in failure.reason
+
+
+def test_a_worker_outlives_sigterm_and_a_kill_from_outside_is_not_the_codes_fault():
+    with closing(Worker()) as worker:
+        assert worker.call(60, signal.raise_signal, signal.SIGTERM) is None
+        failure = worker.call(60, signal.raise_signal, signal.SIGKILL)
+    assert (failure.status, failure.is_its_own) == ("crashed", False)
 
 
 def test_an_exception_leaves_the_worker_alive():
