@@ -155,8 +155,9 @@ def test_a_forked_child_starts_its_own_workers(library):
     kernel = library.kernel(ROWS)
     kernel(X)
     if (child := os.fork()) == 0:
+        before = psutil.Process().num_threads()
         right = all((kernel(X) == X.sum(1)).all() for _ in range(50))
-        os._exit(0 if right and psutil.Process().num_threads() == 3 else 1)
+        os._exit(0 if right and psutil.Process().num_threads() == before + 2 else 1)
     assert os.waitpid(child, 0)[1] == 0
 
 
