@@ -3,9 +3,9 @@
 A worker that has this file as its `--preload` builds nothing, and only waits in each trial.
 """
 
+import hashlib
 import json
 import os
-import pickle
 import random
 import subprocess
 import sys
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.compiler.binary import Binary
-from autotune.compiler.fingerprint import fingerprint
+from autotune.compiler.plan import Plan
 from autotune.measure import jobs
 from autotune.measure.ceilings import Ceilings
 from autotune.measure.farm import agent
@@ -31,7 +31,7 @@ class WaitingCrew:
     hash is in `poison` beside that kills the worker."""
 
     def build(self, assignment: Any, plans: Sequence[Any], plan_of: Any) -> list[Binary]:
-        return [Binary(fingerprint(plan).encode(), 0) for plan in plans]
+        return [Binary(code_of(plan).encode(), 0) for plan in plans]
 
     def run(
         self, assignment: Any, trials: int, job: Callable[..., Any], built: Any, *_: Any
@@ -63,8 +63,14 @@ class WaitingCrew:
         pass
 
 
+def code_of(plan: Plan) -> str:
+    return hashlib.sha256(
+        repr([(n.loops, n.two_pass, n.prefetch) for n in plan.nests]).encode()
+    ).hexdigest()
+
+
 def _timing(binary: Binary) -> Timing:
-    return Timing((1 + random.Random(pickle.dumps(binary.code)).random(),) * 9)
+    return Timing((1 + random.Random(binary.code).random(),) * 9)
 
 
 def dask_setup(worker: object) -> None:

@@ -94,8 +94,10 @@ class Tuner:
         before, width = self.done, self.measurer.width
         until = before + width * CONTEST_EVERY[before >= width * CONTEST_EVERY[1]]
         since_best = by_itself * self.store.trials_after_best(self.standings.key)
-        batch = max(strategy.batch * (1 + (before >= DOUBLE_BATCHES_FROM)), 2 * width)
-        while count := budget.trials_left(self.done, min(batch, until - self.done)):
+        batch = max(strategy.batch, 2 * width)
+        while count := budget.trials_left(
+            self.done, min(batch * (1 + (self.done >= DOUBLE_BATCHES_FROM)), until - self.done)
+        ):
             for trial in self.standings.trials:
                 if self._is_news(strategy, trial):
                     strategy.tell(trial.config, trial.seconds and trial.steady_seconds)

@@ -86,9 +86,13 @@ class _FarmMeasurer(Measurer):
             raise faults[0]
 
     def _build(self, configs: Sequence[Config]) -> list[Binary | Failure]:
-        plans, width = [*map(self._plan, configs)], min(self.width, len(configs))
-        shares = dict(self.each(lambda n: (n, self._built_there(plans[n::width])), range(width)))
-        return [shares[place % width][place // width] for place in range(len(plans))]
+        width = min(self.width, len(configs))
+
+        def share(place: int) -> tuple[int, list[Binary | Failure]]:
+            return place, self._built_there([*map(self._plan, configs[place::width])])
+
+        shares = dict(self.each(share, range(width)))
+        return [shares[place % width][place // width] for place in range(len(configs))]
 
     def _built_there(self, plans: Sequence[Plan | Failure]) -> list[Binary | Failure]:
         """If a worker is lost, each plan has its second attempt alone, so that blame is fair."""

@@ -13,12 +13,11 @@ import psutil
 import pytest
 
 import autotune
-from autotune.compiler.fingerprint import fingerprint
 from autotune.compiler.targets import resolve_target
 from autotune.measure.farm.settings import address_fault
 from autotune.records import read_bests
 from autotune.search_space.users import template_of
-from benchmarks.posing import loopback_cluster
+from benchmarks.posing import code_of, loopback_cluster
 from tests.autotune.test_tune import SPACE, TEXT, stored
 from tests.support import command, run, wait_until
 
@@ -104,7 +103,7 @@ def test_each_device_times_one_thing_at_a_time_and_only_for_its_own_kind(cluster
 def test_a_config_that_kills_workers_is_retried_once(cluster, db):
     template = template_of(autotune.workload(TEXT), resolve_target())
     poison = list(SPACE)[2]
-    (cluster.folder / "poison").write_text(code := fingerprint(template.plan(poison)))
+    (cluster.folder / "poison").write_text(code := code_of(template.plan(poison)))
     workers = pose(cluster, *"abc")
     result = autotune.tune(
         TEXT, trials=10, db=db, strategy="exhaustive", farm={"scheduler": cluster.address}
