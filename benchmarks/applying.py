@@ -20,6 +20,8 @@ from autotune.applying.library import Library
 from benchmarks.turns import take_turns
 
 CALLS, ROUNDS, STARTS = 20_000, 21, 15
+SHAPES, PROCESSES = ((16, 4096), (128, 1024), (512, 1024), (2048, 2048)), 5
+KEPT_HEAP = dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(1 << 30))
 TARGET_RATIO, TARGET_CALL, TARGET_START = 3, 2e-6, 0.5
 FIRST_RESULT = """
 import sys, time
@@ -82,33 +84,39 @@ def first_results(folder: Path) -> bool:
     return met
 
 
+def pipeline(rows: int, width: int) -> float:
+    """A transformer's last steps, with every other operator ours: PyTorch's time over that."""
+    x, weight, matrix = torch.randn(rows, width), torch.rand(width), torch.randn(width, 64)
+    library = Library(None)
+
+    def alone() -> torch.Tensor:
+        y = torch.nn.functional.rms_norm(x + weight, weight.shape, weight, 1e-6)
+        return (torch.softmax(torch.relu(y), 1) @ matrix).argmax(1)
+
+    def mixed() -> torch.Tensor:
+        y = library.rms_norm(x + weight, weight, eps=1e-6)
+        return library.argmax(library.softmax(torch.relu(y), 1) @ matrix, 1)
+
+    assert (alone() == mixed()).float().mean() >= 0.99
+    theirs, ours = take_turns({"alone": alone, "mixed": mixed}).values()
+    return theirs / ours
+
+
 def pipelines() -> bool:
-    """A transformer's last steps, in which every other operator is ours."""
-    print("\n| Rows x width | PyTorch alone, µs | With ours | Ratio |\n|---|--:|--:|--:|")
-    library, met = Library(None), True
-    for rows, width in ((16, 4096), (128, 1024), (512, 1024), (2048, 2048)):
-        x, weight, matrix = torch.randn(rows, width), torch.rand(width), torch.randn(width, 64)
+    """Where glibc's heap happens to end decides which contender's arrays are paged in again and
+    again, so each figure is from several processes; and once more with the heap kept whole."""
 
-        def alone(
-            x: torch.Tensor = x, weight: torch.Tensor = weight, matrix: torch.Tensor = matrix
-        ) -> torch.Tensor:
-            y = torch.nn.functional.rms_norm(x + weight, weight.shape, weight, 1e-6)
-            return (torch.softmax(torch.relu(y), 1) @ matrix).argmax(1)
+    def ratios(settings: dict[str, str]) -> list[float]:
+        script = f"from benchmarks.applying import *; print(*(pipeline(*s) for s in {SHAPES}))"
+        printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings)
+        return [*map(float, printed.split())]
 
-        def mixed(
-            x: torch.Tensor = x, weight: torch.Tensor = weight, matrix: torch.Tensor = matrix
-        ) -> torch.Tensor:
-            y = library.rms_norm(x + weight, weight, eps=1e-6)
-            return library.argmax(library.softmax(torch.relu(y), 1) @ matrix, 1)
-
-        if (alone() == mixed()).float().mean() < 0.99:
-            sys.exit("the results differ")
-        theirs, ours = take_turns({"alone": alone, "mixed": mixed}).values()
-        print(
-            f"| {rows} x {width} | {theirs * 1e6:,.0f} | {ours * 1e6:,.0f} | {theirs / ours:.2f} |"
-        )
-        met &= ours < theirs
-    return met
+    usual, kept = np.array([ratios({}) for _ in range(PROCESSES)]), ratios(KEPT_HEAP)
+    print("\n| Rows x width | Median | Least | Most | With the heap kept |\n|---|--:|--:|--:|--:|")
+    for (rows, width), own, steady in zip(SHAPES, usual.T, kept, strict=True):
+        cells = (np.median(own), own.min(), own.max(), steady)
+        print(f"| {rows} x {width} |", *(f"{cell:.2f} |" for cell in cells))
+    return bool(np.median(usual, axis=0).min() > 1)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -43,8 +44,10 @@ class Choice:
 
     def plan(self) -> Plan:
         plan = self.template.plan(self.config)
-        own = plan.rows or self.workload.output.shape[0] if self.most else 0
-        return batched(plan, own, max(self.most, own), roomy=True) if self.most else plan
+        if not self.most:
+            return plan
+        own = plan.rows or self.workload.output.shape[0]
+        return batched(plan, own, max(self.most, own), roomy=True)
 
     def summary(self) -> dict[str, object]:
         return {"config": self.config, "origin": self.origin, "reason": self.reason}
@@ -77,7 +80,7 @@ class Dispatch:
         """One config for every batch size: the record that covers the most, if there is one."""
         flat = flattened(workload)
         count = flat.rows.high if flat.rows else flat.output.shape[0] if flat.output.shape else 0
-        row_bytes = max(flat.inputs[0].nbytes // max(flat.inputs[0].shape[0], 1), 1) if count else 1
+        row_bytes = flat.inputs[0].dtype.size * max(math.prod(flat.inputs[0].shape[1:]), 1)
         around = max(INVARIANT_ROWS, INVARIANT_BYTES // row_bytes)
         if not (count and (usual := bucketed(flat, around)) and usual.rows):
             return self.choose(workload)
@@ -133,9 +136,8 @@ class Dispatch:
         except Error:
             return None
         template = self._template(stored)
-        if _staleness(record, stored, template) or not (
-            not stored.rows or view.rows or agrees(stored, view)
-        ):
+        differs = stored.rows and not view.rows and not agrees(stored, view)
+        if differs or _staleness(record, stored, template):
             return None
         trials = f"the best of {record.trials} trials" if record.trials else "from a log"
         reason = f"{trials}{f' of {stored.key}' * bool(rows)}, {record.key.cache} cache"

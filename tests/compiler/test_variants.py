@@ -16,10 +16,11 @@ from autotune.compiler.runtime import strides
 from autotune.compiler.targets import resolve_target
 from autotune.kernels import make_kernel
 from autotune.measure.checker import Checker
+from autotune.modules import load_modules
 from autotune.search_space.users import template_of
 from tests.compiler.test_properties import generators
 from tests.definitions import pick, random_program
-from tests.support import AVX512, against_a_fence
+from tests.support import AVX512, ROOT, against_a_fence
 
 fewer = settings(max_examples=settings().max_examples // 10)
 TARGETS = ["cpu", "cuda-sim", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -197,3 +198,29 @@ def test_indices_from_data_are_checked_and_prefetched_within_the_rows_of_the_cal
         indices[-1, -1] = 900
         with pytest.raises(IndexError):
             kernel(indices, table)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "nearest(f32[1:9,16], f32[5,16])",
+        "cross_entropy(f32[1:9,40], i64[1:9])",
+        "add_rms_norm(f32[1:9,40], f32[1:9,40], f32[40])",
+        "cosine(f32[1:9,40], f32[1:9,40])",
+        "swiglu(f32[1:9,40])",
+        "group_norm(f32[1:9,2,3,40], f32[2,3])",
+        "causal_softmax(f32[1:9,6,6])",
+        "kl_divergence(f32[1:9,40], f32[1:9,40])",
+        "embedding_bag(f32[50,16], i64[1:9,3])",
+        "quantize(f32[1:9,40])",
+    ],
+)
+def test_usual_definitions_share_code_down_to_one_row(text):
+    load_modules([ROOT / "benchmarks/definitions.py"])
+    workload = autotune.workload(text)
+    template = template_of(workload, resolve_target())
+    code = make_kernel(workload, template.plan(template.space.default), resolve_target())
+    for rows in (1, 2, 9):
+        sized = checked_at(workload, rows)
+        assert bucketed(sized, 100).rows.places == workload.rows.places
+        assert Checker(sized).fault(code.for_workload(sized, rows)) is None
