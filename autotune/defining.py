@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, overload
 
-from autotune.compiler.calls import Rows, parse_array_type, with_one_range
+from autotune.compiler.calls import Marked, gathered, parse_array_type
 from autotune.compiler.dtypes import ArrayType
 from autotune.compiler.errors import InvalidTypeError
 from autotune.compiler.formula.values import Traced
@@ -36,18 +36,17 @@ class Operator:
         """A call, with a text such as "f32[64,16]", or an example, in place of each array."""
         values = self.traced.by_name(arguments, named)
         types = {name: own for name, value in values.items() if (own := _typed(value))}
-        arrays, rows = with_one_range([*types.values()])
+        arrays, rows, constants = gathered([*types.values()])
         typed = values | dict(zip(types, arrays, strict=True))
-        return Workload.of(self.traced, *self.traced.bind((), typed), rows)
+        return Workload.of(self.traced, *self.traced.bind((), typed), rows, constants)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """Inside another definition it becomes part of that. Elsewhere `Library()` runs it."""
         if any(isinstance(each, Traced) for each in (*arguments, *named.values())):
             return self.traced.function(*arguments, **named)
         if self._method is None:
-            from autotune.applying.library import (
-                Library,  # defining an operator loads no database code
-            )
+            # Here, so that defining an operator loads no database code.
+            from autotune.applying.library import Library
 
             self._method = Library()._method_of(self.traced)
         return self._method(*arguments, **named)
@@ -64,9 +63,9 @@ def operator(function: Function | None = None, *, reference: Function | None = N
     return Operator(function, reference)
 
 
-def _typed(value: Any) -> tuple[ArrayType, Rows | None] | None:
+def _typed(value: Any) -> Marked | None:
     if isinstance(value, ArrayType):
-        return value, None
+        return Marked(value)
     if isinstance(value, str):
         return parse_array_type(value)
-    return (ArrayType.of(value), None) if getattr(value, "ndim", 0) else None
+    return Marked(ArrayType.of(value)) if getattr(value, "ndim", 0) else None

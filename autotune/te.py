@@ -29,6 +29,8 @@ from autotune.compiler.formula.functions import (
     tanh,
     where,
 )
+from autotune.compiler.formula.images import avg_pool2d, conv2d, max_pool2d
+from autotune.compiler.formula.matrices import matmul
 from autotune.compiler.formula.reductions import (
     all,
     any,
@@ -46,8 +48,9 @@ from autotune.compiler.schedule import Schedule
 from autotune.search_space.users import template
 
 __all__ = [
-    "Schedule", "Tensor", "Value", "abs", "all", "any", "argmax", "argmin", "cast", "ceil", "clip",
-    "compute", "cos", "erf", "exp", "exp2", "expm1", "floor", "isfinite", "isinf", "isnan", "log",
-    "log1p", "log2", "max", "maximum", "mean", "min", "minimum", "prod", "reduce_axis", "reducer",
-    "round", "rsqrt", "sigmoid", "sign", "sin", "sqrt", "sum", "tanh", "template", "where",
+    "Schedule", "Tensor", "Value", "abs", "all", "any", "argmax", "argmin", "avg_pool2d", "cast",
+    "ceil", "clip", "compute", "conv2d", "cos", "erf", "exp", "exp2", "expm1", "floor", "isfinite",
+    "isinf", "isnan", "log", "log1p", "log2", "matmul", "max", "max_pool2d", "maximum", "mean",
+    "min", "minimum", "prod", "reduce_axis", "reducer", "round", "rsqrt", "sigmoid", "sign", "sin",
+    "sqrt", "sum", "tanh", "template", "where",
 ]  # fmt: skip

@@ -17,3 +17,9 @@ class Binary:
     launches: tuple[For, ...] = ()
     architecture: int = 0
     entries: tuple[str, ...] = ()
+    packed: tuple[tuple[int, int], ...] = ()  # each input that the code takes packed, and its bytes
+
+
+def packer_name(place: int) -> str:
+    """Of the kernel that packs an input. It takes that and its result, and no workspace."""
+    return f"pack{place}"

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune.compiler.dtypes import MAX_ELEMENTS, ArrayType, DType
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
@@ -46,6 +46,14 @@ class Rows:
         )
 
 
+class Marked(NamedTuple):
+    """One array of a call."""
+
+    type: ArrayType
+    rows: Rows | None = None
+    constant: bool = False
+
+
 @dataclass(frozen=True)
 class Call:
     name: str
@@ -53,6 +61,7 @@ class Call:
     others: tuple[Any, ...]  # the arguments that follow them
     options: Mapping[str, Any]
     rows: Rows | None = None
+    constants: tuple[int, ...] = ()  # the places of the arrays that stay from call to call
 
     def __str__(self) -> str:
         texts = [*map(str, self.arrays)]
@@ -61,6 +70,7 @@ class Call:
             texts[place] = (
                 f"{array.dtype.name}[{','.join(map(str, (self.rows, *array.shape[1:])))}]"
             )
+        texts = [f"const({t})" if n in self.constants else t for n, t in enumerate(texts)]
         named = (f"{name}={value!r}".replace(" ", "") for name, value in self.options.items())
         return f"{self.name}({', '.join([*texts, *map(repr, self.others), *named])})"
 
@@ -76,26 +86,29 @@ def parse_call(text: str) -> Call:
         if keyword.arg is None or keyword.arg in options:
             raise InvalidValueError(f"in {text!r}, each argument must be named once. {_EXAMPLE}")
         options[keyword.arg] = _literal(keyword.value)
-    nodes = list(takewhile(lambda node: isinstance(node, ast.Subscript), call.args))
-    arrays, rows = with_one_range([*map(_array_type, nodes)])
-    return Call(call.func.id, arrays, tuple(map(_literal, call.args[len(nodes) :])), options, rows)
+    nodes = list(takewhile(lambda node: isinstance(node, ast.Subscript | ast.Call), call.args))
+    arrays, rows, constants = gathered([*map(_marked_type, nodes)])
+    others = tuple(map(_literal, call.args[len(nodes) :]))
+    return Call(call.func.id, arrays, others, options, rows, constants)
 
 
-def parse_array_type(text: str) -> tuple[ArrayType, Rows | None]:
-    """The type that a text such as `f32[1:64,128256]` describes, and its range if it has one."""
-    return _array_type(_parsed(text))
+def parse_array_type(text: str) -> Marked:
+    """What a text such as `f32[1:64,128256]` or `const(f32[8,8])` describes."""
+    return _marked_type(_parsed(text))
 
 
-def with_one_range(
-    typed: Sequence[tuple[ArrayType, Rows | None]],
-) -> tuple[tuple[ArrayType, ...], Rows | None]:
-    ranges = {place: own for place, (_, own) in enumerate(typed) if own}
+def gathered(
+    marked: Sequence[Marked],
+) -> tuple[tuple[ArrayType, ...], Rows | None, tuple[int, ...]]:
+    """The types of a call's arrays, its one range, and the places of its constants."""
+    ranges = {place: own.rows for place, own in enumerate(marked) if own.rows}
     if len(distinct := list(dict.fromkeys(ranges.values()))) > 1:
         raise InvalidValueError(
             f"a call has one range of rows, not {distinct[0]} and {distinct[1]}."
         )
     rows = Rows(distinct[0].low, distinct[0].high, tuple(ranges)) if ranges else None
-    return tuple(array for array, _ in typed), rows
+    constants = tuple(place for place, own in enumerate(marked) if own.constant)
+    return tuple(own.type for own in marked), rows, constants
 
 
 def _parsed(text: str) -> ast.expr:
@@ -106,6 +119,16 @@ def _parsed(text: str) -> ast.expr:
         return ast.parse(source.replace("[]", "[()]"), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise InvalidValueError(f"cannot read the workload {text!r}. {_EXAMPLE}") from None
+
+
+def _marked_type(node: ast.expr) -> Marked:
+    match node:
+        case ast.Call(func=ast.Name(id="const"), args=[inner], keywords=[]):
+            array, rows = _array_type(inner)
+            if rows:
+                raise InvalidValueError(f"a constant has one shape, not the range {rows}.")
+            return Marked(array, None, True)
+    return Marked(*_array_type(node))
 
 
 def _array_type(node: ast.expr) -> tuple[ArrayType, Rows | None]:
@@ -145,6 +168,8 @@ def _literal(node: ast.expr) -> Any:
             return _WORDS[word]
         case ast.Constant(value=int() | float() as number):
             return number
+        case ast.Constant(value=str() as word) if word.isascii() and word.isalpha():
+            return word
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
             return -number
         case ast.UnaryOp(op=ast.USub(), operand=ast.Name(id="inf")):
@@ -152,5 +177,5 @@ def _literal(node: ast.expr) -> Any:
         case ast.Tuple(elts=items) | ast.List(elts=items):
             return tuple(map(_literal, items))
     raise InvalidValueError(
-        f"extents and arguments are plain numbers, tuples, True, False or None. {_EXAMPLE}"
+        f"extents and arguments are plain numbers, tuples, quoted words, True, False or None. {_EXAMPLE}"
     )

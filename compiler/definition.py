@@ -150,6 +150,7 @@ class Definition:
     inputs: tuple[Input, ...]
     outputs: tuple[Stage, ...]  # no stage reads them
     scalars: Input | None = None  # the last input, if it holds the call's float arguments
+    constants: tuple[str, ...] = ()  # the inputs that stay from call to call
 
     @cached_property
     def output(self) -> Stage:
@@ -210,7 +211,7 @@ class Definition:
     def __reduce__(self) -> tuple[object, ...]:
         # Leaves first, so that pickle never has to recurse down a long chain.
         leaves_first = [list(nodes(*stage.values))[::-1] for stage in self.stages]
-        return _unpickled, (leaves_first, self.inputs, self.outputs, self.scalars)
+        return _unpickled, (leaves_first, self.inputs, self.outputs, self.scalars, self.constants)
 
 
 def _unpickled(_: object, *fields: Any) -> Definition:

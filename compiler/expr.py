@@ -14,6 +14,8 @@ from typing import Self
 
 from autotune.compiler.dtypes import DType
 
+SHORT = 2**30  # an index of less than this size leaves room to spare in 32 bits
+
 
 class Expr:
     """A value with a dtype and a number of lanes."""
@@ -97,7 +99,8 @@ class Op(Expr):
 
     def with_children(self, children: tuple[Expr, ...]) -> Self:
         lanes = max(child.lanes for child in children)
-        lanes = {"any_lane": 1, "mask": 1, "pack": len(children)}.get(self.name, lanes)
+        own = {"any_lane": 1, "mask": 1, "pack": len(children), "multiply_squares": 4}
+        lanes = own.get(self.name, lanes)
         return type(self)(self.name, children, self.dtype, lanes)
 
 
@@ -185,6 +188,16 @@ def maximum(left: Operand, right: Operand) -> Expr:
 def minimum(left: Operand, right: Operand) -> Expr:
     """The smaller operand, or NaN if either is."""
     return op("minimum", left, right)
+
+
+def inside(index: Expr, extent: int) -> Expr:
+    """Whether an index lies on its axis. Here and in `nearest`, both are under `SHORT`."""
+    return op("inside", index, extent, dtype=DType.bool)
+
+
+def nearest(index: Expr, extent: int) -> Expr:
+    """The index of a read whose value is used only if that is `inside`."""
+    return op("nearest", index, extent)
 
 
 def multiply_add(left: Operand, right: Operand, addend: Operand) -> Expr:

@@ -31,3 +31,11 @@ def as_quotient(value: Expr) -> tuple[Index, int] | None:
         ):
             return form, int(divisor)
     return None
+
+
+def as_nearest(value: Expr) -> tuple[Index, int] | None:
+    """The form and its axis's extent, if the value is a linear form that may leave its axis."""
+    match value:
+        case Op("nearest", (Index() as form, Const(extent))):
+            return form, int(extent)
+    return None

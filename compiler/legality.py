@@ -6,10 +6,12 @@ from dataclasses import replace
 from itertools import dropwhile, pairwise, takewhile
 
 from autotune.compiler.plan import THREAD_ROLES, Loop, Nest, Plan, Role, split_tile
+from autotune.compiler.tile_rules import tile_violations
 
 MAX_LANES = 64  # one AVX-512 register of bytes
 MAX_THREADS = 1024  # in a block, on every GPU
 MAX_COPIES = 256  # of a stage's body; LLVM takes seconds beyond this
+_FUSIBLE = (Role.SERIAL, Role.THREADS)
 
 
 def violations(plan: Plan) -> Iterator[str]:
@@ -22,6 +24,7 @@ def violations(plan: Plan) -> Iterator[str]:
         yield from _parallel(plan, nest)
         yield from _outputs(plan, nest)
         yield from _threads(plan, nest)
+        yield from tile_violations(plan, nest)
     yield from _blocks(plan)
     yield from _staging(plan)
 
@@ -96,7 +99,7 @@ def _order(nest: Nest) -> Iterator[str]:
 def _roles(plan: Plan, nest: Nest) -> Iterator[str]:
     extents = plan.extents(nest)
     for loop in nest.loops:
-        if len(loop.pieces) > 1 and not (loop.shared_out or loop.role is Role.SERIAL):
+        if len(loop.pieces) > 1 and not (loop.shared_out or loop.role in _FUSIBLE):
             yield f"{loop.name!r} is fused, and a fused loop is serial, parallel or for blocks."
         if loop.role is Role.VECTOR and loop is not nest.loops[-1]:
             yield f"only the innermost loop can be a vector, and {loop.name!r} would not be it."
@@ -105,7 +108,7 @@ def _roles(plan: Plan, nest: Nest) -> Iterator[str]:
                 f"{loop.name!r} would have {extents[loop.name]} lanes, and the limit is "
                 f"{MAX_LANES}. Split it, and vectorize the inner piece."
             )
-    copies = math.prod(extents[loop.name] for loop in nest.loops if loop.role is Role.UNROLL)
+    copies = math.prod(extents[x.name] for x in nest.loops if x.role in (Role.UNROLL, Role.REPEAT))
     if copies > MAX_COPIES:
         yield (
             f"{nest.name!r} would be copied {copies} times, and the limit is {MAX_COPIES}. "
@@ -184,14 +187,14 @@ def _threads(plan: Plan, nest: Nest) -> Iterator[str]:
         if taken.count(loop.role) > 1:
             free = ", ".join(role for role in THREAD_ROLES if role not in taken) or "none"
             yield f"{loop.role} already runs another loop. The free thread axes are: {free}"
-        if not loop.reduced and nest.stage.reducer:
+        if not loop.reduced and nest.stage.reducer and not nest.whole_tiles:
             yield f"kept threads belong to the stage that reads {nest.name!r}. Compute it at them."
         if loop.reduced and any(around.reduced for around in plan.threads_around(nest)):
             yield f"{nest.name!r} is inside the threads of another reduction, and cannot have any."
         # Threads take whole steps or none, so that they never branch apart around a barrier.
         extent = next(axis.extent for axis in nest.stage.axes if axis.name == piece.axis)
         outer = [p for each in nest.loops for p in each.pieces if p.axis == piece.axis]
-        if plan.spans(nest)[piece.axis] < extent:
+        if plan.spans(nest)[piece.axis] < extent and not nest.whole_tiles:
             yield f"{nest.name!r} has only a part of {piece.axis!r} here: bind its host's loop."
         if any(
             n % piece.stride for n in (extent, *(p.stride for p in outer if p.rank < piece.rank))

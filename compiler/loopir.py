@@ -54,6 +54,8 @@ class Load(Expr):
     active: int = 1
     stride: int = 1
     ahead: int = 0  # bytes further on that are worth asking for now
+    # Each a position of the first lane, and an extent. A lane that lies outside one is junk too.
+    within: tuple[tuple[Index, int], ...] = ()
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]
@@ -130,6 +132,22 @@ class Barrier:
 
 
 @dataclass(frozen=True)
+class Copy:
+    """Start to fill a place in shared memory: from an input if that is `wanted`, else with zeros."""
+
+    place: Load
+    source: Load
+    wanted: Expr
+
+
+@dataclass(frozen=True)
+class Await:
+    """This thread's copies since its last wait form a group. Wait until so few groups are left."""
+
+    pending: int
+
+
+@dataclass(frozen=True)
 class Batch:
     """How an axis of `unit` elements for each of a call's rows is cut into windows.
 
@@ -200,7 +218,7 @@ class Last:
 
 
 Nested = For | If | Last
-Statement = Let | Assign | Prefetch | Barrier | Nested
+Statement = Let | Assign | Prefetch | Barrier | Copy | Await | Nested
 Block = tuple[Statement, ...]
 
 
@@ -211,6 +229,8 @@ class Program:
     arguments: tuple[Buffer, ...]  # the inputs, then the outputs
     body: Block
     on_gpu: bool = False
+    # By its place, the program that turns a constant input into what this one takes there.
+    packers: tuple[tuple[int, Program], ...] = ()
 
     @property
     def outputs(self) -> list[Buffer]:
@@ -253,6 +273,8 @@ def own_loads(statement: Statement) -> Iterator[Load]:
             exprs: tuple[Expr, ...] = (expr,)
         case Assign(places, values):
             exprs = places + values
+        case Copy(place, source, _):
+            exprs = (place, source)
         case _:
             exprs = ()
     return (node for expr in exprs for node in nodes(expr) if isinstance(node, Load))

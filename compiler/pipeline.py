@@ -25,7 +25,8 @@ def compile_program(program: Program, target: Target, entries: Sequence[str] = (
     text, workspace = llvm_ir(program, target, entries), workspace_layout(program)[1]
     facts = (workspace, len(program.outputs), any(b.name == ROWS for b in program.arguments))
     if isinstance(target, CpuTarget):
-        return Binary(object_code(text, target), *facts)
+        packed = tuple((place, program.arguments[place].nbytes) for place, _ in program.packers)
+        return Binary(object_code(text, target), *facts, packed=packed)
     launches = tuple(replace(loop, body=()) for loop in program.launches)
     launching = (launches, target.architecture, tuple(entries))
     return Binary(assembly(text, target).encode(), *facts, *launching)
@@ -35,7 +36,8 @@ def llvm_ir(program: Program, target: Target, entries: Sequence[str] = (ENTRY,))
     check_kind(program, target)
     if not isinstance(target, CpuTarget):
         return emit_nvptx(program, entries)
-    if not target.converts_f16 and any(b.dtype is DType.f16 for b in program.arguments):
+    arguments = (b for each in (program, *dict(program.packers).values()) for b in each.arguments)
+    if not target.converts_f16 and any(buffer.dtype is DType.f16 for buffer in arguments):
         raise InvalidTypeError("f16 needs the F16C instructions, which this processor lacks.")
     return emit_cpu(program)
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from autotune.compiler.definition import Definition, Input, Read, Stage
-from autotune.compiler.regions import followed, leaders
+from autotune.compiler.expr import Index
+from autotune.compiler.regions import followed, halos, leaders
 
 Strides = tuple[int, ...] | None  # in elements; None is row-major order with no gaps
 
@@ -16,15 +17,18 @@ Strides = tuple[int, ...] | None  # in elements; None is row-major order with no
 class Role(StrEnum):
     SERIAL = "serial"
     UNROLL = "unroll"
+    REPEAT = "repeat"  # written out, but one turn after another, as a serial loop would go
     VECTOR = "vector"
     PARALLEL = "parallel"
     BLOCK = "block"
     THREAD_X = "thread.x"  # neighbours in a warp
     THREAD_Y = "thread.y"
+    THREADS = "threads"  # all of a block's, whatever its shape
+    MATRIX = "matrix"  # the depth of a GPU's matrix instruction
 
 
 THREAD_ROLES = (Role.THREAD_X, Role.THREAD_Y)
-GPU_ROLES = (Role.BLOCK, *THREAD_ROLES)
+GPU_ROLES = (Role.BLOCK, *THREAD_ROLES, Role.THREADS, Role.MATRIX)
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,11 @@ class Loop:
     def expanded(self) -> bool:
         """Whether the loop becomes straight-line code within a tile."""
         return self.role in (Role.UNROLL, Role.VECTOR) or (self.threaded and self.reduced)
+
+    @property
+    def written_out(self) -> bool:
+        """Whether its code needs to know how many turns it has."""
+        return self.expanded or self.role in (Role.REPEAT, Role.MATRIX)
 
     @property
     def threaded(self) -> bool:
@@ -81,6 +90,10 @@ class Nest:
     two_pass: bool = False
     prefetch: int = 0  # bytes ahead in the caller's arrays; 0 leaves it to the hardware
     in_output: bool = False  # its values wait in the memory of the output, which then replaces them
+    panel: int = 0  # its vector's axis is stored in runs of so many elements, one run after another
+    padding: int = 0  # unused elements after each innermost run of its storage
+    slots: int = 1  # copies of its storage, all but one of which are being filled for later turns
+    whole_tiles: bool = False  # it is longer than its host, and has no tails where that has
 
     @property
     def name(self) -> str:
@@ -89,6 +102,9 @@ class Nest:
     @property
     def parallel(self) -> Loop | None:
         return next((loop for loop in self.loops if loop.shared_out), None)
+
+    def has(self, role: Role) -> bool:
+        return any(loop.role is role for loop in self.loops)
 
     def depth(self, loop_name: str) -> int:
         return [loop.name for loop in self.loops].index(loop_name)
@@ -130,6 +146,18 @@ class Plan:
         """The stages that no other holds. Each is one phase of the kernel."""
         return [nest for nest in self.nests if nest.at is None]
 
+    @property
+    def packed_once(self) -> dict[str, Nest]:
+        """By constant input, the phase that reads nothing else, and is all that reads it."""
+        return {
+            name: nest
+            for name in self.definition.constants
+            for nest in self.readers(name)
+            if self.readers(name) == [nest] == self.phase(nest)
+            and (nest.at, [*nest.stage.sources], len(nest.stage.fields)) == (None, [name], 1)
+            and not (self.is_output(nest) or nest.in_output or self.on_gpu)
+        }
+
     def is_output(self, nest: Nest) -> bool:
         return any(stage.name == nest.name for stage in self.definition.outputs)
 
@@ -170,6 +198,8 @@ class Plan:
                 (x.role, x.pieces[0].stride, extents[x.name]) for x in own if extents[x.name] > 1
             ]
 
+        if nest.whole_tiles:  # its legality sees to that
+            return True
         threaded = {loop.pieces[0].axis for loop in nest.loops if loop.threaded}
         for dimension, axis in enumerate(nest.stage.kept):
             if axis.name in threaded:
@@ -223,7 +253,14 @@ class Plan:
     def followed_axes(self, nest: Nest) -> dict[str, str]:
         """For each kept axis of an attached stage, the axis of its host that says which part of
         it the readers need. An axis that is missing is needed whole."""
-        return leaders(self.definition, nest.stage, self[nest.at[0]].stage) if nest.at else {}
+        if nest.at is None:
+            return {}
+        return leaders(self.definition, nest.stage, self[nest.at[0]].stage, nest.whole_tiles)
+
+    def halos(self, nest: Nest) -> dict[str, tuple[Index, int]]:
+        """See `regions.halos`. A GPU's threads need such an axis whole."""
+        found = halos(self.definition, nest.stage, self[nest.at[0]].stage) if nest.at else {}
+        return found if found and not self.on_gpu else {}
 
     def spans(self, nest: Nest, depth: int = 0) -> dict[str, int]:
         """How many elements of each axis, at most, lie inside the first `depth` loops."""
@@ -231,7 +268,12 @@ class Plan:
         if nest.at:
             host = self[nest.at[0]]
             outer = self.spans(host, host.depth(nest.at[1]) + 1)
+            if nest.whole_tiles:
+                around = host.loops[: host.depth(nest.at[1]) + 1]
+                outer |= {piece.axis: piece.stride for loop in around for piece in loop.pieces}
             spans |= {axis: outer[leader] for axis, leader in self.followed_axes(nest).items()}
+            for axis, (form, reach) in self.halos(nest).items():
+                spans[axis] = max(1 + reach + sum(n * (outer[a] - 1) for a, n in form.terms), 0)
         for loop in nest.loops[:depth]:
             for piece in loop.pieces:
                 spans[piece.axis] = min(spans[piece.axis], piece.stride)

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from autotune.compiler.expr import Const, Expr, Index, Op, Var
 from autotune.compiler.loopir import (
     Assign,
+    Await,
     Barrier,
     Block,
+    Copy,
     For,
     If,
     Last,
@@ -34,6 +36,10 @@ def format_plan(plan: Plan) -> str:
     def lines(nest: Nest, depth: int) -> Iterator[str]:
         how = " (two passes)" * nest.two_pass + " (in the output's memory)" * nest.in_output
         how += f" (prefetch {nest.prefetch} bytes ahead)" * bool(nest.prefetch)
+        how += f" (in panels of {nest.panel})" * bool(nest.panel)
+        how += f" (padded by {nest.padding})" * bool(nest.padding)
+        how += f" ({nest.slots} slots)" * (nest.slots > 1) + " (whole tiles)" * nest.whole_tiles
+        how += " (once)" * (nest in plan.packed_once.values())
         yield "  " * depth + f"stage {nest.name}{how}:"
         extents = plan.extents(nest)
         for inner, loop in enumerate(nest.loops, depth + 1):
@@ -70,6 +76,10 @@ def _statement(statement: Statement) -> str:
             return f"{_list(places)} = {_list(values)}"
         case Prefetch(buffer, index):
             return f"prefetch {buffer.name}[{_expr(index)}]"
+        case Copy(place, source, wanted):
+            return f"start {_expr(place)} = {_expr(source)} if {_expr(wanted)} else 0"
+        case Await(pending):
+            return f"await all but {pending} groups"
         case Barrier():
             return "barrier"
         case For(var, turns=turns, threads=(width, height)):
@@ -104,7 +114,9 @@ def _expr(expr: Expr) -> str:
             return f"{name}({_list(args)})"
         case Load(buffer, index, lanes, active, stride):
             width = f" : {active}" * (lanes > 1) + f" of {lanes}" * (active < lanes)
-            return f"{buffer.name}[{_expr(index)}{width}{f' by {stride}' * (stride != 1)}]"
+            width += f" by {stride}" * (stride != 1)
+            width += "".join(f" where 0 <= {_expr(at)}.. < {n}" for at, n in expr.within)
+            return f"{buffer.name}[{_expr(index)}{width}]"
         case Ramp(start, stride, lanes):
             return f"ramp({_expr(start)}, {stride}, {lanes})"
         case Shuffle(sources, picks):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from autotune.compiler.definition import Definition
 from autotune.compiler.errors import ScheduleError, unknown
@@ -145,15 +145,16 @@ class StageEditor:
             order[place] = self.nest.loops[depth]
         self._commit(attempt, replace(self.nest, loops=tuple(order)))
 
-    def unroll(self, loop: Loop, *, apart: bool = False) -> None:
+    def unroll(self, loop: Loop, *, apart: bool = False, in_order: bool = False) -> None:
         """Write a loop out. Reduced copies just inside a reduced loop each keep their own state.
 
         for k < 2: f(k)   ->   f(0); f(1)
 
         With `apart`, each copy walks its own share of the enclosing piece's range, which gives the
-        memory system several streams to fetch at once.
+        memory system several streams to fetch at once. With `in_order`, the copies run one after
+        another on one state, which is what a register tile needs of the loops around it.
         """
-        self._set_role(loop, Role.UNROLL, "unroll", apart)
+        self._set_role(loop, Role.REPEAT if in_order else Role.UNROLL, "unroll", apart)
 
     def vectorize(self, loop: Loop) -> None:
         """Run the innermost loop in the lanes of a vector.
@@ -175,6 +176,8 @@ class StageEditor:
         for i < 64: f(i)   ->   f(thread.x)
 
         Reduced threads meet by warp shuffles and shared memory, and reduced blocks in a workspace.
+        "threads" is all of a block's, for a copy that they make together, and "matrix" gives a
+        reduced loop and the register tile inside it to the tensor cores.
         """
         if axis not in GPU_ROLES:
             raise ScheduleError(unknown("GPU axis", axis, GPU_ROLES))
@@ -211,6 +214,34 @@ class StageEditor:
         E[j] = f(j); ...; y[j] = g(E[j])   ->   y[j] = f(j); ...; y[j] = g(y[j])
         """
         self._commit(f"store {self.name!r} in the output", replace(self.nest, in_output=True))
+
+    def store_in_panels(self, width: int) -> None:
+        """Store the vector's axis in runs of `width`, so that a register tile reads one stream.
+
+        P[k, j]   ->   P[j // width, k, j % width]
+        """
+        self._set_size("store", "in panels", panel=width)
+
+    def pad(self, elements: int) -> None:
+        """Leave a gap after each innermost run, so that a column spreads over the memory's banks.
+
+        S[i * 32 + k]   ->   S[i * 40 + k]
+        """
+        self._set_size("pad", "", padding=elements)
+
+    def pipeline(self, slots: int) -> None:
+        """Fetch a shared stage `slots - 1` turns ahead, asynchronously where it is a plain copy.
+
+        for k: S = x[k]; use(S)   ->   S[0] = x[0]; for k: S[k + 1 & 1] = x[k + 1]; use(S[k & 1])
+        """
+        self._set_size("pipeline", "", slots=slots)
+
+    def in_whole_tiles(self) -> None:
+        """Compute a full tile for each GPU block, in the registers of the threads that read it.
+
+        The stage's axes are those of its host, rounded up to the tile, so it has no tails.
+        """
+        self._commit(f"compute {self.name!r} in tiles", replace(self.nest, whole_tiles=True))
 
     def prefetch(self, distance: int) -> None:
         """Ask for each cache line of an input or an output `distance` bytes before it is used.
@@ -254,6 +285,12 @@ class StageEditor:
         if (present := self.nest.loops[depth].role) is not Role.SERIAL:
             _refuse(attempt, f"a loop has one role, and this one's is {present}.")
         self._splice(attempt, depth, 1, (replace(loop, role=role, apart=apart),))
+
+    def _set_size(self, verb: str, how: str, **field: Any) -> None:
+        attempt, (size,) = f"{verb} {self.name!r} {how}".strip(), field.values()
+        if type(size) is not int or size < 1:
+            _refuse(attempt, f"it takes a whole number of 1 or more, not {size!r}.")
+        self._commit(attempt, replace(self.nest, **field))
 
     def _splice(self, attempt: str, depth: int, count: int, new: tuple[Loop, ...]) -> None:
         loops = self.nest.loops[:depth] + new + self.nest.loops[depth + count :]

@@ -15,6 +15,13 @@ def _erf(values: Array) -> Array:
     return np.asarray(_ERF(values), values.dtype)
 
 
+def _tf32(values: Array) -> Array:
+    """To 11 significant bits, with ties away from zero."""
+    step = np.ldexp(1.0, np.maximum(np.frexp(values)[1], -125) - 11)
+    rounded = np.copysign(np.floor(np.abs(values) / step + 0.5) * step, values)
+    return np.asarray(rounded.astype(np.float32), values.dtype)
+
+
 _SAME_NAME = (
     "abs", "ceil", "copysign", "cos", "exp", "expm1", "floor", "log", "log1p", "maximum", "minimum",
     "sin", "sqrt", "tanh", "where",
@@ -37,4 +44,5 @@ OPERATIONS: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in
     "ne": np.not_equal,
     "round": np.rint,
     "erf": _erf,
+    "tf32": _tf32,
 }

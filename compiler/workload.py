@@ -27,6 +27,7 @@ class Workload:
     operator: Operator = field(compare=False)
     computation: Computation = field(compare=False)
     rows: Rows | None = None  # a range; the inputs and the computation then have its typical size
+    constants: tuple[int, ...] = ()  # the places of the inputs that stay from call to call
 
     @staticmethod
     def of(
@@ -34,11 +35,17 @@ class Workload:
         inputs: Sequence[ArrayType],
         options: Mapping[str, Any],
         rows: Rows | None = None,
+        constants: tuple[int, ...] = (),
     ) -> Workload:
         found = operator_named(operator) if isinstance(operator, str) else operator
         resolved = found.resolve(tuple(inputs), options)
         arguments = tuple(resolved.options.items())
-        sized = Workload(found.name, tuple(inputs), arguments, resolved.digest, found, resolved)
+        if constants:
+            names = tuple(resolved.definition.inputs[place].name for place in constants)
+            resolved = replace(resolved, definition=replace(resolved.definition, constants=names))
+        sized = Workload(
+            found.name, tuple(inputs), arguments, resolved.digest, found, resolved, None, constants
+        )
         if not rows or rows.places == sized.batched:
             return replace(sized, rows=rows) if rows else sized
         raise InvalidValueError(
@@ -50,16 +57,15 @@ class Workload:
     def over(self, rows: Rows) -> Workload:
         """The same call for another range of rows, or for one number of them."""
         inputs = rows.applied(self.inputs, rows.typical)
-        return Workload.of(
-            self.operator, inputs, self.options, rows if rows.low < rows.high else None
-        )
+        ranged = rows if rows.low < rows.high else None
+        return Workload.of(self.operator, inputs, self.options, ranged, self.constants)
 
     def rearranged(
         self, inputs: Sequence[ArrayType], along: Sequence[int], rows: Rows | None = None
     ) -> Workload:
         """The same call on other types, along other axes of the first."""
         axis = along[0] if len(along) == 1 else tuple(sorted(along))
-        return Workload.of(self.operator, inputs, self.options | {"axis": axis}, rows)
+        return Workload.of(self.operator, inputs, self.options | {"axis": axis}, rows, self.constants)
 
     @cached_property
     def batched(self) -> tuple[int, ...]:
@@ -67,6 +73,7 @@ class Workload:
         dimensions, sources = batch_dimensions(self.definition), self.definition.inputs
         places = tuple(place for place, source in enumerate(sources) if source.name in dimensions)
         places = places if all(place < len(self.inputs) for place in places) else ()
+        places = () if set(places) & set(self.constants) else places
         leading = {a.shape[:1] for a in (*(self.inputs[place] for place in places), *self.outputs)}
         return places if len(leading) == 1 and leading.pop() > (1,) else ()
 
@@ -101,7 +108,7 @@ class Workload:
     @property
     def call(self) -> Call:
         """With only the options that change the code."""
-        return Call(self.name, self.inputs, (), self.computation.identifying, self.rows)
+        return Call(self.name, self.inputs, (), self.computation.identifying, self.rows, self.constants)
 
     def __str__(self) -> str:
         return str(replace(self.call, options=self.options))
@@ -122,4 +129,4 @@ def parse_workload(text: str | Workload) -> Workload:
     call = parse_call(text)
     operator = operator_named(call.name)
     inputs, options = operator.bind([*call.arrays, *call.others], call.options)
-    return Workload.of(operator, inputs, options, call.rows)
+    return Workload.of(operator, inputs, options, call.rows, call.constants)

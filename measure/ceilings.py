@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.compiler.dtypes import Array
+from autotune.compiler.dtypes import Array, DType
+from autotune.compiler.expr import Op, nodes
+from autotune.compiler.matrices import is_sum
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workload import Workload
 from autotune.measure.stations import Station
@@ -29,11 +31,29 @@ class Ceilings:
     launch_seconds: float  # of an empty kernel, on all threads or one GPU block
 
     def seconds_for(self, workload: Workload) -> float:
-        """The least time for a kernel that reads all its inputs and writes its outputs."""
+        """The least time to read all the inputs and write the outputs, or to multiply and add."""
         read, written = (
             sum(a.nbytes for a in side) for side in (workload.inputs, workload.outputs)
         )
-        return read / self.read_bytes_per_second + written / self.copy_bytes_per_second
+        moving = read / self.read_bytes_per_second + written / self.copy_bytes_per_second
+        return max(moving, 2 * multiply_adds(workload) / self.fma_flops)
+
+
+def multiply_adds(workload: Workload) -> int:
+    """In its f32 sums of products. Those that tensor cores could take do not count."""
+    return sum(
+        stage.points
+        for stage in workload.definition.stages
+        if is_sum(stage) and isinstance(term := stage.values[0], Op)
+        if (term.name, term.dtype) == ("mul", DType.f32) and _is_single(term)
+    )
+
+
+def _is_single(product: Op) -> bool:
+    return not any(
+        node.dtype in (DType.f16, DType.bf16) or (isinstance(node, Op) and node.name == "tf32")
+        for node in nodes(product)
+    )
 
 
 def measure_ceilings(

@@ -18,6 +18,7 @@ from autotune.compiler.loopir import Program
 from autotune.compiler.pipeline import compile_program
 from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.loader import load
+from autotune.compiler.runtime.packing import frozen
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.targets.cuda import CudaTarget
@@ -83,6 +84,7 @@ class CpuStation:
 
     def timeable(self, workload: Workload, binary: Binary, arrays: Sequence[Array]) -> Run:
         inputs, outputs = arrays[: -binary.outputs], tuple(arrays[-binary.outputs :])
+        inputs = [frozen(a) if n in workload.constants else a for n, a in enumerate(inputs)]
         out = outputs if workload.computation.several else outputs[0]
         return functools.partial(self.checkable(workload, binary), *inputs, out=out)
 

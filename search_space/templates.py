@@ -8,6 +8,7 @@ from autotune.compiler.plan import Plan
 from autotune.compiler.rewrites.joining import side_by_side
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
+from autotune.search_space.contraction.structure import Contraction
 from autotune.search_space.fused.normal import simplified
 from autotune.search_space.knobs import Settings
 from autotune.search_space.layout import is_one_reduction
@@ -17,9 +18,13 @@ from autotune.search_space.space import Space
 _TEMPLATES = {
     ("reduction", True): ("cpu.template", "CpuTemplate"),
     ("reduction", False): ("cuda.template", "CudaTemplate"),
+    ("contraction", True): ("contraction.cpu", "CpuContraction"),
+    ("contraction", False): ("contraction.gpu", "GpuContraction"),
     ("fused", True): ("fused.cpu", "CpuFused"),
     ("fused", False): ("fused.gpu", "GpuFused"),
 }
+# Their rows share work, so one that a tile leaves over costs far more than its share.
+TILED = ("contraction", "gpu-contraction")
 
 
 class Template(Protocol):
@@ -41,20 +46,28 @@ class Template(Protocol):
         """
 
 
-def template_for(definition: Definition, target: Target) -> Template:
-    """One plain reduction has a template of its own. Any other structure gets the fused one."""
-    simple, kind = simplified(definition), "reduction"
+def template_for(definition: Definition, target: Target, *, ranged: bool = False) -> Template:
+    """One plain reduction has a template, and so has a contraction. The rest get the fused one.
+
+    If it is `ranged`, its plans must suit any number of rows.
+    """
+    simple, on_cpu = simplified(definition), isinstance(target, CpuTarget)
+
+    def made(kind: str, *arguments: object) -> Template:
+        module, name = _TEMPLATES[kind, on_cpu]
+        template: Template = getattr(import_module(f"autotune.search_space.{module}"), name)(
+            *arguments
+        )
+        return template
+
     if is_one_reduction(definition) and _rank(definition) == _rank(simple):
-        simple = definition
-    elif is_one_reduction(joined := side_by_side(simple)):
-        simple = joined
-    else:
-        kind = "fused"
-    module, name = _TEMPLATES[kind, isinstance(target, CpuTarget)]
-    template: Template = getattr(import_module(f"autotune.search_space.{module}"), name)(
-        simple, target
-    )
-    return template
+        return made("reduction", definition, target)
+    if is_one_reduction(joined := side_by_side(simple)):
+        return made("reduction", joined, target)
+    contraction = Contraction.of(simple)
+    if contraction and (on_cpu or (contraction.is_product and not ranged)):
+        return made("contraction", contraction, target, ranged)
+    return made("fused", simple, target)
 
 
 def _rank(definition: Definition) -> int:

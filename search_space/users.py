@@ -75,7 +75,11 @@ def template(
 def template_of(workload: Workload, target: Target) -> Template:
     """The user's template if the operator has one, and otherwise the one for its structure."""
     entry = _ENTRIES.get((workload.operator, KINDS[not isinstance(target, CpuTarget)]))
-    own = _UsersTemplate(entry, workload) if entry else template_for(workload.definition, target)
+    own: Template = (
+        _UsersTemplate(entry, workload)
+        if entry
+        else template_for(workload.definition, target, ranged=bool(workload.rows))
+    )
     return _RangeTemplate(own, workload.rows) if workload.rows else own
 
 

@@ -22,7 +22,7 @@ from autotune.compiler.workload import Workload, call_of, parse_workload
 from autotune.db.records import Best
 from autotune.search_space.knobs import Config
 from autotune.search_space.parts import SHARING
-from autotune.search_space.templates import Template
+from autotune.search_space.templates import TILED, Template
 from autotune.search_space.users import template_of
 
 ORIGINS = ("tuned", "borrowed", "default")
@@ -74,6 +74,8 @@ class Dispatch:
                 return choice
         why, flat = self._why_not(workload, related), views[-1]
         bucket = None if sized or workload.rows else bucketed(flat)
+        if bucket and self._template(flat).name in TILED:
+            bucket = None
         return self._inexact(flat, bucket or flat, why)
 
     def choose_invariant(self, workload: Workload) -> Choice:
@@ -111,8 +113,9 @@ class Dispatch:
         for record in self._by_name.get(name, ()):
             with suppress(Error):
                 call = replace(parse_call(call_of(record.key.workload)), name=name)
-                built_in = name in BUILT_IN and "#" not in record.key.workload
-                found.append((record, call, Outline.of(call, built_in=built_in)))
+                along = name in BUILT_IN and BUILT_IN[name].has_axes
+                outline = Outline.of(call, has_axes=along and "#" not in record.key.workload)
+                found.append((record, call, outline))
         return found
 
     def _related(self, view: Workload) -> Iterator[tuple[Best, Rows | None]]:
@@ -163,7 +166,7 @@ class Dispatch:
     def _inexact(self, asked: Workload, built: Workload, why: str) -> Choice:
         """`built` is the workload that the code is for."""
         template, count = self._template(built), asked.output.shape[0] if built.rows else None
-        own = Outline.of(asked.call, built_in=asked.digest is None)
+        own = Outline.of(asked.call, has_axes=asked.operator.has_axes)
         lenders = [
             (remote, own.distance(outline), place, record)
             for place, (record, _, outline) in enumerate(self._stored(asked.name))

@@ -20,12 +20,12 @@ class Outline:
     options: str
 
     @staticmethod
-    def of(call: Call, *, built_in: bool) -> Outline:
-        """A built-in operator treats neighbouring axes as one if both are kept, or both reduced."""
+    def of(call: Call, *, has_axes: bool) -> Outline:
+        """An operator that `has_axes` takes neighbours as one, if both are kept or both reduced."""
         options, shapes = dict(call.options), [array.shape for array in call.arrays]
         axis = options.pop("axis", None)
         pattern: object = (axis, *map(len, shapes))
-        if built_in and shapes:
+        if has_axes and shapes:
             along = (
                 range(len(shapes[0]))
                 if axis is None

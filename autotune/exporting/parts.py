@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.applying.dispatch import Choice
 from autotune.applying.shelf import Shelf
@@ -36,7 +36,8 @@ def export_of(shelf: Shelf, workload: Workload, name: str) -> Export:
     target = shelf.dispatch.target
 
     def part(most: int, choice: Choice) -> Part:
-        plan = choice.plan()
+        plan = choice.plan()  # C has no step that binds constants, so each call packs them
+        plan = replace(plan, definition=replace(plan.definition, constants=()))
         guard = guard_plan(choice.workload, plan, target) if isinstance(target, CpuTarget) else None
         return Part(most, choice, lower(plan), lower(guard) if guard else None)
 

@@ -5,12 +5,17 @@
 A parallel loop becomes a function over a range of its turns, which the pool's first member runs.
 """
 
+import operator
+from functools import reduce
+
 from llvmlite import ir
 
-from autotune.compiler.binary import ENTRY
+from autotune.compiler.binary import ENTRY, packer_name
 from autotune.compiler.codegen.emitter import Emitter
 from autotune.compiler.codegen.operations import I32, I64, POINTER, Value, call_intrinsic
-from autotune.compiler.loopir import ROWS, Buffer, For, Last, Prefetch, Program, Scope, Statement
+from autotune.compiler.dtypes import DType
+from autotune.compiler.expr import Expr, Index
+from autotune.compiler.loopir import ROWS, Buffer, For, Last, Load, Prefetch, Program, Ramp, Scope, Statement
 
 _KERNEL = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, POINTER, I64])
 _TASK = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, I64, I64])
@@ -18,10 +23,12 @@ _RUN = ir.FunctionType(ir.VoidType(), [POINTER, _TASK.as_pointer(), POINTER, POI
 
 
 def emit_cpu(program: Program) -> str:
-    emitter = _CpuEmitter(ir.Function(ir.Module("autotune"), _KERNEL, ENTRY), program)
-    emitter.block(program.body)
-    emitter.finish()
-    return str(emitter.builder.module)
+    module = ir.Module("autotune")
+    for name, each in ((ENTRY, program), *((packer_name(n), own) for n, own in program.packers)):
+        emitter = _CpuEmitter(ir.Function(module, _KERNEL, name), each)
+        emitter.block(each.body)
+        emitter.finish()
+    return str(module)
 
 
 class _CpuEmitter(Emitter):
@@ -48,6 +55,17 @@ class _CpuEmitter(Emitter):
                     self.block(body)
             case _:
                 raise AssertionError(f"a CPU has no {statement}")
+
+    def lanes_touched(self, load: Load) -> Expr | None:
+        """A tail that is no power of two would otherwise be loaded in pieces."""
+        odd = load.active.bit_count() > 1 and load.stride == 1 and load.dtype.size >= 4
+        if not (load.within or (odd and not load.lanes & load.lanes - 1)):
+            return None
+        tests = [
+            Ramp(start, 1, load.lanes, DType.u32) < extent
+            for start, extent in ((Index(), load.active), *load.within)
+        ]
+        return reduce(operator.and_, tests)
 
     def base(self, buffer: Buffer) -> Value:
         arguments, workspace = self.function.args[:2]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
 from llvmlite import ir
 
 from autotune.compiler.codegen.maths import FUNCTIONS, written_out
@@ -15,6 +16,7 @@ from autotune.compiler.codegen.operations import (
     POINTER,
     Value,
     apply,
+    call_intrinsic,
     constant,
     lanes_of,
     llvm_type,
@@ -93,6 +95,10 @@ class Emitter(ABC):
     def write(self, place: Load, value: Value) -> None:
         self.builder.store(value, self.address(place.buffer, place.index), align=1)
 
+    def lanes_touched(self, load: Load) -> Expr | None:
+        """The mask, if the load is to be a masked one."""
+        return None
+
     def finish(self) -> None:
         self.prologue.branch(self.function.blocks[1])
         self.builder.ret_void()
@@ -132,6 +138,8 @@ class Emitter(ABC):
         """The value of `expr`, broadcast to `lanes` if it is a scalar."""
         builder = self.builder
         match expr:
+            case Const(value, dtype) if dtype.is_float and dtype.size == 2:
+                return constant(llvm_type(dtype, lanes), int(np.array(value, dtype.numpy).view("u2")))
             case Const(value, dtype):
                 return constant(llvm_type(dtype, lanes), (float if dtype.is_float else int)(value))
             case Var(name) if name in self.values:
@@ -140,8 +148,10 @@ class Emitter(ABC):
                 result = builder.load(self.register(expr))
             case Index():
                 result = self.index(expr)
-            case Op("exchange", (distance, value)):
-                result = self.operation(expr, [self.expr(distance), self.expr(value)])
+            case Op("exchange" | "multiply_squares", args):
+                result = self.operation(expr, [self.expr(arg) for arg in args])
+            case Op("squares" | "turned_squares", (Load(buffer, index),)):
+                result = self.operation(expr, [self.address(buffer, index)])
             case Op(args=args):
                 width = max(arg.lanes for arg in args)
                 result = self.operation(expr, [self.expr(arg, width) for arg in args])
@@ -190,6 +200,11 @@ class Emitter(ABC):
         def read(lane: int, count: int) -> Value:
             return self.read(Load(load.buffer, load.index.plus(lane, load.stride), count, count))
 
+        if mask := self.lanes_touched(load):
+            kind = llvm_type(load.dtype, load.lanes)
+            name = f"llvm.masked.load.v{load.lanes}{kind.element.intrinsic_name}.p0"
+            address = self.address(load.buffer, load.index)
+            return call_intrinsic(builder, name, kind, [address, self.expr(mask), kind(None)])
         if load.active == 1:
             return self.splat(read(0, 1), load.lanes) if load.lanes > 1 else read(0, 1)
         if load.stride == 1:

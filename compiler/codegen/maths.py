@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from autotune.compiler.dtypes import DType
-from autotune.compiler.expr import Const, Expr, cast, equal, multiply_add, op, where
+from autotune.compiler.expr import Const, Expr, cast, equal, is_nan, multiply_add, op, where
 from autotune.compiler.reducer import Function
 
 LN2 = math.log(2)
@@ -167,6 +167,12 @@ def _wave(x: Expr, quarters: int) -> Expr:
     return where(op("abs", x) <= MAX_ANGLE, value, math.nan)
 
 
+def _tf32(x: Expr) -> Expr:
+    """The nearest f32 whose last 13 bits are zero. Ties go away from zero, as on a GPU."""
+    rounded = (op("bits", x, dtype=DType.i32) + 0x1000) & -0x2000
+    return where(is_nan(x), math.nan, op("bits", rounded, dtype=x.dtype))
+
+
 FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "exp": _exp,
     "expm1": _expm1,
@@ -174,6 +180,7 @@ FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "log1p": _log1p,
     "tanh": _tanh,
     "erf": _erf,
+    "tf32": _tf32,
     "sin": functools.partial(_wave, quarters=0),
     "cos": functools.partial(_wave, quarters=1),
 }

@@ -25,14 +25,17 @@ from autotune.compiler.codegen.operations import (
     lanes_of,
     llvm_type,
 )
+from autotune.compiler.codegen.tensor_cores import load_squares, multiply_squares
 from autotune.compiler.dtypes import DType
-from autotune.compiler.expr import Op
+from autotune.compiler.expr import Op, where
 from autotune.compiler.loopir import (
     GPU_LOAD_BYTES,
     ROWS,
     WARP,
+    Await,
     Barrier,
     Buffer,
+    Copy,
     For,
     Last,
     Load,
@@ -80,6 +83,7 @@ class _NvptxEmitter(Emitter):
         super().__init__(function, program)
         self.members = I32((1 << min(threads, WARP)) - 1)  # of a warp, one bit each
         self.arrays = _arrays(program)
+        self.copies_in_flight = UNALIGNED_ENTRY not in function.name  # they must be aligned
         self.values[ROWS] = function.args[-1]  # only a kernel that takes it uses it
         for axis in "xy":
             self.values[f"thread.{axis}"] = self._register(f"tid.{axis}")
@@ -91,6 +95,12 @@ class _NvptxEmitter(Emitter):
             case For(var, body=body):
                 self.values[var.name] = self._register("ctaid.x")  # y and z stop at 65,535
                 self.block(body)
+            case Copy():
+                self._copy(statement)
+            case Await(pending):
+                if self.copies_in_flight:
+                    self._call("cp.async.commit.group", ir.VoidType())
+                    self._call("cp.async.wait.group", ir.VoidType(), I32(pending))
             case Last():
                 self._last(statement)
             case _:
@@ -107,6 +117,11 @@ class _NvptxEmitter(Emitter):
         match op.name, op.dtype:
             case "exchange", _:
                 return self._exchange(op, *values)
+            case "squares" | "turned_squares" as name, dtype:
+                kind = llvm_type(dtype, op.lanes)
+                return load_squares(self.builder, values[0], kind, turned=name != "squares")
+            case "multiply_squares", _:
+                return multiply_squares(self.builder, op.args[0].dtype, values)
             case "any_thread", _:
                 return self._call("vote.any.sync", values[0].type, self.members, *values)
             case "exp", DType.f32:
@@ -119,6 +134,16 @@ class _NvptxEmitter(Emitter):
                     super().operation(replace(op, name="pack"), powers) if lanes[1:] else powers[0]
                 )
         return super().operation(op, values)
+
+    def _copy(self, copy: Copy) -> None:
+        place, source, size = copy.place, copy.source, copy.place.lanes * copy.place.dtype.size
+        if not self.copies_in_flight:
+            self.store(place, self.expr(where(copy.wanted, source, 0)))
+            return
+        ends = (self.address(each.buffer, each.index) for each in (place, source))
+        taken = self.builder.select(self.expr(copy.wanted), I32(size), I32(0))
+        level = "cg" if size == GPU_LOAD_BYTES else "ca"  # only the widest can pass L1 by
+        self._call(f"cp.async.{level}.shared.global.{size}.s", ir.VoidType(), *ends, taken)
 
     def _exchange(self, op: Op, distance: Value, value: Value) -> Value:
         """The value of the thread whose number differs from this one's by the bits `distance`."""

@@ -69,6 +69,11 @@ class Memory:
         self.write_block[places], self.write_time[places] = who.block, who.barriers
         self._refuse(self.writer[places] != who.threads, places, "race: two threads write at once")
 
+    def start_copy(self, places: Array, who: Visitor) -> None:
+        """It may land at once, so it races like a write; or late, so there is nothing to read."""
+        self.write(places, who, self.data[places])
+        self.writer[places], self.write_block[places] = NOBODY, NOBODY
+
     def _after_writes(self, places: Array, who: Visitor, access: str) -> None:
         blocks = self.write_block[places]
         foreign = (blocks != who.block) & (blocks != NOBODY)

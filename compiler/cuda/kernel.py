@@ -19,7 +19,8 @@ from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.lowering import lower
 from autotune.compiler.pipeline import check_kind
 from autotune.compiler.plan import Plan
-from autotune.compiler.runtime.kernel import Kernel, check_type
+from autotune.compiler.runtime.arrays import check_type
+from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.loader import Call
 from autotune.compiler.targets import Target
 from autotune.compiler.workload import Workload

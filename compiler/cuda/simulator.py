@@ -7,20 +7,24 @@ a row for each thread and a column for each lane.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from autotune.compiler.cuda.hazards import Memory, SimulationError, Visitor
+from autotune.compiler.cuda.warps import load_squares, multiply_squares
 from autotune.compiler.dtypes import Array
-from autotune.compiler.expr import Const, Expr, Index, Op, Var
+from autotune.compiler.expr import Const, Expr, Index, Op, Var, where
 from autotune.compiler.loopir import (
     ROWS,
     WARP,
     Assign,
+    Await,
     Barrier,
     Block,
     Buffer,
+    Copy,
     For,
     If,
     Last,
@@ -90,6 +94,7 @@ class _Block:
         self.assigned: dict[str, Array] = {}  # for each register, the threads that have set it
         self.visible = [number]  # the blocks whose stores this one may read
         self.barriers = 0
+        self.groups: list[list[tuple[Memory, Array, Visitor, Array]]] = [[]]  # copies in flight
 
     def run(self, block: Block, active: Array) -> None:
         for statement in block:
@@ -107,6 +112,13 @@ class _Block:
                         self._run_some(body, active & (turn < turns))
                 case If(condition, body):
                     self._run_some(body, active & self._value(condition, active)[:, 0])
+                case Copy(place, source, wanted):
+                    copied = self._widened(self._value(where(wanted, source, 0), active), place)
+                    memory, places, visitor = self._access(place, active)
+                    memory.start_copy(places, visitor)
+                    self.groups[-1].append((memory, places, visitor, copied[active]))
+                case Await(pending):
+                    self._await(pending, active)
                 case Barrier():
                     self._barrier(active)
                 case Last(ticket, count, body):
@@ -130,6 +142,14 @@ class _Block:
             )
         self.barriers += 1
 
+    def _await(self, pending: int, active: Array) -> None:
+        if not active.all():
+            raise SimulationError("divergent wait: the threads' groups of copies would differ")
+        while len(self.groups) > pending:
+            for memory, places, visitor, values in self.groups.pop(0):
+                memory.write(places, replace(visitor, barriers=self.barriers), values)
+        self.groups.append([])
+
     def _widened(self, value: Array, like: Expr) -> Array:
         return value if value.shape[1] == like.lanes else value.repeat(like.lanes, axis=1)
 
@@ -146,6 +166,10 @@ class _Block:
             case Op("exchange", (distance, value)):
                 theirs = self.threads ^ self._value(distance, active)[:, 0]
                 return self._of_warps(value, active)[self._checked(theirs)]
+            case Op("squares" | "turned_squares" as name, (lines,)):
+                return load_squares(self._of_warps(lines, active), turned=name != "squares")
+            case Op("multiply_squares", args):
+                return multiply_squares(*(self._of_warps(arg, active) for arg in args))
             case Op("any_thread", (value,)):
                 warps = self._of_warps(value, active).reshape(-1, min(self.size, WARP))
                 return warps.any(axis=1).repeat(warps.shape[1])[:, None]

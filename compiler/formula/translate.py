@@ -10,12 +10,15 @@ from functools import reduce
 from autotune.compiler.definition import Axis, Definition, Input, Stage, make_axes
 from autotune.compiler.dtypes import ArrayType, DType
 from autotune.compiler.expr import (
+    SHORT,
     Const,
     Expr,
     Index,
     cast,
+    inside,
     maximum,
     minimum,
+    nearest,
     where,
 )
 from autotune.compiler.formula.arithmetic import held, translated
@@ -165,13 +168,15 @@ class _Translation:
         """Reads at the nearest index that exists, and then chooses."""
         if 0 in array.shape:
             return fill
-        nearest, inside = list[Expr](), list[Expr]()
-        for index, extent in zip(indices, array.shape, strict=True):
-            own = clamped = done[index]
-            if index.bounds[0] < 0:
-                clamped, inside = maximum(clamped, 0), [*inside, own >= 0]
-            if index.bounds[1] >= extent:
-                clamped, inside = minimum(clamped, extent - 1), [*inside, own < extent]
-            nearest.append(clamped)
-        element = self._element(array, nearest)
-        return where(reduce(operator.and_, inside), element, fill) if inside else element
+        point, tests = [done[index] for index in indices], list[Expr]()
+        for place, (index, extent) in enumerate(zip(indices, array.shape, strict=True)):
+            own, (low, high) = point[place], index.bounds
+            if low >= 0 and high < extent:
+                continue
+            if max(-low, high, extent) < SHORT:
+                point[place], test = nearest(own, extent), inside(own, extent)
+            else:
+                point[place], test = minimum(maximum(own, 0), extent - 1), (own >= 0) & (own < extent)
+            tests.append(test)
+        element = self._element(array, point)
+        return where(reduce(operator.and_, tests), element, fill) if tests else element

@@ -117,6 +117,11 @@ class Tensor(Traced):
     def T(self) -> Any:
         return compute(self.shape[::-1], lambda *point: self[point[::-1]])
 
+    def __matmul__(self, other: Tensor) -> Any:
+        from autotune.compiler.formula.matrices import matmul  # which is written with tensors
+
+        return matmul(self, other)
+
     def __len__(self) -> int:
         return self.shape[0]
 

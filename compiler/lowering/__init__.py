@@ -1,5 +1,7 @@
 """Lowering joins a definition and its schedule into loop IR, by a short list of passes."""
 
+from dataclasses import replace
+
 from autotune.compiler.errors import ScheduleError
 from autotune.compiler.loopir import Program, Scope
 from autotune.compiler.lowering.hoist import hoist_invariants
@@ -17,6 +19,11 @@ MAX_SHARED_BYTES = 48 << 10  # what every GPU gives a block without being asked
 def lower(plan: Plan) -> Program:
     _check_launch(plan)
     program = build_nests(tidy_loops(plan))
+    packers = tuple((place, _finished(plan, packer)) for place, packer in program.packers)
+    return replace(_finished(plan, program), packers=packers)
+
+
+def _finished(plan: Plan, program: Program) -> Program:
     program = promote_registers(program)
     program = hoist_invariants(program)
     if any(nest.prefetch for nest in plan.nests):

@@ -21,6 +21,7 @@ from autotune.compiler.loopir import ROWS, Batch
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.plan import (
     Loop,
+    Nest,
     Piece,
     Role,
     ceil_div,
@@ -55,6 +56,17 @@ class Window:
         return Window(
             ZERO, ZERO.plus(Index.of(ROWS), extent // rows), frozenset(), extent, tile=tile
         )
+
+    @staticmethod
+    def swept(form: Index, reach: int, windows: Mapping[str, Window]) -> Window:
+        """All that a form over these windows takes in, and `reach` elements more."""
+        size, sizes, span = Index(reach + 1), {reach + 1}, reach + 1
+        for axis, factor in form.terms:
+            window = windows[axis]
+            size, span = size.plus(window.size.plus(-1), factor), span + factor * (window.span - 1)
+            sizes = {each + factor * (own - 1) for each in sizes for own in window.sizes}
+        start = form.at({axis: window.start for axis, window in windows.items()})
+        return Window(start, size, frozenset(sizes), span)
 
     def batch(self, piece: Piece) -> Batch:
         """How `piece` cuts a window whose size the call gives."""
@@ -94,6 +106,7 @@ class Cursor:
         return replace(self, windows={**self.windows, axis: window})
 
 
+Block = Mapping[Role, tuple[Index, int]]  # along each axis of a GPU's: this thread, and how many
 Descend = Callable[[Loop, Cursor], Iterator[Cursor]]
 
 
@@ -110,10 +123,12 @@ class Walker:
     """Emits one stage's loops. Its methods yield a cursor inside each body that they open."""
 
     def __init__(
-        self, code: Builder, loops: Sequence[Loop], block: Mapping[Role, int], hosts: bool
+        self, code: Builder, loops: Sequence[Loop], block: Block, hosted: Sequence[Nest]
     ) -> None:
-        """`block` gives a GPU's threads along each axis. The stage `hosts` others, or does not."""
+        """`hosted` are the stages that are computed at these loops."""
         self.code, self.block, self.on_gpu = code, block, bool(block)
+        # A stage in whole tiles is the same for every tail, so the branches come after it.
+        self.eager = not any(nest.whole_tiles for nest in hosted)
         self.first: dict[str, Loop] = {}  # the loop that cuts each axis first
         self.next: dict[Piece, Loop] = {}  # the loop that cuts a piece's axis after it
         for loop in reversed(loops):
@@ -124,7 +139,7 @@ class Walker:
         # Reduced copies that are apart meet their elements in order only if each has its own
         # state, which is when nothing lies between their loop and the tile.
         around, tile = split_tile(loops)
-        apart = [loop for loop in tile if loop.apart and not (block or hosts)]
+        apart = [loop for loop in tile if loop.apart and not (block or hosted)]
         self.spread = {
             loop.name
             for loop in around
@@ -133,7 +148,7 @@ class Walker:
 
     def begin(self, at: Cursor) -> Iterator[Cursor]:
         """Enter the stage."""
-        return self._settle(at, [axis for axis, loop in self.first.items() if loop.expanded])
+        return self._settle(at, [axis for axis, loop in self.first.items() if loop.written_out])
 
     def iterate(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
         """Emit one loop in the calling thread."""
@@ -142,9 +157,15 @@ class Walker:
         if window.tile and len(loop.pieces) == 1:
             yield from self._batched(loop, at)
         elif loop.role is Role.VECTOR:
-            yield replace(at, vector=piece.axis, lanes=power_of_two(window.span))
-        elif loop.role is Role.UNROLL:
-            yield from self._unrolled(loop, at)
+            for settled in self._settle(at, [piece.axis] * (not self.eager)):
+                yield replace(settled, vector=piece.axis, lanes=power_of_two(window.span))
+        elif loop.role in (Role.UNROLL, Role.REPEAT):
+            for settled in self._settle(at, [piece.axis] * (not self.eager)):
+                yield from self._unrolled(loop, settled)
+        elif loop.role is Role.THREADS:
+            (own, threads), count = self.block[loop.role], at.extents([loop])[loop.name]
+            with self._only_if(own < count, count < threads):
+                yield from self.enter(loop, at, own)
         elif loop.threaded:
             yield self._threaded(loop, at)
         elif len(loop.pieces) > 1:
@@ -210,7 +231,7 @@ class Walker:
                 yield from self._enter(pieces[1:], settled, rest, count // extent)
 
     def _before_tile(self, piece: Piece) -> bool:
-        return piece in self.next and self.next[piece].expanded
+        return self.eager and piece in self.next and self.next[piece].written_out
 
     def _unrolled(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
         (piece,) = loop.pieces
@@ -225,8 +246,7 @@ class Walker:
 
     def _threaded(self, loop: Loop, at: Cursor) -> Cursor:
         (piece,) = loop.pieces
-        window, turn, present = at.windows[piece.axis], Index.of(loop.role), at.present
-        threads = self.block[loop.role]
+        window, (turn, threads), present = at.windows[piece.axis], self.block[loop.role], at.present
         if threads == 1:
             return at
         own = min(max(window.sizes), piece.stride)  # less for what a batch leaves over

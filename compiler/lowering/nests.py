@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from autotune.compiler.batching import batch_dimensions
 from autotune.compiler.dtypes import DType
 from autotune.compiler.expr import Expr, Index, cast
-from autotune.compiler.loopir import ROWS, Barrier, Buffer, Program, Scope
+from autotune.compiler.loopir import ROWS, Assign, Barrier, Block, Buffer, Program, Scope
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.lowering.cursor import Cursor, Walker, Window
 from autotune.compiler.lowering.parts import Share, SplitReduction, make_tickets
+from autotune.compiler.lowering.pipelining import as_copy, pipelined
 from autotune.compiler.lowering.reads import prefetch_gathered, values_at
 from autotune.compiler.lowering.reduction import Reduction
 from autotune.compiler.lowering.staging import copy_to_shared
 from autotune.compiler.lowering.storage import Storage
+from autotune.compiler.lowering.tensor_cores import TensorCores
 from autotune.compiler.lowering.threads import Threads
 from autotune.compiler.lowering.wide import Across
 from autotune.compiler.plan import Loop, Nest, Plan, Role
 from autotune.compiler.reducer import Values
+
+# A tail's copy of a stage takes over the buffer of the copy before, if it is too large for registers.
+REUSED_BYTES = 4096
 
 
 def build_nests(plan: Plan) -> Program:
@@ -32,13 +37,25 @@ def build_nests(plan: Plan) -> Program:
         held[array.name] = Storage.allocate(code, array.fields, region, scope)
         if strides := dict(plan.strides).get(array.name):
             held[array.name] = held[array.name].strided(strides)
-    buffers = [storage.buffers[0] for storage in held.values()]
+    buffers = {name: storage.buffers[0] for name, storage in held.items()}
+
+    def phases(roots: Iterable[Nest]) -> Block:
+        for root in roots:
+            for _ in _StageLowering(plan, root, Threads(plan, root, code), held).emit(None):
+                pass
+        return code.take()
+
+    packers, once = [], plan.packed_once
+    for name, nest in once.items():
+        body, (packed,) = phases([nest]), held[nest.name].buffers
+        packers.append(([*buffers].index(name), Program((buffers[name], packed), body)))
+        buffers[name] = replace(packed, scope=Scope.INPUT)
+        held[nest.name] = replace(held[nest.name], buffers=(buffers[name],))
+    arguments = [*buffers.values()]
     if plan.rows:
-        buffers.insert(len(definition.inputs), Buffer(ROWS, DType.i64, 1, Scope.SCALARS))
-    for root in plan.roots:
-        for _ in _StageLowering(plan, root, Threads(plan, root, code), held).emit(None):
-            pass
-    return Program(tuple(buffers), code.take(), plan.on_gpu)
+        arguments.insert(len(definition.inputs), Buffer(ROWS, DType.i64, 1, Scope.SCALARS))
+    body = phases(root for root in plan.roots if root not in once.values())
+    return Program(tuple(arguments), body, plan.on_gpu, tuple(packers))
 
 
 class _StageLowering:
@@ -47,21 +64,17 @@ class _StageLowering:
         self.share: Share | None = None  # set where this stage's tasks are cut into parts
         self.held = held  # by stage: the storage that was opened last, and so is in scope
         self.point = tuple(axis.index for axis in nest.stage.kept)
-        hosts = any(plan.attached(loop) for loop in nest.loops)
-        self.walker = Walker(self.code, nest.loops, threads.extents if plan.on_gpu else {}, hosts)
+        hosted = [other for loop in nest.loops for other in plan.attached(loop)]
+        self.walker = Walker(self.code, nest.loops, threads.block if plan.on_gpu else {}, hosted)
         self.around = [loop.role for loop in plan.threads_around(nest)]
         self.host_present: Expr | None = None
+        self.slots: Storage | None = None
 
     def emit(self, host: Cursor | None, share: Share | None = None) -> Iterator[None]:
         """Compute what the host needs here, and yield where the result may be read."""
-        stage = self.nest.stage
-        windows = self._whole()
-        if host:
-            leaders = self.plan.followed_axes(self.nest)
-            windows |= {axis: host.windows[leader] for axis, leader in leaders.items()}
-            self.host_present = host.present
-        storage = self.held[stage.name] = self._storage([windows[a.name] for a in stage.kept])
-        at, shared = Cursor(windows), storage.buffers[0].scope is Scope.SHARED
+        stage, at = self.nest.stage, self._place(host)
+        storage = self.held[stage.name] = self._storage([at.windows[a.name] for a in stage.kept])
+        shared = storage.buffers[0].scope is Scope.SHARED
         if any(axis.extent == 0 for axis in stage.kept):
             yield
         elif share and self.nest.parallel:
@@ -77,6 +90,26 @@ class _StageLowering:
             if shared:
                 self.code.add(Barrier())
             yield
+
+    def _place(self, host: Cursor | None) -> Cursor:
+        """At the part of the stage that the host needs."""
+        plan, nest, windows = self.plan, self.nest, self._whole()
+        if host is None:
+            return Cursor(windows)
+        windows |= {axis: host.windows[leader] for axis, leader in plan.followed_axes(nest).items()}
+        windows |= {a: Window.swept(*halo, host.windows) for a, halo in plan.halos(nest).items()}
+        for axis, span in plan.spans(nest).items() if nest.whole_tiles else ():
+            windows[axis] = Window.whole(span).part(windows[axis].start, span, span)
+        self.host_present = host.present
+        return Cursor(windows)
+
+    def _in_slot(self, host: Cursor, slot: Index) -> Cursor:
+        """For a stage that is fetched ahead, make this slot the one in scope."""
+        at = self._place(host)
+        region = tuple(at.windows[axis.name] for axis in self.nest.stage.kept)
+        self.slots = self.slots or self._storage(region)
+        self.held[self.nest.name] = replace(self.slots, region=region, team=slot)
+        return at
 
     def _whole(self) -> dict[str, Window]:
         plan, stage = self.plan, self.nest.stage
@@ -97,7 +130,10 @@ class _StageLowering:
         innermost = next((n for n, a in enumerate(nest.stage.kept) if a.name in lanes), None)
         cut = [loop.pieces[0].axis for loop in nest.loops if loop.threaded and not loop.reduced]
         if nest.at is None:
-            storage = Storage.allocate(self.code, fields, region, Scope.WORKSPACE)
+            scope = Scope.OUTPUT if nest in plan.packed_once.values() else Scope.WORKSPACE
+            storage = Storage.allocate(self.code, fields, region, scope)
+        elif nest.has(Role.THREADS):
+            storage = Storage.allocate(self.code, fields, region, Scope.SHARED, nest.slots)
         elif cut and not plan.is_private(nest):
             teams = self.threads.group(self.around)
             storage = Storage.allocate(self.code, fields, region, Scope.SHARED, teams.size)
@@ -106,7 +142,11 @@ class _StageLowering:
             private = tuple(n for n, axis in enumerate(nest.stage.kept) if axis.name in cut)
             storage = Storage.allocate(self.code, fields, region, Scope.LOCAL)
             storage = replace(storage, private=private)
-        return replace(storage, innermost=innermost)
+        storage, last = storage.laid_out(innermost, nest.panel, nest.padding), self.held.get(nest.name)
+        own = storage.buffers[0]
+        if last and own.scope is Scope.LOCAL and own.nbytes == last.buffers[0].nbytes > REUSED_BYTES:
+            return replace(storage, buffers=last.buffers)
+        return storage
 
     def _fill(self, loops: Sequence[Loop], at: Cursor) -> None:
         storage = self.held[self.nest.name]
@@ -119,13 +159,14 @@ class _StageLowering:
             if storage.buffers[0].scope is Scope.OUTPUT:
                 storage = replace(storage, ahead=self.nest.prefetch)
             places, values = storage.at(self.point, at), self._values(at)
+            stored = tuple(cast(v, place.dtype) for v, place in zip(values, places, strict=True))
+            copy = as_copy(places[0], stored[0]) if self.slots and not places[1:] else None
             with self.code.only_if(*self._writers(places[0].buffer.scope, at)):
-                pairs = zip(values, places, strict=True)
-                self.code.assign(places, [cast(value, place.dtype) for value, place in pairs])
+                self.code.add(copy or Assign(places, stored))
 
     def _writers(self, scope: Scope, at: Cursor) -> list[Expr | None]:
         """What picks the one GPU thread that stores an element, of those that have it."""
-        if scope is Scope.LOCAL:
+        if scope is Scope.LOCAL or self.nest.has(Role.THREADS):
             return []
         bound = [*self.around, *(loop.role for loop in self.nest.loops if loop.threaded)]
         outside = None if scope is Scope.SHARED else self.host_present
@@ -141,14 +182,30 @@ class _StageLowering:
         nest, across = self.nest, None
         if nest.stage.reducer and nest.stage.reducer.wide:
             across = Across.of(self.plan, nest, self.code, self.threads.shape[0])
-        innermost = self.held[nest.name].innermost
-        return Reduction.of(nest, self.walker, self._descend, self._values, innermost, across)
+        own, cores = self.held[nest.name], TensorCores(self.threads, self.held)
+        return Reduction.of(nest, self.walker, self._descend, self._values, own, across, cores)
 
     def _descend(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
         """Emit a loop, and at the top of its body the stages that are attached to it."""
-        inside = self._tasks(loop, at) if loop.shared_out else self.walker.iterate(loop, at)
-        for inner in inside:
-            yield from self._attached(self.plan.attached(loop), inner)
+        stages = self.plan.attached(loop)
+        if stages and stages[0].slots > 1:
+            yield from self._fetching_ahead(loop, stages, at)
+            return
+        for inner in self._tasks(loop, at) if loop.shared_out else self.walker.iterate(loop, at):
+            yield from self._attached(stages, inner)
+
+    def _fetching_ahead(self, loop: Loop, nests: list[Nest], at: Cursor) -> Iterator[Cursor]:
+        stages = [_StageLowering(self.plan, nest, self.threads, self.held) for nest in nests]
+
+        def fetch(host: Cursor, slot: Index) -> None:
+            for stage in stages:
+                for inner in stage.walker.begin(stage._in_slot(host, slot)):
+                    stage._fill(stage.nest.loops, inner)
+
+        for inner, slot in pipelined(self.walker, loop, at, nests[0].slots, fetch):
+            for stage in stages:
+                stage._in_slot(inner, slot)
+            yield inner
 
     def _tasks(self, loop: Loop, at: Cursor) -> Iterator[Cursor]:
         """A loop for cores or blocks. The parts of a reduction inside it multiply its turns."""
@@ -163,6 +220,7 @@ class _StageLowering:
         tickets = make_tickets(code, most, zeroed=self.plan.on_gpu) if parts > 1 else None
         block, turns = self.threads.shape if self.plan.on_gpu else None, Index(groups * parts)
         with code.loop(loop.name, turns, parallel=True, threads=block, batch=batch) as task:
+            self.threads.begin(self.walker)
             group, part = self.walker.divmod(task, parts)
             self.share = Share(tickets, group, part, parts) if tickets else None
             window, group = self.walker.divmod(group, groups) if rows else (None, group)
@@ -195,4 +253,4 @@ class _StageLowering:
                 held[source.name] = replace(held[source.name], ahead=self.nest.prefetch)
         if self.nest.prefetch:
             prefetch_gathered(self.code, stage, self.held, at, self.nest.prefetch, self._whole())
-        return values_at(self.code, stage.values, held, at)
+        return values_at(self.code, stage.values, held, at, masks=not self.walker.on_gpu)

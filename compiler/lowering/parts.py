@@ -69,7 +69,8 @@ class SplitReduction:
             reduction.clear(loops, begun, state)  # a fused loop's last parts can be empty
             fill(begun, share.part)
             threads.meet(reduction, loops, begun, state)
-            with code.only_if(threads.leader(self.around)):
+            kept = [loop.role for loop in loops if loop.threaded and not loop.reduced]
+            with code.only_if(threads.leader([*self.around, *kept])):
                 for here in reduction.points(loops, begun):
                     code.assign(parts.at(point, here, slot(share.part)), state.at(point, here))
         with code.inside(Last(Load(share.tickets, share.group), share.parts)):
@@ -88,7 +89,7 @@ class SplitReduction:
     def _own_parts(self) -> Iterator[tuple[Index, Expr | None]]:
         """The parts that this thread merges, and whether a last one is really its own."""
         code, parts = self.reduction.code, self.share.parts
-        team = self.threads.group([loop.role for loop in self.nest.loops if loop.threaded])
+        team = self.threads.group([x.role for x in self.nest.loops if x.threaded and x.reduced])
         full = parts // team.size
         if team.size > 1 and full <= MAX_UNROLLED_MERGE and not self.reduction.across:
             yield from ((team.member.plus(turn, team.size), None) for turn in range(full))

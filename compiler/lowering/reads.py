@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from autotune.compiler.definition import Input, Read, Stage
 from autotune.compiler.dtypes import DType
-from autotune.compiler.expr import Expr, Index, Op, Var, cast, minimum, nodes, op, substitute
-from autotune.compiler.indices import as_quotient, taken_apart
+from autotune.compiler.expr import Const, Expr, Index, Op, Var, cast, maximum, minimum, nodes, op, substitute
+from autotune.compiler.indices import as_nearest, as_quotient, taken_apart
 from autotune.compiler.loopir import ROWS, Load, Prefetch, Ramp, Shuffle
 from autotune.compiler.lowering.builder import Builder, Visit
 from autotune.compiler.lowering.cursor import Cursor, Window
@@ -15,23 +15,29 @@ from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.reducer import Values
 
 
-def values_at(code: Builder, values: Values, held: Mapping[str, Storage], at: Cursor) -> Values:
+def values_at(
+    code: Builder, values: Values, held: Mapping[str, Storage], at: Cursor, *, masks: bool = False
+) -> Values:
+    """With `masks`, the target has loads that skip some lanes."""
+
     def position(index: Index, dtype: DType) -> Expr:
         start, stride = index.at(at.starts), index.factor(at.vector)
         return Ramp(start, stride, at.lanes, dtype) if stride else cast(start, dtype)
 
-    def is_uniform(form: Index, divisor: int) -> bool:
-        """Whether no multiple of the divisor can fall between the first lane and the last."""
-        start = form.at(at.starts)
-        grain = math.gcd(divisor, *(factor for _, factor in start.terms))
-        return 0 <= start.offset % grain + form.factor(at.vector) * (at.active - 1) < grain
-
     def locate(node: Expr, visit: Visit) -> Expr | None:
-        if (quotient := as_quotient(node)) and is_uniform(*quotient):
+        if (quotient := as_quotient(node)) and _is_uniform(at, *quotient):
             return quotient[0].at(at.starts) / quotient[1]
         match node:
             case Read(source):
-                return _load(code, node, held[source.name], at, visit)
+                return _load(code, node, held[source.name], at, visit, masks)
+            case Op("inside", (Index() as form, Const(extent))):
+                alike = _is_uniform(at, form, int(extent))
+                first = cast(form.at(at.starts), DType.u32)
+                return (first if alike else position(form, DType.u32)) < extent
+            case Op("inside", (index, Const(extent))):
+                return cast(visit(index), DType.u32) < extent
+            case Op("nearest", (index, Const(extent))):
+                return _clamped(visit(index), int(extent) - 1)
             case Op("cast", (Index() as index,), dtype) if not dtype.is_float:
                 return position(index, dtype)
             case Index():
@@ -69,27 +75,64 @@ def prefetch_gathered(
             code.add(Prefetch(later.buffer, later.index))
 
 
-def _load(code: Builder, read: Read, storage: Storage, at: Cursor, visit: Visit) -> Expr:
-    """One load, unless a computed index differs among the lanes. Then each lane has its own."""
-    computed: dict[str, Expr] = {}
+def _is_uniform(at: Cursor, form: Index, divisor: int) -> bool:
+    """Whether no multiple of the divisor can fall between the first lane and the last."""
+    start = form.at(at.starts)
+    grain = math.gcd(divisor, *(factor for _, factor in start.terms))
+    return bool(grain) and 0 <= start.offset % grain + _reach(at, form) < grain
 
-    def as_form(index: Expr) -> Index:
+
+def _reach(at: Cursor, form: Index) -> int:
+    """How far a form moves from the first lane to the last."""
+    return form.factor(at.vector) * (at.active - 1)
+
+
+def _clamped(index: Expr, last: int) -> Expr:
+    return minimum(maximum(index, 0), last)
+
+
+def _load(
+    code: Builder, read: Read, storage: Storage, at: Cursor, visit: Visit, masks: bool
+) -> Expr:
+    """One load, unless a computed index differs among the lanes. Then each lane has its own.
+
+    A vector of a padded read moves as a whole if it is all inside or all outside, or is masked.
+    """
+    computed: dict[str, Expr] = {}
+    within: list[tuple[Index, int]] = []
+
+    def named(value: Expr) -> Index:
+        computed[name := f"${len(computed)}"] = code.let("index", value)
+        return Index.of(name)
+
+    def as_form(index: Expr, *, linear: bool) -> Index:
         form, parts = taken_apart(index)
         for value, factor in parts:
-            computed[name := f"${len(computed)}"] = code.let("index", visit(value))
-            form = form.plus(Index.of(name), factor)
+            own, extent = as_nearest(value) or (Index(), 0)
+            start, reach = own.at(at.starts), _reach(at, own)
+            if linear and 0 < reach < extent and _is_uniform(at, own, extent):
+                own = own.plus(named(_clamped(start, extent - 1 - reach) - start))
+            elif linear and masks and own.factor(at.vector) == 1 and read.dtype.size >= 4:
+                within.append((start, extent))
+            else:
+                own = named(visit(value))
+            form = form.plus(own, factor)
         return form
 
-    forms = tuple(map(as_form, read.indices))
-
-    def load(cursor: Cursor, lane: int) -> Expr:
+    def load(cursor: Cursor, lane: int) -> Load:
         for name, value in computed.items():
             own = Shuffle((value,), (lane,)) if value.lanes > 1 else value
             cursor = cursor.moved(name, Window.whole(1).part(code.index("index", own), 1, 1))
         return storage.at(forms, cursor)[read.field]
 
+    forms = tuple(as_form(index, linear=at.active > 1) for index in read.indices)
     if at.vector is None or all(value.lanes == 1 for value in computed.values()):
-        return load(at, 0)
+        whole = load(at, 0)
+        if not within or whole.stride == 1:
+            return replace(whole, within=tuple(within))
+    if within:
+        forms = tuple(as_form(index, linear=False) for index in read.indices)
+    assert at.vector
     window, scalar = at.windows[at.vector], replace(at, vector=None, lanes=1)
     lanes = [
         load(scalar.moved(at.vector, window.part(window.start.plus(lane), 1, 1)), lane)

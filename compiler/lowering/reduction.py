@@ -1,8 +1,9 @@
 """The one rule that lowers every reduction.
 
 Each reduced loop gathers into a state of its own, laid over the kept pieces inside it, and then
-joins the state outside. Reduced pieces that run side by side just inside it get a partial state
-each: unrolled copies meet in registers, and vector lanes by a shuffle tree.
+joins the state outside; loops that make a short run together share one. Reduced pieces that run
+side by side just inside it get a partial state each: unrolled copies meet in registers, and vector
+lanes by a shuffle tree.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from autotune.compiler.loopir import Ramp, Scope, Shuffle
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.lowering.cursor import ZERO, Cursor, Descend, Walker, walk
 from autotune.compiler.lowering.storage import Storage
+from autotune.compiler.lowering.tidy import longest_run, run_of
 from autotune.compiler.lowering.wide import Across
 from autotune.compiler.plan import Loop, Nest, Role, power_of_two, split_tile
 from autotune.compiler.reducer import Function, Reducer, TwoPass, Values, Wide, make_reducer
@@ -38,8 +40,10 @@ class Reduction:
     operands: Callable[[Cursor], Values]
     in_order: bool  # whether each state meets its elements in the definition's order
     two_pass: TwoPass | None
-    innermost: int | None  # the kept axis that its states have innermost
+    like: Storage  # the stage's own, whose layout every state has
     across: Across | None  # for a wide reducer
+    longest_run: int
+    tensor_cores: Callable[[Reduction, Sequence[Loop], Cursor, Storage], None]
 
     @staticmethod
     def of(
@@ -47,8 +51,9 @@ class Reduction:
         walker: Walker,
         descend: Descend,
         operands: Callable[[Cursor], Values],
-        innermost: int | None,
+        like: Storage,
         across: Across | None,
+        tensor_cores: Callable[[Reduction, Sequence[Loop], Cursor, Storage], None],
     ) -> Reduction:
         reducer = nest.stage.reducer
         assert reducer
@@ -56,9 +61,8 @@ class Reduction:
         order = [names.index(p.axis) for loop in nest.loops if loop.reduced for p in loop.pieces]
         two_pass = reducer.two_pass if nest.two_pass else None
         in_order = order == sorted(order)
-        return Reduction(
-            nest.stage, reducer, walker, descend, operands, in_order, two_pass, innermost, across
-        )
+        how = (in_order, two_pass, like, across, longest_run(nest), tensor_cores)
+        return Reduction(nest.stage, reducer, walker, descend, operands, *how)
 
     @property
     def code(self) -> Builder:
@@ -91,25 +95,33 @@ class Reduction:
     def _call(self, function: Function, *arguments: Sequence[Expr]) -> Values:
         return self.code.call(function, *arguments, rule=self.across)
 
-    def _gather(self, loops: Sequence[Loop], at: Cursor, state: Storage, *, fresh: bool) -> None:
+    def _gather(
+        self, loops: Sequence[Loop], at: Cursor, state: Storage, *, fresh: bool, short: bool = False
+    ) -> None:
+        """If the loops around make a `short` run with these, one state does for them all."""
         around, tile = split_tile(loops)
         only_reduced = all(loop.reduced for loop in around)
         if self.two_pass and only_reduced and len(around) <= 1:
             self._two_passes(self.two_pass, loops, at, state, fresh)
         elif not around:
             self._tile(tile, at, state, fresh)
+        elif loops[0].role is Role.MATRIX:
+            if fresh:
+                self.clear(loops, at, state)
+            self.tensor_cores(self, loops, at, state)
         elif not loops[0].reduced:
             for inner in self.descend(loops[0], at):
                 self._gather(loops[1:], inner, state, fresh=fresh)
         else:
             side_by_side = only_reduced and not self.two_pass
             own = self._open(at, *(self._partials(loops, at) if side_by_side else (1, 1)))
-            if _layout(own) == _layout(state) and (fresh or self.reducer.exact):
+            if _layout(own) == _layout(state) and (fresh or short or self.reducer.exact):
                 own = state
             if fresh or own is not state:
                 self.clear(loops, at, own)
+            short = not self.two_pass and run_of(around, at.extents(loops)) <= self.longest_run
             for inner in self.descend(loops[0], at):
-                self._gather(loops[1:], inner, own, fresh=False)
+                self._gather(loops[1:], inner, own, fresh=False, short=short)
             if own is not state:
                 self._merge(loops, at, own, state, fresh)
 
@@ -118,7 +130,7 @@ class Reduction:
         fields = dict(zip(names, self.reducer.dtypes, strict=True))
         region = [at.windows[axis.name] for axis in self.stage.kept]
         state = Storage.allocate(self.code, fields, region, Scope.LOCAL, copies, lanes)
-        return replace(state, innermost=self.innermost)
+        return replace(state, innermost=self.like.innermost, private=self.like.private)
 
     def _partials(self, loops: Sequence[Loop], at: Cursor) -> tuple[int, int]:
         """How many reduced copies and lanes the tile of `loops` has."""
@@ -236,7 +248,7 @@ class Reduction:
         first._gather(loops, at, found, fresh=True)
         fields = {f"known{place}": value.dtype for place, value in enumerate(plan.prepare.results)}
         known = Storage.allocate(code, fields, found.region, Scope.LOCAL)
-        known = replace(known, innermost=self.innermost)
+        known = replace(known, innermost=self.like.innermost)
         matters: list[Expr] = []
         for here in self.points(loops, at):
             prepared = known.at(point, here)
@@ -268,7 +280,7 @@ class Reduction:
             operands=lambda _: (Const(1, DType.i64),),
             descend=self.walker.iterate,
             two_pass=None,
-            innermost=None,
+            like=Storage((), ()),
         )
         counted = counter._open(at)
         counter._gather([loop for loop in loops if loop.reduced], at, counted, fresh=True)

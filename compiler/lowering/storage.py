@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from autotune.compiler.definition import Indices
 from autotune.compiler.dtypes import DType
+from autotune.compiler.errors import ScheduleError
 from autotune.compiler.expr import Index
 from autotune.compiler.loopir import Buffer, Load, Scope
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.lowering.cursor import ZERO, Cursor, Window
+from autotune.compiler.plan import ceil_div
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Storage:
     private: tuple[int, ...] = ()  # dimensions of which a GPU thread holds only its own elements
     ahead: int = 0  # bytes that each access prefetches
     strides: tuple[int, ...] = ()  # in elements, for an input that has gaps or another order
+    panel: int = 0  # the innermost dimension is cut into runs of this length, which go last
+    padding: int = 0  # unused elements after each innermost run
 
     @staticmethod
     def allocate(
@@ -51,21 +56,53 @@ class Storage:
         length = 1 + sum((w.span - 1) * step for w, step in zip(self.region, strides, strict=True))
         return replace(self, buffers=(replace(self.buffers[0], length=length),), strides=strides)
 
+    def laid_out(self, innermost: int | None, panel: int = 0, padding: int = 0) -> Storage:
+        new = replace(self, innermost=innermost, padding=padding)
+        new = replace(new, panel=panel if innermost is not None else 0)
+        length = math.prod(span for _, span, _ in new._levels) * self.copies * self.lanes
+        return replace(new, buffers=tuple(replace(each, length=length) for each in self.buffers))
+
+    @cached_property
+    def _levels(self) -> list[tuple[int, int, int | None]]:
+        """Outermost first: a dimension, its length in memory, and which digit it is in a panel."""
+        order = sorted(range(len(self.region)), key=lambda each: each == self.innermost)
+        levels: list[tuple[int, int, int | None]] = [(n, self.region[n].span, None) for n in order]
+        if self.panel:
+            last, span, _ = levels.pop()
+            panels = (last, ceil_div(span, self.panel), 0)
+            levels = [*levels[:last], panels, *levels[last:], (last, self.panel, 1)]
+        return levels[:-1] + [(n, span + self.padding, digit) for n, span, digit in levels[-1:]]
+
     def at(self, indices: Indices, cursor: Cursor, copy: Index = ZERO) -> tuple[Load, ...]:
         """Each field at `indices`, which are forms over the cursor's axes."""
         offset, stride = copy.plus(self.team), 0
-        for dimension in sorted(range(len(indices)), key=lambda each: each == self.innermost):
+        for dimension, length, digit in self._levels:
             index, window = indices[dimension], self.region[dimension]
             position = index.at(cursor.starts).plus(window.start, -1)
             if dimension in self.private:
                 position = position.plus(cursor.windows[index.terms[0][0]].own, -1)
             if window.gap:  # storage is dense even where the copies that fill it are apart
                 position = position.plus(cursor.windows[index.terms[0][0]].shift, -1)
-            step, span = (self.strides[dimension], 1) if self.strides else (1, window.span)
+            moves = index.factor(cursor.vector)
+            if digit is not None:
+                position = _in_panels(position, moves * (cursor.active - 1), self.panel)[digit]
+                moves *= digit
+            step, span = (self.strides[dimension], 1) if self.strides else (1, length)
             offset = ZERO.plus(position, step).plus(offset, span)
-            stride = stride * span + index.factor(cursor.vector) * step
+            stride = stride * span + moves * step
         if self.lanes > 1:
             offset, shape = ZERO.plus(offset, self.lanes), (self.lanes, self.lanes, 1)
         else:
             shape = (cursor.lanes, cursor.active, stride) if stride else (1, 1, 1)
         return tuple(Load(buffer, offset, *shape, self.ahead) for buffer in self.buffers)
+
+
+def _in_panels(position: Index, reach: int, width: int) -> tuple[Index, Index]:
+    """The panel of a vector that starts at `position`, and its place in that."""
+    panel, place = divmod(position.offset, width)
+    if any(factor % width for _, factor in position.terms) or not 0 <= place + reach < width:
+        raise ScheduleError(
+            f"cannot lower the schedule: a stage is stored in panels of {width}, so every loop "
+            "along that axis must step by whole panels, or be written out within one."
+        )
+    return Index(panel, tuple((name, n // width) for name, n in position.terms)), Index(place)

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from autotune.compiler.expr import Const, Expr, Index, Op, equal
 from autotune.compiler.loopir import WARP, Barrier, Buffer, Load, Scope
 from autotune.compiler.lowering.builder import Builder
-from autotune.compiler.lowering.cursor import ZERO, Cursor
+from autotune.compiler.lowering.cursor import ZERO, Cursor, Walker
 from autotune.compiler.lowering.reduction import Reduction
 from autotune.compiler.lowering.storage import Storage
+from autotune.compiler.matrices import WARP_COLUMNS, WARP_ROWS
 from autotune.compiler.plan import THREAD_ROLES, Loop, Nest, Plan, Role
 from autotune.compiler.reducer import Values
 
@@ -30,12 +31,28 @@ class Threads:
     def __init__(self, plan: Plan, root: Nest, code: Builder) -> None:
         self.code, self.extents = code, plan.block_shape(root)
         self.shape = (self.extents[Role.THREAD_X], self.extents[Role.THREAD_Y])
+        self.in_squares = any(nest.has(Role.MATRIX) for nest in plan.phase(root))
+        self.lane, self.warp = ZERO, (ZERO, ZERO)  # known only if they are `in_squares`
+        self.block = {role: (Index.of(role), self.extents[role]) for role in THREAD_ROLES}
+        everyone = self.group(THREAD_ROLES)
+        self.block[Role.THREADS] = everyone.member, everyone.size
+
+    def begin(self, walker: Walker) -> None:
+        """At the top of a block. Tensor cores need each warp to be a patch, not a run, of it."""
+        if not self.in_squares:
+            return
+        warp, self.lane = walker.divmod(self.block[Role.THREADS][0], WARP)
+        down, across = walker.divmod(warp, self.shape[0] // WARP_COLUMNS)
+        row, column = walker.divmod(self.lane, WARP_COLUMNS)
+        self.warp = (across, down)
+        self.block[Role.THREAD_X] = column.plus(across, WARP_COLUMNS), self.shape[0]
+        self.block[Role.THREAD_Y] = row.plus(down, WARP_ROWS), self.shape[1]
 
     def group(self, roles: Sequence[Role]) -> Group:
         member, size = ZERO, 1
         for role in THREAD_ROLES:
             if role in roles and self.extents[role] > 1:
-                member, size = member.plus(Index.of(role), size), size * self.extents[role]
+                member, size = member.plus(self.block[role][0], size), size * self.extents[role]
         return Group(member, size)
 
     def others(self, roles: Sequence[Role]) -> Group:

@@ -1,14 +1,17 @@
 """The first pass: leave only loops that do something, and cut long float runs into blocks."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from autotune.compiler.batching import batch_dimensions
-from autotune.compiler.plan import Loop, Nest, Plan, Role
+from autotune.compiler.plan import Loop, Nest, Plan, Role, split_tile
 
 # The most terms that one state absorbs in a row when its reducer rounds. Every reduced loop has
 # its own state, so the error grows with this times the depth, not with the length of the axis.
 MAX_RUN = 512
+MAX_TILE_RUN = 32768  # a GPU's register tile leaves no room for a second state
 
 
 def tidy_loops(plan: Plan) -> Plan:
@@ -35,6 +38,7 @@ def _without_single_turns(plan: Plan, nest: Nest) -> Iterator[Loop]:
         for loop in nest.loops
         if extents[loop.name] != 1
         or plan.attached(loop)
+        or loop.role is Role.THREADS
         or (loop.shared_out and not nest.at)
         or loop is needed
     )
@@ -56,14 +60,23 @@ def _cuts_rows(plan: Plan, nest: Nest) -> Loop | None:
 
 
 def _blocked(plan: Plan, nest: Nest) -> Iterator[Loop]:
-    extents, reducer = plan.extents(nest), nest.stage.reducer
-    for loop in nest.loops:
-        levels = 0
+    extents, reducer, longest = plan.extents(nest), nest.stage.reducer, longest_run(nest)
+    around = split_tile(nest.loops)[0]
+    for depth, loop in enumerate(nest.loops):
+        sizes: list[int] = []
         if reducer and not reducer.exact and loop.reduced and loop.role is Role.SERIAL:
-            while extents[loop.name] > MAX_RUN ** (levels + 1):
-                levels += 1
-        if levels:
-            names = [f"{loop.name}.run{level}" for level in range(levels)]
-            yield from loop.split([MAX_RUN] * levels, [*names, loop.name])
-        else:
-            yield loop
+            inside = 1 if nest.two_pass else run_of(around[depth + 1 :], extents)
+            size = longest // inside if 0 < 2 * inside <= longest else longest
+            while extents[loop.name] > size * math.prod(sizes):
+                sizes, size = [size, *sizes], longest
+        names = [f"{loop.name}.run{level}" for level in range(len(sizes))]
+        yield from loop.split(sizes, [*names, loop.name]) if sizes else [loop]
+
+
+def longest_run(nest: Nest) -> int:
+    return MAX_TILE_RUN if nest.whole_tiles else MAX_RUN
+
+
+def run_of(loops: Sequence[Loop], extents: Mapping[str, int]) -> int:
+    """The turns of the reduced loops that come first, with no kept one between them."""
+    return math.prod(extents[loop.name] for loop in takewhile(lambda x: x.reduced, loops))

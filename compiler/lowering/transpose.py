@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from autotune.compiler.expr import Expr
 from autotune.compiler.loopir import (
+    Assign,
     Block,
     Load,
     Program,
@@ -17,6 +18,7 @@ from autotune.compiler.loopir import (
     names_in,
     own_loads,
     replace_loads,
+    statements,
 )
 from autotune.compiler.lowering.builder import Builder
 
@@ -30,14 +32,17 @@ def transpose_loads(program: Program) -> Program:
 
 
 def _transpose_block(code: Builder, block: Block) -> Block:
-    wanted = {
+    strided = {
         load
         for statement in block
         for load in own_loads(statement)
-        if load.buffer.scope is Scope.INPUT and load.stride > 1 and load.active > 1
+        if load.stride > 1 and load.active > 1 and load.buffer.scope is not Scope.SHARED
     }
-    if not wanted:
+    if not strided:
         return block
+    places = (p for s in statements(block) if isinstance(s, Assign) for p in s.places)
+    written = {place.buffer for place in places if isinstance(place, Load)}
+    wanted = {load for load in strided if load.buffer not in written}
     columns: dict[Load, Expr] = {}
 
     def column(load: Load) -> Expr | None:

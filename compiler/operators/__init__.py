@@ -3,12 +3,12 @@
 from collections import ChainMap
 
 from autotune.compiler.errors import InvalidValueError, unknown
-from autotune.compiler.operators import extremes, products, rows, selection, sums, variance
+from autotune.compiler.operators import contractions, extremes, products, rows, selection, sums, variance
 from autotune.compiler.operators.operator import Operator
 
 BUILT_IN: dict[str, Operator] = {
     operator.name: operator
-    for module in (sums, products, variance, extremes, rows, selection)
+    for module in (sums, products, variance, extremes, rows, selection, contractions)
     for operator in module.OPERATORS
 }
 # By name in lower case. Users' own come first, so that a later built-in never displaces one.

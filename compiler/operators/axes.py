@@ -98,6 +98,10 @@ class AxisReduction:
     one_axis: bool = False  # `axis` is one axis, or None for the flattened array
     tamer: Callable[[Array, int, np.random.Generator], Array] = _untamed
 
+    @property
+    def has_axes(self) -> bool:
+        return True
+
     def bind(self, given: Sequence[Any], named: Options) -> tuple[Inputs, Options]:
         if not all(isinstance(each, ArrayType) for each in given):
             raise InvalidValueError(

@@ -38,6 +38,10 @@ class Operator(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def has_axes(self) -> bool:
+        """Whether it works along the axes that `axis` names, and treats all others alike."""
+
     def bind(self, given: Sequence[Any], named: Options) -> tuple[Inputs, Options]:
         """Sort a call's arguments into the types of its arrays, and its options by name."""
 

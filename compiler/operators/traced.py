@@ -32,6 +32,8 @@ class TracedOperator:
     function: Callable[..., Any] = field(repr=False)
     reference: Callable[..., Any] | None = None  # the same in NumPy, for the checker
     built_in: bool = False  # so its records outlive a change to its definition
+    # Options in their shortest form. With it, words are options too, and defaults are not shown.
+    spelling: Callable[[Inputs, Options], Options] | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         """A worker needs only the computation, and never gets the user's code."""
@@ -45,6 +47,10 @@ class TracedOperator:
         ):
             raise self._at_def("an operator names each of its parameters, and none is called out.")
         return parameters
+
+    @property
+    def has_axes(self) -> bool:
+        return self.built_in and "axis" in self.parameters
 
     def bind(self, given: Sequence[Any], named: Options) -> tuple[Inputs, Options]:
         values = self.by_name(given, named)
@@ -116,9 +122,15 @@ class TracedOperator:
         }
         if self.built_in and not shown.get("keepdims", True):
             del shown["keepdims"]
+        if self.spelling:
+            shown = {
+                name: value
+                for name, value in {**options, **self.spelling(inputs, options)}.items()
+                if value != self.parameters[name].default
+            }
         if "axis" in shown:
             shown["axis"] = _from_the_front(shown["axis"], len(inputs[0].shape))
-        simple = self.built_in and all(len(array.shape) <= 1 for array in inputs[1:])
+        simple = self.has_axes and all(len(array.shape) <= 1 for array in inputs[1:])
         return Computation(
             options=shown,
             identifying={
@@ -144,6 +156,12 @@ class TracedOperator:
         return outputs
 
     def _plain(self, name: str, value: Any, nested: bool = False) -> Any:
+        if self.spelling and isinstance(self.parameters[name].default, bool):
+            if value not in (False, True):
+                raise InvalidTypeError(f"{self.name}: {name} is True or False, not {value!r}.")
+            return bool(value)
+        if self.spelling and isinstance(value, str | float):  # for the function to judge
+            return value.lower() if isinstance(value, str) else str(value)
         if not nested and self.is_scalar(name, value):
             return float(value)
         if isinstance(self.parameters[name].default, float) and value is not None:

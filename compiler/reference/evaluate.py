@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.dtypes import Array
-from autotune.compiler.formula.terms import Fold, Formula, Term, walk
+from autotune.compiler.formula.terms import Fold, Formula, Term, substitute, walk
 from autotune.compiler.reference import reducing
 from autotune.compiler.reference.estimates import Estimate, largest_magnitude
 from autotune.compiler.reference.reducing import State, joined, spread
@@ -21,6 +21,7 @@ from autotune.compiler.reference.rules import apply, chosen
 
 BOX = 1 << 16  # points at a time: a few such arrays stay in the L2 cache
 TABLE = 1 << 18  # an array or a reduction with up to this many results is worked out once
+FACTOR = 1 << 21  # elements of each factor of a contraction at a time
 FOLD_CARE = 32  # a kernel rounds a state hundreds of times in a row, and a tree only a few
 _SOURCES = ("input", "compute", "reduce", "ranked")
 
@@ -104,6 +105,7 @@ class _Evaluation:
         kept, inner = _kept(term), math.prod(a.detail for a in term.binds if term.op != "compute")
         shape = tuple(axis.detail for axis in kept)
         points = max(BOX // max(inner, 1), kept[-1].detail if term.op == "ranked" else 1)
+        points = BOX if _factors(term) else points
         values: list[Array] = []
         errors: list[Array] = []
         whole = True
@@ -196,6 +198,8 @@ class _Evaluation:
 
     def _reduced(self, term: Term, box: _Box) -> State:
         kind, chunks = term.detail[0], self._chunks(term, box, BOX)
+        if (factors := _factors(term)) and (found := self._contracted(term, factors, box)):
+            return [found]
         if kind == "sum":
             total = reducing.Total(term.dtype)
             for (terms,) in chunks:
@@ -220,12 +224,36 @@ class _Evaluation:
             state = join(chunk)
         return (state or empty)[: None if isinstance(kind, Fold) else 1]
 
+    def _contracted(self, term: Term, factors: tuple[Term, ...], box: _Box) -> Estimate | None:
+        """A sum of products that are never held. None if the factors are in too much doubt."""
+        over, total = term.binds, reducing.Total(term.dtype)
+        sizes = (
+            math.prod(np.broadcast_shapes(*(box.axes[a].value.shape for a in f.axes - {*over})))
+            for f in factors
+        )
+        for parts, inner in box.boxes(over, max(FACTOR // max(*sizes, 1), 1)):
+            run = [part.stop - part.start for part in parts]
+            if not total.add_products(*self._values(factors, inner), run, box.rank):
+                return None
+        return total.result()
+
     def _ranked(self, term: Term, box: _Box) -> Estimate:
         ((values,),) = self._chunks(term, box, 2**62)
         (rank,) = self._values(term.args[2:], box)
         best = reducing.ranks(np.moveaxis(values.value, 0, -1), int(term.args[2].bounds[1]) + 1)
         wanted = rank.value.reshape((1,) * (box.rank - rank.value.ndim) + (*rank.value.shape, 1))
         return Estimate.exactly(np.take_along_axis(best, wanted, -1)[..., 0])
+
+
+def _factors(term: Term) -> tuple[Term, ...] | None:
+    """Of a float sum of products, if each factor serves several of them."""
+    if term.op != "reduce" or term.detail[0] != "sum" or not term.dtype.is_float:
+        return None
+    product = term.args[-1]
+    while product.op == "read" and (array := product.args[0]).op == "compute":
+        (product,) = substitute(array.args[:1], dict(zip(array.binds, product.args[1:], strict=True)))
+    shared = product.op == "mul" and all(factor.axes < product.axes for factor in product.args)
+    return product.args if shared else None
 
 
 def _wary(state: State) -> State:

@@ -38,12 +38,51 @@ class Total:
         if terms.has_slack:
             self.slack = self.slack + summed(np.broadcast_to(terms.slack, terms.value.shape))
 
+    def add_products(self, left: Estimate, right: Estimate, run: Sequence[int], rank: int) -> bool:
+        """Over the leading axes, of extents `run`, before `rank` others. False if it cannot."""
+
+        def summed(one: Any, other: Any) -> Array:
+            return _contraction(np.asarray(one), np.asarray(other), run, rank)
+
+        if not all(np.isfinite(each.slack).all() for each in (left, right)) or (
+            (left.has_slack or right.has_slack) and math.inf in (left.limit, right.limit)
+        ):
+            return False
+        size, count = summed(left.size, right.size), math.prod(run)
+        self.value, self.size = self.value + summed(left.value, right.value), self.size + size
+        self.count, self.whole = self.count + count, self.whole and left.whole and right.whole
+        self.slack = self.slack + (left.share + right.share + spacing(self.dtype)) * size
+        for one, other in ((left, right), (right, left)):
+            if one.has_slack:
+                self.slack = self.slack + summed(one.slack, other.size + other.slack)
+        return True
+
     def result(self) -> Estimate:
         if self.whole and counts_exactly(self.dtype, self.size.max(initial=0)):
             return Estimate.exactly(self.value)
         share = min(self.count, MAX_ROUNDINGS) * spacing(self.dtype)
         overflows = rounded(self.size, self.dtype, 0, 0.0).slack
         return rounded(self.value, self.dtype, 0, self.slack + share * self.size + overflows)
+
+
+def _contraction(one: Array, other: Array, run: Sequence[int], rank: int) -> Array:
+    """The sums of two arrays' products over their leading axes, as a batch of matrix products."""
+    count, whole = len(run), len(run) + rank
+    one, other = (each.reshape((1,) * (whole - each.ndim) + each.shape) for each in (one, other))
+    shape = np.broadcast_shapes(one.shape[count:], other.shape[count:])
+    # For each other axis: 0 if both arrays vary along it, 1 if only the first does, or else 2.
+    kinds = [2 if a == 1 else int(b == 1) for a, b in zip(one.shape, other.shape, strict=True)]
+    order = sorted(range(count, whole), key=kinds.__getitem__)
+    batch = math.prod(one.shape[axis] for axis in order if kinds[axis] == 0)
+    left, right = (
+        np.broadcast_to(each, (*run, *each.shape[count:]))
+        .transpose(*range(count), *order)
+        .reshape(math.prod(run), batch, -1)
+        .swapaxes(0, 1)
+        for each in (one, other)
+    )
+    sums = (left.swapaxes(1, 2) @ right).reshape([shape[axis - count] for axis in order])
+    return np.asarray(sums.transpose(np.argsort(order)))
 
 
 def extreme(kind: str, dtype: DType, state: State) -> State:

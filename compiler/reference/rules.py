@@ -44,6 +44,8 @@ def apply(op: str, dtype: DType, args: Sequence[Estimate], care: float = 1) -> E
     if op in _GENTLE:
         slack = _GENTLE[op] * a.error + unit * unit * (1 + a.size)  # sin is reduced in steps
         return rounded(value, dtype, FUNCTION_ERROR * unit, slack)
+    if op == "tf32":
+        return Estimate(value, 0, swing(function, value, args), a.limit * (1 + 2**-10), a.whole)
     if op in ("maximum", "minimum", *_STEPS):
         whole = (op in _STEPS or (a.whole and b.whole)) and a.exact and b.exact
         slack = swing(function, value, args)

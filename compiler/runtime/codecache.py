@@ -9,7 +9,7 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from pathlib import Path
 
 import llvmlite
@@ -83,7 +83,7 @@ def _store(path: Path, data: bytes) -> None:
 def _encoded(key: str, binary: Binary) -> bytes:
     """A line with a checksum, a line of JSON, and the code."""
     launches = [(x.extent.offset, x.threads, x.batch and astuple(x.batch)) for x in binary.launches]
-    facts = vars(replace(binary, code=b"")) | {"code": None, "launches": launches}
+    facts = vars(binary) | {"code": None, "launches": launches}
     body = b"%b\n%b" % (json.dumps(facts).encode(), binary.code)
     return b"%b\n%b" % (_checksum(key, body), body)
 
@@ -98,7 +98,8 @@ def _decoded(key: str, data: bytes) -> Binary | None:
         For(Var("block"), Index(blocks), True, (), (x, y), batch and Batch(*batch))
         for blocks, (x, y), batch in facts["launches"]
     )
-    return Binary(**facts | {"code": code, "launches": launches, "entries": (*facts["entries"],)})
+    tuples = {"entries": tuple(facts["entries"]), "packed": tuple(map(tuple, facts["packed"]))}
+    return Binary(**facts | tuples | {"code": code, "launches": launches})
 
 
 def _checksum(key: str, body: bytes) -> bytes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +13,8 @@ import numpy as np
 
 from autotune.compiler.dtypes import Array, ArrayType
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, unknown
-from autotune.compiler.loopir import CACHE_LINE
+from autotune.compiler.runtime.arrays import aligned, check_type
+from autotune.compiler.runtime.constants import bound
 from autotune.compiler.runtime.hosts import TensorCall, is_tensor, on_arrays
 from autotune.compiler.runtime.loader import Call, conformity
 from autotune.compiler.runtime.strides import Variants, spanned
@@ -55,6 +55,10 @@ class Kernel:
         twin._source = self
         return twin
 
+    def bind(self, *constants: Any) -> Callable[..., Any]:
+        """A function of the other arrays. The workload's constants are copied and packed once."""
+        return bound(self, self.workload, constants)
+
     def register_torch_op(self, name: str) -> Any:
         """Define and return the PyTorch operator `namespace::name`, which torch.compile can use."""
         return register_torch_op(name, self, self.workload)
@@ -80,7 +84,7 @@ class Kernel:
         self._conform = conformity(workload.inputs)
         self._all_conform = conformity(workload.inputs, workload.outputs)
         self._makers = [
-            partial(_aligned if a.nbytes >= ALIGNED_BYTES else np.empty, a.shape, a.dtype.numpy)
+            partial(aligned if a.nbytes >= ALIGNED_BYTES else np.empty, a.shape, a.dtype.numpy)
             for a in workload.outputs
         ]
         self._floats, self._rows = workload.scalars, () if rows is None else (np.array([rows]),)
@@ -172,15 +176,3 @@ class Kernel:
                 raise InvalidTypeError(f"{self.workload}: {name} is a number, not {value!r}.")
         values = [*{**self._floats, **given}.values()]
         return (np.array(values, np.float64), *self._rows) if values else self._rows
-
-
-def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """An empty array that starts a cache line, so that no vector store straddles two."""
-    memory = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
-
-
-def check_type(found: ArrayType, expected: ArrayType, role: str) -> None:
-    if found != expected:
-        error = InvalidValueError if found.dtype is expected.dtype else InvalidTypeError
-        raise error(f"{role} is {found}, and this kernel was built for {expected}.")

@@ -17,10 +17,11 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from autotune.compiler.binary import ENTRY, Binary
+from autotune.compiler.binary import ENTRY, Binary, packer_name
 from autotune.compiler.codegen.machine import object_code
 from autotune.compiler.dtypes import ArrayType
 from autotune.compiler.runtime.codecache import cached
+from autotune.compiler.runtime.packing import Packing
 from autotune.compiler.targets.cpu import CpuTarget, cpu_target
 
 # Waking a sleeping thread took 50 to 100 µs on a virtual machine, so it pays to spin for as long.
@@ -44,10 +45,16 @@ Call = Callable[..., bool]  # see entry.ll; it trusts the arrays' sizes
 def load(binary: Binary, threads: int) -> Call:
     with compiling:
         runtime = _runtime()
-        library = runtime.link(binary.code, ENTRY)
-    fields = (library[ENTRY], runtime.pool, threads, binary.workspace_bytes, binary.outputs)
-    # The library goes in as the function's `__module__`, so the code lives as long as it does.
-    return runtime.bind("method", struct.pack("PPqqq", *fields), library)
+        library = runtime.link(binary.code, ENTRY, *(packer_name(n) for n, _ in binary.packed))
+
+    def entry(name: str, workspace: int, outputs: int) -> Call:
+        fields = (library[name], runtime.pool, threads, workspace, outputs)
+        # The library goes in as the function's `__module__`, so the code lives as long as it does.
+        return runtime.bind("method", struct.pack("PPqqq", *fields), library)
+
+    call = entry(ENTRY, binary.workspace_bytes, binary.outputs)
+    packers = {place: (entry(packer_name(place), 0, 1), size) for place, size in binary.packed}
+    return Packing(call, packers) if packers else call
 
 
 def conformity(inputs: Sequence[ArrayType], outputs: Sequence[ArrayType] = ()) -> Call:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
+from autotune.compiler.runtime.constants import bound
 from autotune.compiler.runtime.hosts import as_array
 from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.torch_ops import register_torch_op
@@ -28,6 +29,10 @@ class RangeKernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.workload}, {self.origin}>"
+
+    def bind(self, *constants: Any) -> Callable[..., Any]:
+        """A function of the other arrays. The workload's constants are copied and packed once."""
+        return bound(self, self.workload, constants)
 
     def register_torch_op(self, name: str) -> Any:
         """Define and return the PyTorch operator `namespace::name`, which torch.compile can use."""

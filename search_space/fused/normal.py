@@ -11,7 +11,7 @@ from autotune.compiler.rewrites.staging import inlined_where
 # In vector instructions, roughly. Any other operation counts as one.
 _COSTS = {
     "cast": 0.5, "div": 4, "sqrt": 5, "exp": 13, "expm1": 15, "log": 28, "log1p": 35, "tanh": 22,
-    "erf": 40, "sin": 40, "cos": 40, "maximum": 3, "minimum": 3,
+    "erf": 40, "sin": 40, "cos": 40, "maximum": 3, "minimum": 3, "tf32": 4,
 }  # fmt: skip
 CHEAP = 2  # as dear to work out again as to store and load
 FEW_READS = 9  # of each element; a stage that is read more often is never written out

@@ -5,7 +5,7 @@ from functools import partial
 
 from autotune.compiler.definition import Axis, Definition, Read, Stage
 from autotune.compiler.expr import Index, nodes
-from autotune.compiler.indices import as_quotient, taken_apart
+from autotune.compiler.indices import as_nearest, as_quotient, taken_apart
 from autotune.search_space.fused.normal import cost
 
 LANES = 8  # a typical vector, for comparing axes
@@ -46,8 +46,11 @@ def load_price(read: Read, axis: str, chosen: Mapping[str, Axis]) -> int:
         form, computed = taken_apart(index)
         if step := form.factor(axis):
             price = max(price, 1 if (place, step) == (innermost, 1) else STRIDED)
-        for value, _ in computed:
-            if any(isinstance(node, Index) and node.factor(axis) for node in nodes(value)):
+        for value, factor in computed:
+            if padded := as_nearest(value):
+                step = padded[0].factor(axis) * factor
+                price = max(price, 1 if (place, step) == (innermost, 1) else GATHERED * bool(step))
+            elif any(isinstance(node, Index) and node.factor(axis) for node in nodes(value)):
                 quotient = as_quotient(value)  # it may change only between one vector and the next
                 price = max(price, 1 if quotient and quotient[1] % LANES == 0 else GATHERED)
     return price

@@ -1,0 +1,117 @@
+"""How a window slides over an image: its options, checked and in one spelling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autotune.compiler.errors import InvalidValueError, unknown
+from autotune.compiler.formula.values import Value
+
+LAYOUTS = ("nchw", "nhwc")
+MAX_STEP = 2**31  # for a stride, a dilation or a padding
+
+
+@dataclass(frozen=True)
+class Slide:
+    """Along the height or the width."""
+
+    length: int
+    size: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    ceil_mode: bool = False
+
+    @property
+    def reach(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def count(self) -> int:
+        """Of the window's places. One that `ceil_mode` adds must start before the far padding."""
+        full, rest = divmod(self.before + self.length + self.after - self.reach, self.stride)
+        starts_inside = (full + 1) * self.stride < self.before + self.length
+        return full + 1 + bool(self.ceil_mode and rest and starts_inside)
+
+    def position(self, place: Value, offset: Value | int) -> Any:
+        return place * self.stride + offset * self.dilation - self.before
+
+
+def arranged(layout: object, batch: Any, channel: Any, pixel: Sequence[Any]) -> tuple[Any, ...]:
+    return (batch, *pixel, channel) if is_channels_last(layout) else (batch, channel, *pixel)
+
+
+def taken_apart(layout: object, four: Sequence[Any]) -> tuple[Any, Any, Sequence[Any]]:
+    """The batch, the channel and the pixel, of a shape or a point."""
+    if len(four) != 4:
+        raise InvalidValueError(f"images and weights have four axes, not the shape {list(four)}.")
+    last = is_channels_last(layout)
+    return (four[0], four[3], four[1:3]) if last else (four[0], four[1], four[2:])
+
+
+def is_channels_last(layout: object) -> bool:
+    if str(layout).lower() not in LAYOUTS:
+        raise InvalidValueError(unknown("layout", str(layout), LAYOUTS))
+    return str(layout).lower() == "nhwc"
+
+
+def slides(
+    image: Sequence[int],
+    size: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    ceil_mode: bool = False,
+) -> list[Slide]:
+    sizes = _numbers("the window's size", size, 1)
+    strides = sizes if stride is None else _numbers("stride", stride, 1)
+    found = []
+    for place, own in enumerate(zip(image, sizes, strides, strict=True)):
+        bare = Slide(*own, _numbers("dilation", dilation, 1)[place], 0, 0)
+        slide = Slide(*own, bare.dilation, *_margins(bare, padding, place), bool(ceil_mode))
+        if slide.count < 1:
+            raise InvalidValueError(
+                f"the window reaches over {slide.reach} elements, and the padded image has only "
+                f"{slide.before + slide.length + slide.after}."
+            )
+        found.append(slide)
+    return found
+
+
+def spelled(both: Sequence[Slide]) -> dict[str, Any]:
+    """The shortest options that give these slides."""
+
+    def shortest(numbers: tuple[int, ...]) -> Any:
+        return numbers[0] if len(set(numbers)) == 1 else numbers
+
+    even = all(slide.before == slide.after for slide in both)
+    return {
+        "stride": shortest(tuple(slide.stride for slide in both)),
+        "padding": shortest(tuple(n for s in both for n in (s.before, s.after)[even:])),
+        "dilation": shortest(tuple(slide.dilation for slide in both)),
+    }
+
+
+def _margins(slide: Slide, padding: Any, place: int) -> Sequence[int]:
+    if not isinstance(padding, str):
+        four = isinstance(padding, tuple | list) and len(padding) == 4
+        numbers = _numbers("padding", padding[2 * place :][:2] if four else padding, 0)
+        return numbers if four else [numbers[place]] * 2
+    if padding.lower() not in ("same", "valid"):
+        raise InvalidValueError(unknown("padding", padding, ("same", "valid")))
+    last = (slide.length - 1) // slide.stride * slide.stride
+    total = max(last + slide.reach - slide.length, 0) * (padding.lower() == "same")
+    return total // 2, total - total // 2
+
+
+def _numbers(name: str, given: Any, least: int) -> Sequence[int]:
+    pair = given if isinstance(given, tuple | list) else (given, given)
+    if len(pair) != 2 or not all(type(n) is int and least <= n < MAX_STEP for n in pair):
+        raise InvalidValueError(
+            f"{name} is a whole number from {least} to 2^31, or one for the height and one for "
+            f"the width, not {given!r}."
+        )
+    return pair

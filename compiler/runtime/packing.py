@@ -1,0 +1,49 @@
+"""Code that takes some of its inputs packed, and the packed forms that can be kept."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from autotune.compiler.dtypes import Array
+from autotune.compiler.runtime.arrays import aligned
+
+
+def frozen(array: Array) -> Array:
+    """A copy that can never change, as it lies in a `bytes`."""
+    native = array.astype(array.dtype.newbyteorder("="), copy=False)
+    return np.ndarray(native.shape, native.dtype, native.tobytes())
+
+
+class Packing:
+    """Calls code that takes some inputs packed. One that is `frozen` is packed only once."""
+
+    def __init__(
+        self, call: Callable[..., bool], packers: Mapping[int, tuple[Callable[..., bool], int]]
+    ) -> None:
+        """`packers` has, by an input's place, the code that packs it and the bytes that it gives."""
+        self.call, self._packers = call, packers
+        self._kept: dict[tuple[int, int], Array] = {}
+
+    def __call__(self, *arguments: Any) -> bool:
+        given = list(arguments)
+        for place in self._packers:
+            array = given[place]
+            if (packed := self._kept.get(key := (place, id(array)))) is None:
+                packed = self.packed(place, array)
+                if type(array.base) is bytes:
+                    self._kept[key] = packed
+                    weakref.finalize(array, self._kept.pop, key, None)
+            given[place] = packed
+        return self.call(*given)
+
+    def packed(self, place: int, array: Array) -> Array:
+        """What the code takes in this place."""
+        if place not in self._packers:
+            return array
+        pack, size = self._packers[place]
+        pack(array, result := aligned((size,), np.dtype(np.uint8)))
+        return result

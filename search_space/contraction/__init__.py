@@ -1,0 +1,1 @@
+"""The templates for one reduction whose operands are reused: matrix products, and windows."""

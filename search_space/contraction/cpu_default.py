@@ -1,0 +1,74 @@
+"""The default config of the contraction template for a CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from autotune.compiler.plan import power_of_two
+from autotune.search_space.contraction.cpu_tiles import COPY_CYCLES, Tile, Tiling
+from autotune.search_space.knobs import Config
+
+if TYPE_CHECKING:
+    from autotune.search_space.contraction.cpu import CpuContraction
+
+# From tuning runs on a two-core Zen 3.
+PARALLEL_CYCLES = 12_000
+PACKED_FROM = 8  # tiles that share a panel, from which packing it pays
+LONG_SUM = 2048  # terms, beyond which a panel no longer stays in the L2 cache beside others
+TASKS_PER_THREAD = 2
+
+
+def wishes(template: CpuContraction, now: Callable[[], Tiling]) -> Iterator[Config]:
+    """Each wish is granted before the next is made, so `now` shows what it came to."""
+    contraction, (l1, l2, _) = template.contraction, template.target.caches
+    vector, tile = min(template.tiles, key=lambda each: _cycles(template, each[1]))
+    yield {"vector": vector, "rows": tile.rows, "chains": tile.chains}
+
+    tile = now().tile
+    threads = template.target.threads if tile.cycles >= PARALLEL_CYCLES else 1
+    window = math.prod(contraction.extents[axis] for axis in contraction.reduced[-2:])
+    yield {"parallel": threads > 1}
+    if contraction.sides and contraction.depth > LONG_SUM:
+        yield {"depth": LONG_SUM // 4}
+    yield {"unroll": window if not contraction.sides else min(contraction.extents[contraction.reduced[-1]], 4)}
+
+    terms = math.prod(now().spans[axis] for axis in contraction.reduced)
+    panel = terms * tile.sizes[tile.axes.columns] * contraction.operands[-1].value.dtype.size
+    rows, columns = (math.prod(now().tiles[axis] for axis in side) for side in now().sides)
+    across = min(power_of_two(max(l2 // 2 // panel, 1) + 1) // 2, power_of_two(columns))
+    down, others = power_of_two(rows), now().tasks // (rows * columns)
+    wanted = threads * TASKS_PER_THREAD if threads > 1 else 1
+    while others * math.ceil(rows / down) * math.ceil(columns / across) < wanted and down * across > 1:
+        narrower = across > 1 and (down <= 4 * across or across * tile.sizes[tile.axes.columns] > 64)
+        down, across = (down, across // 2) if narrower or down == 1 else (down // 2, across)
+    yield {"block_columns": across}
+    yield {"block_rows": down}
+    if now().tasks < threads:
+        yield {"depth": 256, "parts": power_of_two(threads // now().tasks)}
+
+    for place, operand in enumerate(contraction.operands):
+        in_panels = tile.axes.lanes in operand.axes and tile.axes.lanes in contraction.kept
+        size = math.prod(map(operand.extent, operand.dimensions)) * operand.value.dtype.size
+        reused = in_panels and not operand.has_windows and rows >= PACKED_FROM and size > l1 // 2
+        knob = f"copy{place}"
+        if template.is_constant(operand) and (in_panels or operand.cost):
+            continue
+        if not (operand.cost or (reused and contraction.sides)):
+            yield {knob: "none"}
+        if now().config[knob] == "whole":
+            yield {knob: "local"}
+        if place in now().copies and now().copies[place].times > 2:
+            yield {knob: "whole"}
+    yield {"prefetch": 16}
+
+
+def _cycles(template: CpuContraction, tile: Tile) -> float:
+    """With the copies that this layout alone forces."""
+    forced = (
+        math.prod(map(operand.extent, operand.dimensions))
+        for operand in template.contraction.operands
+        if operand.price(tile.axes.lanes) > 1 and not template.is_constant(operand)
+    )
+    return tile.cycles + 2 * COPY_CYCLES * sum(forced) / tile.lanes

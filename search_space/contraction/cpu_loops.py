@@ -1,0 +1,116 @@
+"""The schedule of a contraction on a CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from autotune.compiler.plan import Loop, Plan, ceil_div
+from autotune.compiler.schedule import Schedule, StageEditor
+from autotune.search_space.contraction.cpu_tiles import Copy, Tiling
+from autotune.search_space.contraction.pieces import Pieces
+
+TRANSPOSED = 4  # rows that one transpose in registers takes
+COPIED_ROWS = 8  # of a panel at a time, so that both the reads and the writes are runs
+PARALLEL_ELEMENTS = 16 << 10  # a smaller copy is made before a second core hears of it
+
+
+def schedule(tiling: Tiling) -> Plan:
+    contraction, config = tiling.contraction, tiling.config
+    copies = {
+        f"{contraction.stage.name}.copy{place}": copy for place, copy in tiling.copies.items()
+    }
+    values = {
+        copy.operand: copy.operand.copy(name, copy.dimensions)[tuple(copy.dimensions)]
+        for name, copy in copies.items()
+    }
+    s = Schedule(contraction.with_operands(values))
+    with s.checked_once():
+        output, sums = s.output, s[contraction.stage.name]
+        task, steps = _output_loops(output, tiling)
+        if tiling.buffered:
+            sums.compute_at(output, task)
+        else:
+            sums.compute_at(output, steps[-1])
+        outer, own = _reduction_loops(sums, tiling)
+        host, places = (sums, [outer[-1], *own]) if tiling.buffered else (output, [task, *steps])
+        for name, copy in copies.items():
+            if not copy.whole:
+                s[name].compute_at(host, places[copy.steps])
+            _copy_loops(s[name], copy, tiling)
+        if config["parallel"]:
+            output.parallel(task)
+    return s.plan
+
+
+def _output_loops(output: StageEditor, tiling: Tiling) -> tuple[Loop, list[Loop]]:
+    """The loop over tasks, and those over a block's tiles."""
+    tile, last = tiling.tile, tiling.contraction.kept[-1]
+    axes, order, sizes = tile.axes, tiling.order, _tile_sizes(tiling)
+    if tiling.buffered:  # it walks the buffer in the order of its own memory
+        order, sizes = tiling.contraction.kept, {axis: {} for axis in sizes}
+        sizes[last] = {"lane": tile.lanes}
+        if axes.lanes != last and axes.lanes in sizes:
+            sizes[axes.lanes] = {"copy": TRANSPOSED}
+    pieces = Pieces(output)
+    for axis, own in sizes.items():
+        pieces.block(axis, "task", tiling.steps[axis] * tile.sizes[axis], "step", own)
+    tasks, steps = pieces.of("task", tiling.order), pieces.of("step", order)
+    pieces.arrange(tasks, steps, *_tile_loops(pieces, tiling))
+    return output.fuse(*tasks), steps
+
+
+def _reduction_loops(sums: StageEditor, tiling: Tiling) -> tuple[list[Loop], list[Loop]]:
+    """The loops over the parts of the depth, and those over a block's tiles."""
+    tile, reduced, pieces = tiling.tile, tiling.contraction.reduced, Pieces(sums)
+    for axis, own in _tile_sizes(tiling).items():
+        pieces.cut(axis, "step", own)
+    for axis in reduced:
+        own = {"repeat": tiling.written_out[axis], "lane": tile.sizes[axis]}
+        span = tiling.steps[axis] * tile.sizes[axis]
+        parts = tiling.parts if axis == tiling.split_axis else 1
+        pieces.block(axis, "outer", span, "term", own, ceil_div(tiling.blocks[axis], parts) * (parts > 1))
+    outer, steps = pieces.of("outer", reduced), pieces.of("step", tiling.order)
+    terms = [loop for axis in reduced for kind in ("term", "repeat") for loop in pieces.of(kind, [axis])]
+    parts = pieces.of("part", reduced)
+    pieces.arrange(parts, outer, steps, terms, *_tile_loops(pieces, tiling))
+    for loop in parts:
+        sums.parallel(loop)
+    return outer, steps
+
+
+def _tile_sizes(tiling: Tiling) -> dict[str, dict[str, int]]:
+    tile, axes = tiling.tile, tiling.tile.axes
+    sizes: dict[str, dict[str, int]] = {axis: {} for axis in tiling.contraction.kept}
+    if axes.rows:
+        sizes[axes.rows] = {"copy": tile.rows}
+    sizes[axes.columns] = {"copy": tile.chains, "lane": tile.sizes[axes.columns] // tile.chains}
+    return sizes
+
+
+def _tile_loops(pieces: Pieces, tiling: Tiling) -> Iterable[Sequence[Loop]]:
+    columns, every = tiling.tile.axes.columns, tiling.contraction.extents
+    return pieces.of("copy", sorted(every, key=columns.__eq__)), pieces.of("lane", every)
+
+
+def _copy_loops(stage: StageEditor, copy: Copy, tiling: Tiling) -> None:
+    """In the source's order, with lanes along what the reduction has in its own."""
+    lanes, pieces = tiling.tile.lanes, Pieces(stage)
+    names = dict(zip(copy.dimensions, (axis.name for axis in stage.nest.stage.axes), strict=True))
+    order, inner = [names[form] for form in copy.operand.dimensions], names[copy.innermost]
+    sizes: dict[str, Mapping[str, int]] = {axis: {} for axis in order}
+    sizes[inner] = {"copy": max(copy.panel // lanes, 1), "lane": lanes}
+    if copy.transposes:
+        sizes[order[-1]] = {"copy": TRANSPOSED}
+    elif copy.panel and order[:-1]:
+        sizes[order[-2]] = {"row": COPIED_ROWS}
+    for axis, own in sizes.items():
+        pieces.cut(axis, "outer", own)
+    outer = pieces.of("outer", order)
+    pieces.arrange(outer, pieces.of("row", order), pieces.of("copy", order), pieces.of("lane", order))
+    if copy.panel:
+        stage.store_in_panels(copy.panel)
+    if not copy.whole and tiling.config["prefetch"] and not copy.transposes and copy.panel:
+        row = copy.operand.source.source.shape[-1] * copy.operand.source.dtype.size
+        stage.prefetch(int(tiling.config["prefetch"]) * row)
+    if copy.whole and tiling.config["parallel"] and copy.elements >= PARALLEL_ELEMENTS:
+        stage.parallel(stage.fuse(*outer[: max(min(len(outer) - 1, 2), 1)]))

@@ -1,0 +1,85 @@
+"""A contraction's operands, and the stages that copy them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from autotune.compiler.definition import Axis, Read, Stage, make_axes
+from autotune.compiler.expr import Expr, Index, nodes, rewrite
+from autotune.search_space.fused.normal import cost
+from autotune.search_space.fused.strides import load_price
+
+
+def axes_in(value: Expr) -> frozenset[str]:
+    return frozenset(name for n in nodes(value) if isinstance(n, Index) for name, _ in n.terms)
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    value: Expr
+    over: tuple[Axis, ...]  # all of the reduction's axes
+
+    @cached_property
+    def axes(self) -> frozenset[str]:
+        return axes_in(self.value)
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        return [node for node in nodes(self.value) if isinstance(node, Read)]
+
+    @cached_property
+    def source(self) -> Read:
+        """Of its largest array."""
+        return max(self.reads, key=lambda read: math.prod(read.source.shape))
+
+    @cached_property
+    def cost(self) -> float:
+        return cost(Stage("operand", (), (self.value,)))
+
+    @cached_property
+    def forms(self) -> list[Index]:
+        """Its distinct linear forms, without their offsets; those of `source` first, in order."""
+        found = (node for node in nodes(self.source, self.value) if isinstance(node, Index))
+        return list(dict.fromkeys(Index(0, form.terms) for form in found if form.terms))
+
+    @cached_property
+    def dimensions(self) -> list[Index]:
+        """Of a copy, in the source's order. Windows that overlap stay one, so none is repeated."""
+        extents, found = {axis.name: axis.extent for axis in self.over}, list[Index]()
+        for form in self.forms:
+            names = [name for name, _ in sorted(form.terms, key=lambda term: -abs(term[1]))]
+            alone = sum(bool(other.factor(name)) for other in self.forms for name in names)
+            overlaps = self.extent(form) < math.prod(extents[name] for name in names)
+            rising = all(factor > 0 for _, factor in form.terms)
+            found += [form] if overlaps and rising and alone == len(names) else map(Index.of, names)
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def has_windows(self) -> bool:
+        return not all(form.variable for form in self.dimensions)
+
+    def extent(self, form: Index, spans: dict[str, int] | None = None) -> int:
+        """How many values a form runs through, if the axes have these `spans`."""
+        spans = spans or {axis.name: axis.extent for axis in self.over}
+        return 1 + sum(abs(factor) * (spans[name] - 1) for name, factor in form.terms)
+
+    def price(self, axis: str) -> int:
+        """Of loading a vector along an axis from its source."""
+        return max(load_price(read, axis, {}) for read in self.reads)
+
+    def copy(self, name: str, dimensions: Sequence[Index]) -> Stage:
+        """Over its dimensions, in this order. The reduction then reads it at those."""
+        axes = make_axes("i", [self.extent(form) for form in dimensions])
+        own = {form.terms: axis.index for form, axis in zip(dimensions, axes, strict=True)}
+
+        def moved(node: Expr) -> Expr | None:
+            if not isinstance(node, Index):
+                return None
+            if node.terms in own:
+                return own[node.terms].plus(node.offset)
+            return node.at({name: own[((name, 1),)] for name, _ in node.terms})
+
+        return Stage(name, axes, (rewrite(self.value, moved),))
