@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-LISTS ?= $(addprefix benchmarks/,reduce.txt fused.txt topk.txt users.txt)
+LISTS ?= $(addprefix benchmarks/,reduce.txt fused.txt topk.txt users.txt contract.txt epilogue.txt)
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench gpu
@@ -26,7 +26,7 @@ bench: $(VENV)/peers.stamp
 # It installs nothing, since a GPU host usually has its own PyTorch and CuPy.
 gpu:
 	AUTOTUNE_EXAMPLES=100 $(PYTHON) -m pytest -m gpu --require-gpu -q
-	$(PYTHON) -m benchmarks.compare $(LISTS) --target cuda
+	$(PYTHON) -m benchmarks.compare $(LISTS) benchmarks/tensor_cores.txt --target cuda
 
 $(VENV)/core.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

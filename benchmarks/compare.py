@@ -1,12 +1,13 @@
 """Tunes lists of workloads, and times the winners beside the peers.
 
-    python -m benchmarks.compare [LIST ...] [--target cpu|cuda] [--trials 64] [--db FILE]
+    python -m benchmarks.compare [LIST ...] [--target cpu|cuda] [--trials N] [--db FILE]
 
 Prints a Markdown table. Exits with 1 if the targets on a list's `#:` line are missed.
 """
 
 import argparse
 import json
+import operator
 import sys
 import tempfile
 import time
@@ -22,7 +23,7 @@ from autotune.compiler.dtypes import Array
 from autotune.compiler.targets import resolve_target
 from autotune.compiler.workload import Workload
 from autotune.measure.bounds import Bounds, bounds
-from autotune.measure.ceilings import as_words, readers
+from autotune.measure.ceilings import as_words, fma_flops, multiply_adds, readers
 from autotune.measure.checker import make_probes, outside
 from autotune.measure.stations import Station, station_for
 from autotune.measure.timer import Run
@@ -43,7 +44,9 @@ def contenders(
     allowed = bounds(workload, host)
     runs: dict[Name, Run] = {}
     for name, source in (("tuned", db), ("default", None)):
-        runs[name, 0] = partial(autotune.Library(source, target).kernel(workload), *inputs)
+        kernel, kept = autotune.Library(source, target).kernel(workload), workload.constants
+        call = kernel.bind(*(inputs[place] for place in kept)) if kept else kernel
+        runs[name, 0] = partial(call, *(x for place, x in enumerate(inputs) if place not in kept))
         if any(map(outside, results(runs[name, 0], workload), allowed)):
             sys.exit(f"{workload}: our result is wrong")
     for name in peers:
@@ -107,16 +110,19 @@ def run_list(path: Path, arguments: argparse.Namespace) -> bool:
 
     peers = [name for name in PEERS[target] if name in aims.get("peers", [name])]
     columns, digits = [*peers, "default", "tuned", "move"], int(target == "cuda")
-    print(f"Microseconds on {machine.key}, after {arguments.trials} trials\n")
-    print("| Workload |", " | ".join(columns), "| Fastest peer / tuned | Tuning, s |")
-    print("|---|" + "--:|" * (len(columns) + 2))
+    trials = arguments.trials or aims.get("trials", 64)
+    extras = ["Fastest peer / tuned", "Tuning, s", *["Share of FMA peak"] * ("peak" in aims)]
+    print(f"Microseconds on {machine.key}, after {trials} trials\n")
+    print("| Workload |", " | ".join([*columns, *extras]), "|")
+    print("|---|" + "--:|" * (len(columns) + len(extras)))
+    longest, best_share = 0.0, 0.0
     ratios: dict[str, list[float]] = {"default": [], "tuned": [], "move": []}
     for workload in workloads:
         with tempfile.TemporaryDirectory() as folder:
             db = arguments.db or Path(folder) / "tuned.db"
             time.sleep(PAUSE_SECONDS)
             start = time.perf_counter()
-            autotune.tune(workload, target, trials=arguments.trials, db=db)
+            autotune.tune(workload, target, trials=trials, db=db)
             tuning = time.perf_counter() - start
             runs = contenders(workload, db, target, station, peers)
         ways = take_turns(runs) if target == "cpu" else take_turns_on_gpu(runs, station)
@@ -128,6 +134,11 @@ def run_list(path: Path, arguments: argparse.Namespace) -> bool:
             own.append(peer / seconds[name])
         cells = [f"{seconds[n] * 1e6:,.{digits}f}" if n in seconds else "" for n in columns]
         cells += [f"{ratios['tuned'][-1]:.2f}", f"{tuning:.0f}"]
+        longest = max(longest, tuning)
+        if "peak" in aims:
+            time.sleep(PAUSE_SECONDS)
+            share = 2 * multiply_adds(workload) / fma_flops(station) / seconds["tuned"]
+            cells, best_share = [*cells, f"{share:.2f}"], max(best_share, share)
         print(f"| `{workload}` |", " | ".join(cells), "|", flush=True)
     print()
     for name, own in ratios.items():
@@ -136,7 +147,9 @@ def run_list(path: Path, arguments: argparse.Namespace) -> bool:
         )
     wanted, worst = aims.get(target, 1), aims.get("worst", 0)
     met = geometric_mean(ratios["tuned"]) >= wanted and min(ratios["tuned"]) >= worst
-    print(f"Targets of {wanted} and {worst}: {'met' if met else 'missed'}\n")
+    met &= all(map(operator.ge, ratios["tuned"], aims.get("each", ())))
+    met &= longest <= aims.get("seconds", longest) and best_share >= aims.get("peak", 0)
+    print(f"The list's targets are {'met' if met else 'missed'}.\n")
     return met
 
 
@@ -146,7 +159,7 @@ def main() -> None:
         "lists", nargs="*", type=Path, default=[Path(__file__).parent / "reduce.txt"]
     )
     parser.add_argument("--target", choices=PEERS, default="cpu")
-    parser.add_argument("--trials", type=int, default=64)
+    parser.add_argument("--trials", type=int, help="default: what the list says, or 64")
     parser.add_argument("--db", type=Path, help="default: a fresh one for each workload")
     arguments = parser.parse_args()
     missed = [path for path in arguments.lists if not run_list(path, arguments)]

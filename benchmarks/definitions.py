@@ -90,3 +90,9 @@ def standardize(x):
 def quantize(x):
     scale = te.max(abs(x), axis=1) / 127
     return te.round(x / scale[:, None]).astype("i8"), scale
+
+
+@autotune.operator
+def dense_gelu(x, weight, bias):
+    h = x @ weight + bias
+    return 0.5 * h * (1 + te.erf(h * 0.5**0.5))

@@ -1,4 +1,7 @@
-"""One workload as an ONNX graph, run by ONNX Runtime."""
+"""One workload as an ONNX graph, run by ONNX Runtime.
+
+All inputs but the first are its constants, so it packs them once, whatever the workload says.
+"""
 
 from collections.abc import Sequence
 
@@ -31,7 +34,15 @@ def onnx_run(workload: Workload, inputs: Sequence[Array], threads: int) -> Run:
     source, constants = x, {f"w{place}": weight for place, weight in enumerate(weights)}
     axes = np.atleast_1d(range(x.ndim) if axis is None else axis).astype(np.int64)
     node = helper.make_node
-    if name in ("argmax", "argmin"):
+    if name == "matmul":
+        nodes = [node("MatMul", ["x", "w0"], ["y"])]
+    elif name == "dense_gelu":
+        nodes = [node("Gemm", ["x", "w0", "w1"], ["h"]), node("Gelu", ["h"], ["y"])]
+    elif name == "conv2d":
+        stride, padding, groups = map(workload.options.get, ("stride", "padding", "groups"))
+        sliding = {"strides": [stride or 1] * 2, "pads": [padding or 0] * 4, "group": groups or 1}
+        nodes = [node("Conv", ["x", *constants], ["y"], **sliding)]
+    elif name in ("argmax", "argmin"):
         source = x.reshape(-1) if axis is None else x
         nodes = [node(_ONNX_NAMES[name], ["x"], ["y"], axis=axis or 0, keepdims=0)]
     elif name.endswith(("softmax", "norm")):

@@ -67,6 +67,9 @@ _FORMS: dict[str, list[Form]] = {
     ],
     "standardize": [_standardize, lambda x: (x - x.mean(0)) / x.std(0, correction=0)],
     "quantize": [_quantize],
+    "matmul": [torch.matmul],
+    "conv2d": [functional.conv2d],
+    "dense_gelu": [lambda x, weight, bias: functional.gelu(torch.addmm(bias, x, weight))],
 }
 
 

@@ -177,5 +177,6 @@ def _literal(node: ast.expr) -> Any:
         case ast.Tuple(elts=items) | ast.List(elts=items):
             return tuple(map(_literal, items))
     raise InvalidValueError(
-        f"extents and arguments are plain numbers, tuples, quoted words, True, False or None. {_EXAMPLE}"
+        "extents and arguments are plain numbers, tuples, quoted words, True, False or None. "
+        + _EXAMPLE
     )

@@ -128,12 +128,15 @@ class Prefetch:
 
 @dataclass(frozen=True)
 class Barrier:
-    """Every thread of a GPU block waits here for the others, and then sees what they stored."""
+    """Every thread of a GPU block waits here for the others, and then sees what they stored.
+
+    On a CPU it is no instruction: the compiler only moves no access across it.
+    """
 
 
 @dataclass(frozen=True)
 class Copy:
-    """Start to fill a place in shared memory: from an input if that is `wanted`, else with zeros."""
+    """Start to fill a place in shared memory: from an input if `wanted`, else with zeros."""
 
     place: Load
     source: Load

@@ -24,7 +24,7 @@ def tile_violations(plan: Plan, nest: Nest) -> Iterator[str]:
 def _shared_by_all(plan: Plan, nest: Nest, stored: bool) -> Iterator[str]:
     bound = [loop for loop in nest.loops if loop.threaded or loop.role is Role.THREADS]
     if not (stored and nest.at) or bound[1:] or plan.threads_around(nest):
-        yield "all threads run one loop of an elementwise stage, inside a block and no other threads."
+        yield "all threads run one loop of an elementwise stage, in a block and no other threads."
         return
     if any(plan.attached(loop) for loop in nest.loops):
         yield f"the threads of {nest.name!r} may branch apart, so it can hold no stage."
@@ -89,7 +89,9 @@ def _matrix(plan: Plan, nest: Nest) -> Iterator[str]:
         or sizes[0] != depth
         or any(axis.extent % depth for axis in nest.stage.reduced)
         or lanes > 2
-        or any(n % m for n, m in zip(sizes[1:5], (2, WARP_ROWS, 4 // lanes, WARP_COLUMNS), strict=True))
+        or any(
+            n % m for n, m in zip(sizes[1:5], (2, WARP_ROWS, 4 // lanes, WARP_COLUMNS), strict=True)
+        )
         or any(plan.attached(loop) for loop in loops[first:])
     ):
         yield (

@@ -64,16 +64,21 @@ def measure_ceilings(
     timings = timer.contest([*beside, *readers(words, station)])
     half = as_words(words[: words.size // 2])
     copy = station.bind(copier(half.size, target), half, np.empty_like(half))
-    fma, flops = multiplier(target, FMA_TURNS)
-    cells = np.ones(fma.arguments[0].length, np.float32)
-    warm = station.timer(None)
+    idle = idler(target)
+    cells = np.ones(idle.arguments[0].length, np.float32)
     ceilings = Ceilings(
         read_bytes_per_second=words.nbytes / min(t.seconds for t in timings[len(beside) :]),
         copy_bytes_per_second=2 * half.nbytes / timer.time(copy).seconds,
-        fma_flops=flops / warm.time(station.bind(fma, cells)).seconds,
-        launch_seconds=warm.time(station.bind(idler(target), cells)).seconds,
+        fma_flops=fma_flops(station),
+        launch_seconds=station.timer(None).time(station.bind(idle, cells)).seconds,
     )
     return ceilings, timings[: len(beside)]
+
+
+def fma_flops(station: Station) -> float:
+    fma, flops = multiplier(station.target, FMA_TURNS)
+    cells = np.ones(fma.arguments[0].length, np.float32)
+    return flops / station.timer(None).time(station.bind(fma, cells)).seconds
 
 
 def readers(words: Array, station: Station) -> list[Run]:

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.dtypes import ArrayType
+from autotune.compiler.operators.traced import TracedOperator
 from autotune.compiler.workload import Workload
+
+Strides = Sequence[int] | None
 
 
 @dataclass(frozen=True)
@@ -19,11 +22,11 @@ class Permutation:
     results: tuple[int, ...]  # and likewise of each result's
 
     @staticmethod
-    def of(workload: Workload, strides: Sequence[int]) -> Permutation | None:
+    def of(workload: Workload, strides: Strides) -> Permutation | None:
         """None if the first input is in order as it is, or if the operator needs it so."""
         along, (first, *others) = workload.computation.along, workload.inputs
         moving = [axis for axis, extent in enumerate(first.shape) if extent != 1]
-        if along is None or any(strides[axis] <= 0 for axis in moving):
+        if along is None or not strides or any(strides[axis] <= 0 for axis in moving):
             return None
         by_stride = iter(sorted(moving, key=lambda axis: -strides[axis]))
         order = tuple(next(by_stride) if axis in moving else axis for axis in range(len(strides)))
@@ -45,6 +48,36 @@ class Permutation:
         def call(first: Any, *others: Any, out: Any = None, **scalars: float) -> Any:
             found = kernel(_moved(first, order), *others, out=_moved(out, forth), **scalars)
             return _moved(found, back) if out is None else tuple(out) if type(out) is list else out
+
+        return call
+
+
+@dataclass(frozen=True)
+class Transposition:
+    """For an operator with an option `transpose_x` for its array `x`."""
+
+    workload: Workload
+    places: tuple[int, ...]  # of the inputs whose last two axes change places
+
+    @staticmethod
+    def of(workload: Workload, strides: Sequence[Strides]) -> Transposition | None:
+        operator, inputs, options = workload.operator, [*workload.inputs], workload.options
+        if not (isinstance(operator, TracedOperator) and operator.built_in):
+            return None
+        places = []
+        for place, (name, own) in enumerate(zip(operator.parameters, strides, strict=False)):
+            shape, flag = inputs[place].shape, f"transpose_{name}"
+            wide = flag in operator.parameters and len(shape) > 1 and min(shape[-2:]) > 1
+            if wide and own and 0 < own[-2] < own[-1]:
+                inputs[place] = ArrayType(inputs[place].dtype, (*shape[:-2], *shape[:-3:-1]))
+                options[flag] = not options.get(flag)
+                places.append(place)
+        return Transposition(Workload.of(operator, inputs, options), (*places,)) if places else None
+
+    def around(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arrays: Any, **named: Any) -> Any:
+            own = (a.swapaxes(-1, -2) if n in self.places else a for n, a in enumerate(arrays))
+            return kernel(*own, **named)
 
         return call
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from autotune.applying.layouts import Strides
 from autotune.compiler.dtypes import ArrayType
 from autotune.compiler.errors import InvalidTypeError
 from autotune.compiler.operators.operator import Operator
@@ -26,8 +27,8 @@ class Source(Protocol):
 
     def remember(self, key: Hashable, value: Any) -> Any: ...
 
-    def runner(self, workload: Workload, strides: Sequence[int] | None) -> Function:
-        """What runs the workload on a first array with these strides."""
+    def runner(self, workload: Workload, strides: Sequence[Strides]) -> Function:
+        """What runs the workload on arrays with these strides."""
 
 
 def method_of(operator: Operator, source: Source) -> Function:
@@ -50,7 +51,7 @@ def _like_numpy(operator: Operator, source: Source) -> Function:
         run = find(call := (name, a.shape, a.strides, a.dtype, axis))
         if run is None:
             workload = Workload.of(operator, [ArrayType.of(a)], {"axis": axis})
-            run = source.remember(call, source.runner(workload, a.strides))
+            run = source.remember(call, source.runner(workload, [a.strides]))
         return run(a) if out is None else run(a, out=out)
 
     return method
@@ -154,13 +155,13 @@ class _Method:
             arrays = [place for place in places.values() if place in views]
             floats = {name: n for name, n in places.items() if type(values[n]) is float}
         usual = [values[place] for place in floats.values()]
-        run = self.source.runner(workload, views[arrays[0]][1])
+        run = self.source.runner(workload, [views[place][1] for place in arrays])
         # 0.0 equals -0.0, and is not the same.
         route = _Route(run, arrays, [*floats.values()], [*floats], usual if all(usual) else None)
         self.source.remember(key, route)
         return route
 
-    def _view(self, value: Any) -> tuple[ArrayType, Sequence[int] | None]:
+    def _view(self, value: Any) -> tuple[ArrayType, Strides]:
         if view := self.source.on_gpu and _on_gpu(value):
             return view.type, view.strides
         if type(value) is _ARRAY:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from autotune.applying.dispatch import ORIGINS, Choice, Dispatch
-from autotune.applying.layouts import Permutation
+from autotune.applying.layouts import Permutation, Strides, Transposition
 from autotune.compiler.errors import Error, ScheduleError
 from autotune.compiler.ranges import buckets, checked_at, ends, rows_per_row
 from autotune.compiler.runtime.kernel import Kernel, Usage
@@ -65,9 +65,10 @@ class Shelf:
                 found = self.seen.get(workload) or self.remember(workload, make(workload))
         return found
 
-    def runner(self, workload: Workload, strides: Sequence[int] | None) -> Callable[..., Any]:
+    def runner(self, workload: Workload, strides: Sequence[Strides]) -> Callable[..., Any]:
         """A transposed call becomes another workload, unless that would break a promise."""
-        moved = Permutation.of(workload, strides) if strides and not self._invariant else None
+        moved = Permutation.of(workload, strides[0]) or Transposition.of(workload, strides)
+        moved = None if self._invariant else moved
         if moved and self._strict and self._choose(moved.workload).origin != "tuned":
             moved = moved if self._choose(workload).origin != "tuned" else None
         return (

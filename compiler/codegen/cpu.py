@@ -15,7 +15,19 @@ from autotune.compiler.codegen.emitter import Emitter
 from autotune.compiler.codegen.operations import I32, I64, POINTER, Value, call_intrinsic
 from autotune.compiler.dtypes import DType
 from autotune.compiler.expr import Expr, Index
-from autotune.compiler.loopir import ROWS, Buffer, For, Last, Load, Prefetch, Program, Ramp, Scope, Statement
+from autotune.compiler.loopir import (
+    ROWS,
+    Barrier,
+    Buffer,
+    For,
+    Last,
+    Load,
+    Prefetch,
+    Program,
+    Ramp,
+    Scope,
+    Statement,
+)
 
 _KERNEL = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, POINTER, I64])
 _TASK = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, I64, I64])
@@ -45,6 +57,8 @@ class _CpuEmitter(Emitter):
             case Prefetch(buffer, index):
                 hint = [self.address(buffer, index), I32(0), I32(3), I32(1)]  # read, L1, data
                 call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), hint)
+            case Barrier():
+                builder.fence("seq_cst", "singlethread")
             case For():
                 self._phase(statement)
             case Last(ticket, count, body):

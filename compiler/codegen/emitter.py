@@ -139,7 +139,9 @@ class Emitter(ABC):
         builder = self.builder
         match expr:
             case Const(value, dtype) if dtype.is_float and dtype.size == 2:
-                return constant(llvm_type(dtype, lanes), int(np.array(value, dtype.numpy).view("u2")))
+                return constant(
+                    llvm_type(dtype, lanes), int(np.array(value, dtype.numpy).view("u2"))
+                )
             case Const(value, dtype):
                 return constant(llvm_type(dtype, lanes), (float if dtype.is_float else int)(value))
             case Var(name) if name in self.values:

@@ -114,9 +114,9 @@ class _Block:
                     self._run_some(body, active & self._value(condition, active)[:, 0])
                 case Copy(place, source, wanted):
                     copied = self._widened(self._value(where(wanted, source, 0), active), place)
-                    memory, places, visitor = self._access(place, active)
-                    memory.start_copy(places, visitor)
-                    self.groups[-1].append((memory, places, visitor, copied[active]))
+                    memory, cells, visitor = self._access(place, active)
+                    memory.start_copy(cells, visitor)
+                    self.groups[-1].append((memory, cells, visitor, copied[active]))
                 case Await(pending):
                     self._await(pending, active)
                 case Barrier():

@@ -71,7 +71,8 @@ def slides(
     found = []
     for place, own in enumerate(zip(image, sizes, strides, strict=True)):
         bare = Slide(*own, _numbers("dilation", dilation, 1)[place], 0, 0)
-        slide = Slide(*own, bare.dilation, *_margins(bare, padding, place), bool(ceil_mode))
+        before, after = _margins(bare, padding, place)
+        slide = Slide(*own, bare.dilation, before, after, bool(ceil_mode))
         if slide.count < 1:
             raise InvalidValueError(
                 f"the window reaches over {slide.reach} elements, and the padded image has only "

@@ -176,7 +176,10 @@ class _Translation:
             if max(-low, high, extent) < SHORT:
                 point[place], test = nearest(own, extent), inside(own, extent)
             else:
-                point[place], test = minimum(maximum(own, 0), extent - 1), (own >= 0) & (own < extent)
+                point[place], test = (
+                    minimum(maximum(own, 0), extent - 1),
+                    (own >= 0) & (own < extent),
+                )
             tests.append(test)
         element = self._element(array, point)
         return where(reduce(operator.and_, tests), element, fill) if tests else element

@@ -17,7 +17,7 @@ from functools import cached_property
 
 from autotune.compiler.errors import ScheduleError
 from autotune.compiler.expr import Expr, Index, equal, minimum, op
-from autotune.compiler.loopir import ROWS, Batch
+from autotune.compiler.loopir import ROWS, Barrier, Batch
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.plan import (
     Loop,
@@ -243,6 +243,8 @@ class Walker:
                 shift = Index(-offset).plus(window.gap, turn)
                 inner = replace(inner, start=inner.start.plus(shift), shift=shift)
             yield replace(at.moved(piece.axis, inner), turns={**at.turns, loop.name: turn})
+            if loop.role is Role.REPEAT and not self.on_gpu:
+                self.code.add(Barrier())  # or LLVM holds loads for later turns, and spills sums
 
     def _threaded(self, loop: Loop, at: Cursor) -> Cursor:
         (piece,) = loop.pieces

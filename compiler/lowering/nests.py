@@ -23,7 +23,7 @@ from autotune.compiler.lowering.wide import Across
 from autotune.compiler.plan import Loop, Nest, Plan, Role
 from autotune.compiler.reducer import Values
 
-# A tail's copy of a stage takes over the buffer of the copy before, if it is too large for registers.
+# A tail's copy of a stage takes over the buffer of the one before, if that is beyond registers.
 REUSED_BYTES = 4096
 
 
@@ -142,9 +142,16 @@ class _StageLowering:
             private = tuple(n for n, axis in enumerate(nest.stage.kept) if axis.name in cut)
             storage = Storage.allocate(self.code, fields, region, Scope.LOCAL)
             storage = replace(storage, private=private)
-        storage, last = storage.laid_out(innermost, nest.panel, nest.padding), self.held.get(nest.name)
+        storage, last = (
+            storage.laid_out(innermost, nest.panel, nest.padding),
+            self.held.get(nest.name),
+        )
         own = storage.buffers[0]
-        if last and own.scope is Scope.LOCAL and own.nbytes == last.buffers[0].nbytes > REUSED_BYTES:
+        if (
+            last
+            and own.scope is Scope.LOCAL
+            and own.nbytes == last.buffers[0].nbytes > REUSED_BYTES
+        ):
             return replace(storage, buffers=last.buffers)
         return storage
 

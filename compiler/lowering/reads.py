@@ -6,7 +6,19 @@ from dataclasses import replace
 
 from autotune.compiler.definition import Input, Read, Stage
 from autotune.compiler.dtypes import DType
-from autotune.compiler.expr import Const, Expr, Index, Op, Var, cast, maximum, minimum, nodes, op, substitute
+from autotune.compiler.expr import (
+    Const,
+    Expr,
+    Index,
+    Op,
+    Var,
+    cast,
+    maximum,
+    minimum,
+    nodes,
+    op,
+    substitute,
+)
 from autotune.compiler.indices import as_nearest, as_quotient, taken_apart
 from autotune.compiler.loopir import ROWS, Load, Prefetch, Ramp, Shuffle
 from autotune.compiler.lowering.builder import Builder, Visit
@@ -111,7 +123,12 @@ def _load(
             own, extent = as_nearest(value) or (Index(), 0)
             start, reach = own.at(at.starts), _reach(at, own)
             if linear and 0 < reach < extent and _is_uniform(at, own, extent):
-                own = own.plus(named(_clamped(start, extent - 1 - reach) - start))
+                # It moves by whole vectors where it can, and so stays as aligned as it was.
+                unit = math.gcd(
+                    at.lanes, extent - 1 - reach, start.offset, *dict(start.terms).values()
+                )
+                moved = _clamped(start, extent - 1 - reach) - start
+                own = own.plus(named(op("shift_right", moved, unit.bit_length() - 1)), unit)
             elif linear and masks and own.factor(at.vector) == 1 and read.dtype.size >= 4:
                 within.append((start, extent))
             else:

@@ -59,7 +59,9 @@ class TensorCores:
                 pair = slice(2 * j // lanes, (2 * j + 2) // lanes)
                 places = [p for h in (i, i + 1) for p in points[h * count :][:count][pair]]
                 before = op("pack", *(_lane(p, n) for p in places for n in range(lanes)))
-                after = code.let("sums", Op("multiply_squares", (own, theirs, before), DType.f32, 4))
+                after = code.let(
+                    "sums", Op("multiply_squares", (own, theirs, before), DType.f32, 4)
+                )
                 parts = (tuple(range(n, n + lanes)) for n in range(0, 4, lanes))
                 code.assign(places, [Shuffle((after,), part) for part in parts])
 
@@ -97,7 +99,9 @@ class _Operand:
             line, word = divmod(lane, WARP_COLUMNS)
             order = [(n % 2, n // 2) if lines_first else (n // 2, n % 2) for n in range(4)]
             elements = (
-                self._load(self.place(Index(first + s), line), Index(d * each + n).plus(word, each // 4))
+                self._load(
+                    self.place(Index(first + s), line), Index(d * each + n).plus(word, each // 4)
+                )
                 for s, d in order
                 for n in range(each // 4)
             )

@@ -3,7 +3,15 @@
 from collections import ChainMap
 
 from autotune.compiler.errors import InvalidValueError, unknown
-from autotune.compiler.operators import contractions, extremes, products, rows, selection, sums, variance
+from autotune.compiler.operators import (
+    contractions,
+    extremes,
+    products,
+    rows,
+    selection,
+    sums,
+    variance,
+)
 from autotune.compiler.operators.operator import Operator
 
 BUILT_IN: dict[str, Operator] = {

@@ -233,7 +233,8 @@ class _Evaluation:
         )
         for parts, inner in box.boxes(over, max(FACTOR // max(*sizes, 1), 1)):
             run = [part.stop - part.start for part in parts]
-            if not total.add_products(*self._values(factors, inner), run, box.rank):
+            left, right = self._values(factors, inner)
+            if not total.add_products(left, right, run, box.rank):
                 return None
         return total.result()
 
@@ -251,7 +252,9 @@ def _factors(term: Term) -> tuple[Term, ...] | None:
         return None
     product = term.args[-1]
     while product.op == "read" and (array := product.args[0]).op == "compute":
-        (product,) = substitute(array.args[:1], dict(zip(array.binds, product.args[1:], strict=True)))
+        (product,) = substitute(
+            array.args[:1], dict(zip(array.binds, product.args[1:], strict=True))
+        )
     shared = product.op == "mul" and all(factor.axes < product.axes for factor in product.args)
     return product.args if shared else None
 

@@ -24,7 +24,7 @@ class Packing:
     def __init__(
         self, call: Callable[..., bool], packers: Mapping[int, tuple[Callable[..., bool], int]]
     ) -> None:
-        """`packers` has, by an input's place, the code that packs it and the bytes that it gives."""
+        """`packers` has, by an input's place, the code that packs it and its packed size."""
         self.call, self._packers = call, packers
         self._kept: dict[tuple[int, int], Array] = {}
 

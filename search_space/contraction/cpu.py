@@ -12,7 +12,6 @@ from autotune.search_space.contraction.cpu_default import wishes
 from autotune.search_space.contraction.cpu_loops import schedule
 from autotune.search_space.contraction.cpu_tiles import Axes, Copy, Tile, Tiling
 from autotune.search_space.contraction.operands import Operand
-from autotune.search_space.contraction.structure import Contraction
 from autotune.search_space.contraction.template import ContractionTemplate
 from autotune.search_space.fused.normal import cost
 from autotune.search_space.knobs import Settings, Value, powers, up_to
@@ -36,7 +35,7 @@ _MEANINGS = {
     "unroll": "terms that are written out",
     "block_rows": "the most tiles that a task has down",
     "block_columns": "the most tiles that a task has across",
-    "depth": "terms that a task adds to all its tiles before the next; 0 finishes each in registers",
+    "depth": "terms that a task adds to all its tiles at a time; 0 finishes each in registers",
     "order": "which of a task's sides is its outer loop",
     "parallel": "whether tasks go to the thread pool",
     "parts": "pieces of the sum for different cores",
@@ -53,9 +52,7 @@ class CpuContraction(ContractionTemplate[CpuTarget]):
     @cached_property
     def space(self) -> Space:
         copies = {f"copy{place}": _COPY for place in range(len(self.contraction.operands))}
-        limits = {
-            sentence: partial(holds, self) for sentence, holds in _LIMITS.items()
-        }
+        limits = {sentence: partial(holds, self) for sentence, holds in _LIMITS.items()}
         return space_from_wishes(
             _MEANINGS | copies, self._values(), limits, self.tiling, partial(wishes, self), 0
         )
@@ -110,7 +107,7 @@ class CpuContraction(ContractionTemplate[CpuTarget]):
             return {"last": Axes(others[-1] if others else None, last, last)}
         rows, columns = contraction.sides
         found = {"last": Axes(rows, columns, columns), "other": Axes(columns, rows, rows)}
-        if columns != last:  # as in a convolution whose groups come last
+        if columns != last:  # a batch axis comes last
             found = {"last": Axes(columns, last, last), "other": found["last"]}
         found = {name: axes for name, axes in found.items() if axes.lanes != self.varying}
         if contraction.extents[deepest] >= self.lanes:
@@ -182,7 +179,8 @@ class CpuContraction(ContractionTemplate[CpuTarget]):
             + (True,) * (cycles >= MIN_PARALLEL_CYCLES),
             "parts": tuple(powers(1, max(parts, 1))),
             "prefetch": (0, 16) if self.bytes > self.target.caches[1] else (0,),
-        } | copies
+            **copies,
+        }
 
 
 _tile = lru_cache(maxsize=4096)(Tile)
@@ -202,9 +200,13 @@ def _each_knob_counts(_: CpuContraction, tiling: Tiling) -> bool:
 def _stays_small(_: CpuContraction, tiling: Tiling) -> bool:
     unroll, turns = int(tiling.config["unroll"]), tiling.written_out
     tails = any(n % turns[a] for a in turns for n in (tiling.steps[a], tiling.tiles[a]))
-    each = max(cost(tiling.contraction.stage) - sum(c.operand.cost for c in tiling.copies.values()), 2)
+    each = max(
+        cost(tiling.contraction.stage) - sum(c.operand.cost for c in tiling.copies.values()), 2
+    )
     size = sum(rows * chains for _, rows, chains in tiling.tile.variants) * unroll * each / 2
-    return unroll == 1 or (size * (1 + tails) <= MAX_CODE_SIZE and unroll * tiling.tile.registers <= 256)
+    return unroll == 1 or (
+        size * (1 + tails) <= MAX_CODE_SIZE and unroll * tiling.tile.registers <= 256
+    )
 
 
 def _copies_pay(template: CpuContraction, tiling: Tiling) -> bool:

@@ -32,7 +32,11 @@ def wishes(template: CpuContraction, now: Callable[[], Tiling]) -> Iterator[Conf
     yield {"parallel": threads > 1}
     if contraction.sides and contraction.depth > LONG_SUM:
         yield {"depth": LONG_SUM // 4}
-    yield {"unroll": window if not contraction.sides else min(contraction.extents[contraction.reduced[-1]], 4)}
+    yield {
+        "unroll": window
+        if not contraction.sides
+        else min(contraction.extents[contraction.reduced[-1]], 4)
+    }
 
     terms = math.prod(now().spans[axis] for axis in contraction.reduced)
     panel = terms * tile.sizes[tile.axes.columns] * contraction.operands[-1].value.dtype.size
@@ -40,8 +44,12 @@ def wishes(template: CpuContraction, now: Callable[[], Tiling]) -> Iterator[Conf
     across = min(power_of_two(max(l2 // 2 // panel, 1) + 1) // 2, power_of_two(columns))
     down, others = power_of_two(rows), now().tasks // (rows * columns)
     wanted = threads * TASKS_PER_THREAD if threads > 1 else 1
-    while others * math.ceil(rows / down) * math.ceil(columns / across) < wanted and down * across > 1:
-        narrower = across > 1 and (down <= 4 * across or across * tile.sizes[tile.axes.columns] > 64)
+    while (
+        others * math.ceil(rows / down) * math.ceil(columns / across) < wanted and down * across > 1
+    ):
+        narrower = across > 1 and (
+            down <= 4 * across or across * tile.sizes[tile.axes.columns] > 64
+        )
         down, across = (down, across // 2) if narrower or down == 1 else (down // 2, across)
     yield {"block_columns": across}
     yield {"block_rows": down}
@@ -71,4 +79,6 @@ def _cycles(template: CpuContraction, tile: Tile) -> float:
         for operand in template.contraction.operands
         if operand.price(tile.axes.lanes) > 1 and not template.is_constant(operand)
     )
-    return tile.cycles + 2 * COPY_CYCLES * sum(forced) / tile.lanes
+    width = tile.sizes[tile.axes.lanes]
+    half_lines = width < min(2 * tile.lanes, template.contraction.extents[tile.axes.lanes])
+    return tile.cycles * (1 + half_lines / 4) + 2 * COPY_CYCLES * sum(forced) / tile.lanes

@@ -68,12 +68,16 @@ def _reduction_loops(sums: StageEditor, tiling: Tiling) -> tuple[list[Loop], lis
         own = {"repeat": tiling.written_out[axis], "lane": tile.sizes[axis]}
         span = tiling.steps[axis] * tile.sizes[axis]
         parts = tiling.parts if axis == tiling.split_axis else 1
-        pieces.block(axis, "outer", span, "term", own, ceil_div(tiling.blocks[axis], parts) * (parts > 1))
+        pieces.block(
+            axis, "outer", span, "term", own, ceil_div(tiling.blocks[axis], parts) * (parts > 1)
+        )
     outer, steps = pieces.of("outer", reduced), pieces.of("step", tiling.order)
-    terms = [loop for axis in reduced for kind in ("term", "repeat") for loop in pieces.of(kind, [axis])]
-    parts = pieces.of("part", reduced)
-    pieces.arrange(parts, outer, steps, terms, *_tile_loops(pieces, tiling))
-    for loop in parts:
+    terms = [
+        loop for axis in reduced for kind in ("term", "repeat") for loop in pieces.of(kind, [axis])
+    ]
+    shared_out = pieces.of("part", reduced)
+    pieces.arrange(shared_out, outer, steps, terms, *_tile_loops(pieces, tiling))
+    for loop in shared_out:
         sums.parallel(loop)
     return outer, steps
 
@@ -106,7 +110,9 @@ def _copy_loops(stage: StageEditor, copy: Copy, tiling: Tiling) -> None:
     for axis, own in sizes.items():
         pieces.cut(axis, "outer", own)
     outer = pieces.of("outer", order)
-    pieces.arrange(outer, pieces.of("row", order), pieces.of("copy", order), pieces.of("lane", order))
+    pieces.arrange(
+        outer, pieces.of("row", order), pieces.of("copy", order), pieces.of("lane", order)
+    )
     if copy.panel:
         stage.store_in_panels(copy.panel)
     if not copy.whole and tiling.config["prefetch"] and not copy.transposes and copy.panel:

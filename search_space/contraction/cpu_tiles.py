@@ -1,9 +1,9 @@
 """What a config comes to on a CPU: a register tile, the block of a task, and the copies.
 
-    for each task: a block of rows and columns
-      for each part of the depth                <- with `depth`; the block's sums wait in a buffer
-        for each tile of the block              <- copies are made as far in as repeats nothing
-          for each term: rows x vectors of multiply-adds
+for each task: a block of rows and columns
+  for each part of the depth                <- with `depth`; the block's sums wait in a buffer
+    for each tile of the block              <- copies are made as far in as repeats nothing
+      for each term: rows x vectors of multiply-adds
 """
 
 from __future__ import annotations
@@ -70,7 +70,9 @@ class Tile:
             return [(count, n) for count, n in ((full, copies), (1, tail)) if count and n]
 
         others = (n for a, n in extents.items() if a in self.contraction.kept)
-        count = math.prod(others) // extents[self.axes.columns] // extents.get(self.axes.rows or "", 1)
+        count = (
+            math.prod(others) // extents[self.axes.columns] // extents.get(self.axes.rows or "", 1)
+        )
         pairs = product(shapes(self.axes.rows, self.rows), shapes(self.axes.columns, self.chains))
         return [(count * down * across, rows, chains) for (down, rows), (across, chains) in pairs]
 
@@ -78,7 +80,9 @@ class Tile:
     def cycles(self) -> float:
         """An estimate for the whole, on one core, with each operand copied if that helps."""
         contraction, axes, total = self.contraction, self.axes, 0.0
-        steps = math.prod(ceil_div(contraction.extents[a], self.sizes[a]) for a in contraction.reduced)
+        steps = math.prod(
+            ceil_div(contraction.extents[a], self.sizes[a]) for a in contraction.reduced
+        )
         ending = 1 if axes.lanes == contraction.kept[-1] else self.lanes
         ending = MEETING if axes.lanes in contraction.reduced else ending
         for count, rows, chains in self.variants:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from autotune.compiler.definition import Definition, Read, Stage
-from autotune.compiler.expr import Expr, Index, Op, nodes, rewrite, rewrite_all, substitute
+from autotune.compiler.expr import SHORT, Expr, Index, Op, nodes, rewrite, rewrite_all, substitute
 from autotune.compiler.matrices import is_sum
 from autotune.compiler.rewrites.merging import merged_axes
 from autotune.compiler.rewrites.splitting import split_quotients
@@ -112,10 +112,11 @@ class Contraction:
 
     @cached_property
     def is_product(self) -> bool:
-        """Whether it sums the products of two operands, one for the rows and one for the columns."""
+        """Whether it sums the products of two operands: one for rows, and one for columns."""
         (term,), factors = self.stage.values, [id(operand.value) for operand in self.operands]
         product = isinstance(term, Op) and term.name == "mul" and [*map(id, term.args)] == factors
-        return bool(product and self.sides and is_sum(self.stage))
+        short = max(self.depth, self.output.points) < SHORT
+        return bool(product and short and self.sides and is_sum(self.stage))
 
     def with_operands(self, values: Mapping[Operand, Expr]) -> Definition:
         by_identity = {id(operand.value): value for operand, value in values.items()}

@@ -1,0 +1,183 @@
+"""A sum of products as a batch of matrix products, whose sides are rounded up to whole tiles.
+
+A convolution's pixels become the rows or the columns, and its window joins the depth. The operands
+are stages that a GPU block works out for its own tile, so nothing of that size is ever stored.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import takewhile
+
+from autotune.compiler.definition import Axis, Definition, Input, Read, Stage
+from autotune.compiler.dtypes import ArrayType, DType
+from autotune.compiler.expr import (
+    Const,
+    Expr,
+    Index,
+    Op,
+    cast,
+    inside,
+    nearest,
+    op,
+    rewrite,
+    substitute,
+    where,
+)
+from autotune.compiler.loopir import GPU_LOAD_BYTES
+from autotune.compiler.plan import ceil_div
+from autotune.search_space.contraction.operands import Operand
+from autotune.search_space.contraction.structure import Contraction, reading
+
+ROWS, COLUMNS, DEPTH = "m", "n", "k"
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """An operand, as a block holds it."""
+
+    operand: Operand
+    stored: Expr  # as narrow as its array, if it only converts that
+    tf32: bool
+    side: str
+    inner: str  # `side` or the depth: the one along which its array is contiguous
+    lanes: int  # that can be loaded at once
+
+    @property
+    def for_tensor_cores(self) -> DType | None:
+        return self.stored.dtype if self.tf32 or self.stored.dtype.size == 2 else None
+
+
+class Flat:
+    def __init__(self, contraction: Contraction) -> None:
+        assert contraction.sides
+        self.contraction = contraction
+        self.runs = dict(zip((ROWS, COLUMNS), map(self._run, contraction.sides), strict=True))
+        self.runs[DEPTH] = contraction.reduced
+        self.extents = {name: self._length(run) for name, run in self.runs.items()}
+        names = {axis: name for name, run in self.runs.items() for axis in run}
+        self.kept = list(dict.fromkeys(names.get(axis, axis) for axis in contraction.kept))
+        self.batch = [axis for axis in self.kept if axis not in self.runs]
+        self.extents |= {axis: contraction.extents[axis] for axis in self.batch}
+        self.inputs = {source.name: source for source in contraction.definition.inputs}
+        self.factors = [*map(self._factor, contraction.operands)]
+
+    @cached_property
+    def has_tensor_cores(self) -> bool:
+        kinds = {factor.for_tensor_cores for factor in self.factors}
+        summed = self.contraction.stage.values[0].dtype
+        return len(kinds) == 1 and None not in kinds and summed is DType.f32
+
+    def definition(self, tiles: Mapping[str, int]) -> Definition:
+        """With the rows, the columns and the depth rounded up to multiples of `tiles`."""
+        contraction = self.contraction
+        long = {a: ceil_div(n, tiles.get(a, 1)) * tiles.get(a, 1) for a, n in self.extents.items()}
+        terms = [self._term(place, factor, long) for place, factor in enumerate(self.factors)]
+        axes = (*(Axis(a, long[a]) for a in self.kept), Axis(DEPTH, long[DEPTH], True))
+        stage = replace(contraction.stage, axes=axes, values=(terms[0] * terms[1],))
+        output = replace(
+            contraction.output,
+            axes=tuple(Axis(axis, self.extents[axis]) for axis in self.kept),
+            values=(self._flattened(contraction.output.values[0], self.extents),),
+        )
+        inputs = tuple(self.inputs.values())
+        return replace(contraction.definition, inputs=inputs, outputs=(reading(output, stage),))
+
+    def _run(self, last: str) -> list[str]:
+        """The axes of one side that lie next to each other in the output."""
+        kept, side = self.contraction.kept, self.contraction.side(last)
+        return [*takewhile(side.__contains__, kept[kept.index(last) :: -1])][::-1]
+
+    def _length(self, axes: Sequence[str]) -> int:
+        return math.prod(self.contraction.extents[axis] for axis in axes)
+
+    def _factor(self, operand: Operand) -> Factor:
+        value, side = operand.value, ROWS if self.runs[ROWS][0] in operand.axes else COLUMNS
+        tf32 = isinstance(value, Op) and value.name == "tf32"
+        value = value.children[0] if tf32 else _narrowed(value) or value
+        last = operand.dimensions[-1]
+        inner = side if any(last.factor(axis) for axis in self.runs[side]) else DEPTH
+        run, length = self.runs[inner], self.contraction.extents[self.runs[inner][-1]]
+        for name in (side, DEPTH):
+            if merged := self._merged(operand, value, self.runs[name]):
+                value, length = merged, self.extents[name] if name == inner else length
+        plain = operand.price(run[-1]) == 1 and not any(
+            form.factor(run[-1]) and form != Index.of(run[-1]) for form in operand.forms
+        )
+        lanes = math.gcd(GPU_LOAD_BYTES // value.dtype.size, length) if plain else 1
+        return Factor(operand, value, tf32, side, inner, lanes)
+
+    def _merged(self, operand: Operand, value: Expr, run: list[str]) -> Expr | None:
+        """If only this read walks its array, and does so along the run, that becomes one axis."""
+        stages, name = self.contraction.definition.stages, operand.source.source.name
+        if len(run) < 2 or sum(r.source.name == name for s in stages for r in s.reads) > 1:
+            return None
+
+        def merge(node: Expr) -> Expr | None:
+            if not (isinstance(node, Read) and node.source.name == name):
+                return None
+            shape, wanted = node.source.shape, [(a, self.contraction.extents[a]) for a in run]
+            walked = [*zip(node.plain_axes, shape, strict=True)]
+            for first in (n for n in range(len(shape)) if walked[n : n + len(run)] == wanted):
+                end, dtype = first + len(run), self.inputs[name].type.dtype
+                shape = (*shape[:first], self._length(run), *shape[end:])
+                self.inputs[name] = Input(name, ArrayType(dtype, shape))
+                indices = (*node.indices[:first], self._counting(run), *node.indices[end:])
+                return Read(self.inputs[name], indices, 0, node.dtype)
+            return node
+
+        return merged if (merged := rewrite(value, merge)) is not value else None
+
+    def _counting(self, run: Sequence[str]) -> Index:
+        """The form that counts through a run."""
+        return Index(0, tuple(sorted((a, self._length(run[n + 1 :])) for n, a in enumerate(run))))
+
+    def _term(self, place: int, factor: Factor, long: Mapping[str, int]) -> Expr:
+        outer = DEPTH if factor.inner == factor.side else factor.side
+        names = [*(a for a in self.batch if a in factor.operand.axes), outer, factor.inner]
+        value = self._flattened(factor.stored, long)
+        beyond = [a for a in (outer, factor.inner) if long[a] > self.extents[a]]
+        if tests := [inside(Index.of(axis), self.extents[axis]) for axis in beyond]:
+            value = where(reduce(operator.and_, tests), value, 0)
+        name = f"{self.contraction.stage.name}.copy{place}"
+        stage = Stage(name, tuple(Axis(axis, long[axis]) for axis in names), (value,))
+        held = cast(stage[tuple(map(Index.of, names))], factor.operand.value.dtype)
+        return op("tf32", held) if factor.tf32 else held
+
+    def _flattened(self, value: Expr, long: Mapping[str, int]) -> Expr:
+        """Over the flat axes. Where those are too `long`, its reads stay inside their arrays."""
+
+        def bounded(name: str, index: Expr, extent: int) -> Expr:
+            return nearest(index, extent) if long[name] > self.extents[name] else index
+
+        point: dict[str, Expr] = {axis: Index.of(axis) for axis in self.batch}
+        whole = {}
+        for name, run in self.runs.items():
+            flat, before = Index.of(name), None
+            whole[self._counting(run)] = bounded(name, flat, self.extents[name])
+            for place, axis in enumerate(run):
+                extent, step = self.contraction.extents[axis], self._length(run[place + 1 :])
+                own = cast(cast(flat, DType.u32) / step, DType.i64) if step > 1 else flat
+                point[axis] = own - before * Index(extent) if before else bounded(name, own, extent)
+                before = own
+
+        def moved(node: Expr) -> Expr | None:
+            if not isinstance(node, Index):
+                return None
+            return whole.get(node) or substitute([node], point)[0]
+
+        return rewrite(value, moved)
+
+
+def _narrowed(value: Expr) -> Expr | None:
+    """The f16 or bf16 value that this one widens."""
+    match value:
+        case Op("cast", (Expr(dtype=DType.f16 | DType.bf16) as narrow,)):
+            return narrow
+        case Op("where", (test, inner, Const(0) as zero)) if found := _narrowed(inner):
+            return where(test, found, zero.value)
+    return None

@@ -1,0 +1,124 @@
+"""What a config of the contraction template comes to on a GPU, and its schedule.
+
+for each block: a tile of the output, or one part of its sum
+  for each step of the depth            <- all threads copy both operands, some steps ahead
+    each thread's copies x lanes, by multiply-adds or by the warp's matrix instruction
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+from autotune.compiler.loopir import CACHE_LINE, GPU_LOAD_BYTES
+from autotune.compiler.matrices import WARP_ROWS, depth_of
+from autotune.compiler.plan import Loop, Plan, Role, ceil_div
+from autotune.compiler.schedule import Schedule, StageEditor
+from autotune.search_space.contraction.flat import COLUMNS, DEPTH, ROWS, Factor, Flat
+from autotune.search_space.contraction.pieces import Pieces
+from autotune.search_space.knobs import Settings
+
+MAX_WRITTEN_OUT = 256  # vectors of multiply-adds in one turn of the depth's inner loop
+
+
+class GpuTiling:
+    def __init__(self, flat: Flat, config: Settings) -> None:
+        self.flat, self.config, self.matrix = flat, config, bool(config["tensor_cores"])
+        names = {ROWS: "block_rows", COLUMNS: "block_columns", DEPTH: "depth"}
+        self.tile = {axis: int(config[knob]) for axis, knob in names.items()}
+        self.shape = {ROWS: int(config["row_threads"]), COLUMNS: int(config["column_threads"])}
+        self.own = {axis: self.tile[axis] // n for axis, n in self.shape.items()}  # of a thread
+        self.threads = math.prod(self.shape.values())
+        self.slots, self.parts = int(config["slots"]), int(config["parts"])
+        self.steps = ceil_div(flat.extents[DEPTH], self.tile[DEPTH])
+
+    @cached_property
+    def lanes(self) -> int:
+        """Neighbouring columns of one thread. Multiply-adds load them from shared memory as one."""
+        right = next(factor for factor in self.flat.factors if factor.side == COLUMNS)
+        widest = GPU_LOAD_BYTES // right.operand.value.dtype.size if right.inner == COLUMNS else 1
+        return math.gcd(2 if self.matrix else widest, self.flat.extents[COLUMNS], self.own[COLUMNS])
+
+    @cached_property
+    def tiles(self) -> int:
+        extents = self.flat.extents
+        return math.prod(ceil_div(extents[a], self.tile.get(a, 1)) for a in self.flat.kept)
+
+    @cached_property
+    def shared_bytes(self) -> int:
+        def size(factor: Factor) -> int:
+            lines = self.tile[factor.side] * self.tile[DEPTH] // self.tile[factor.inner]
+            line = self.tile[factor.inner] + self.padding(factor)
+            return lines * line * self.slots * factor.stored.dtype.size + CACHE_LINE
+
+        return sum(map(size, self.flat.factors)) + CACHE_LINE
+
+    def padding(self, factor: Factor) -> int:
+        """So that the lines which a warp reads together lie in different banks."""
+        if factor.inner == DEPTH:
+            return GPU_LOAD_BYTES // factor.stored.dtype.size
+        return WARP_ROWS * self.matrix
+
+    def loads(self, factor: Factor) -> int:
+        """That each thread makes for one step of the depth."""
+        return ceil_div(self.tile[factor.side] * self.tile[DEPTH], self.threads * factor.lanes)
+
+    def plan(self) -> Plan:
+        flat, each = self.flat, ceil_div(self.steps, self.parts)
+        s = Schedule(flat.definition(self.tile | {DEPTH: self.tile[DEPTH] * each * self.parts}))
+        with s.checked_once():
+            output, sums = s.output, s[flat.contraction.stage.name]
+            pieces = self._kept_pieces(output)
+            blocks = pieces.of("outer", flat.kept)
+            pieces.arrange(blocks, self._thread_tile(pieces))
+            output.bind(block := output.fuse(*blocks), Role.BLOCK)
+            sums.compute_at(output, block)
+            sums.in_whole_tiles()
+            step = self._depth_loops(sums, each)
+            for place, factor in enumerate(flat.factors):
+                copy = s[f"{sums.name}.copy{place}"]
+                copy.compute_at(sums, step)
+                self._copy_loops(copy, factor)
+        return s.plan
+
+    def _kept_pieces(self, stage: StageEditor) -> Pieces:
+        pieces = Pieces(stage)
+        for axis in self.flat.batch:
+            pieces.cut(axis, "outer", {})
+        for axis, role, lanes in ((ROWS, Role.THREAD_Y, 1), (COLUMNS, Role.THREAD_X, self.lanes)):
+            sizes = {"copy": self.own[axis] // lanes, role: self.shape[axis], "lane": lanes}
+            pieces.cut(axis, "outer", sizes)
+        return pieces
+
+    def _thread_tile(self, pieces: Pieces) -> list[Loop]:
+        kinds = ("copy", Role.THREAD_Y, Role.THREAD_X, "lane")
+        return [x for axis in (ROWS, COLUMNS) for kind in kinds for x in pieces.of(kind, [axis])]
+
+    def _depth_loops(self, sums: StageEditor, each: int) -> Loop:
+        """The loop whose turns are the steps."""
+        pieces, depth = self._kept_pieces(sums), self.tile[DEPTH]
+        deep = depth_of(self.flat.factors[0].stored.dtype) if self.matrix else 1
+        copies = math.prod(self.own.values()) // self.lanes
+        sizes = {"repeat": min(depth // deep, max(MAX_WRITTEN_OUT // copies, 1)), Role.MATRIX: deep}
+        pieces.block(DEPTH, "step", depth, "term", sizes, each * (self.parts > 1))
+        kinds = ("part", "step", "term", "repeat", Role.MATRIX)
+        first, *rest = (pieces.of(kind, [DEPTH]) for kind in kinds)
+        pieces.arrange(first, pieces.of("outer", self.flat.kept), *rest, self._thread_tile(pieces))
+        for loop in first:
+            sums.bind(loop, Role.BLOCK)
+        return rest[0][0]
+
+    def _copy_loops(self, copy: StageEditor, factor: Factor) -> None:
+        """Neighbouring threads load neighbouring pieces."""
+        *_, outer, inner = axes = [loop.name for loop in copy.nest.loops]
+        pieces, across = Pieces(copy), min(self.tile[inner] // factor.lanes, self.threads)
+        down = min(self.threads // across, self.tile[outer])
+        for axis in axes[:-2]:
+            pieces.cut(axis, "outer", {})
+        pieces.cut(outer, "copy", {"thread": down})
+        pieces.cut(inner, "copy", {"thread": across, "lane": factor.lanes})
+        pieces.arrange(*(pieces.of(kind, axes) for kind in ("outer", "copy", "thread", "lane")))
+        copy.bind(copy.fuse(*pieces.of("thread", axes)), Role.THREADS)
+        copy.pipeline(self.slots)
+        if padding := self.padding(factor):
+            copy.pad(padding)

@@ -1,0 +1,231 @@
+"""matmul, conv2d and pooling against NumPy and PyTorch, over odd shapes and sampled configs."""
+
+import itertools
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, note, settings
+
+import autotune
+from autotune import te
+from autotune.compiler.building import build_kernel
+from autotune.compiler.dtypes import ArrayType, DType
+from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.loopir import Scope
+from autotune.compiler.lowering import lower
+from autotune.compiler.targets import resolve_target
+from autotune.compiler.workload import Workload
+from autotune.search_space.templates import template_for
+from tests.compiler.test_properties import generators
+from tests.definitions import pick
+from tests.support import AVX2, AVX512, NEON, against_a_fence, run, workload_for
+
+SIDES = [1, 2, 3, 5, 8, 13, 16, 17, 32, 33, 50, 70]
+FLOATS = [DType.f32, DType.f32, DType.f32, DType.f16, DType.bf16, DType.f64]
+fewer = settings(max_examples=settings().max_examples // 10)
+
+
+def whole_numbers(rng, array):
+    """Their sums are exact in any order, so one lost or repeated term shows."""
+    return against_a_fence(rng.integers(-2, 3, array.shape).astype(array.dtype.numpy))
+
+
+def random_matmul(rng):
+    m, n, k = (pick(rng, SIDES) for _ in range(3))
+    flips = {name: rng.random() < 0.3 for name in ("transpose_a", "transpose_b")}
+    ours, theirs = pick(rng, [((), ()), ((), ()), ((3,), (3,)), ((2,), ()), ((2, 1), (3,))])
+    a = (*ours, *(m, k)[:: -1 if flips["transpose_a"] else 1])
+    b = (*theirs, *(k, n)[:: -1 if flips["transpose_b"] else 1])
+    dtype, b = pick(rng, [*FLOATS, DType.i32]), (k,) if rng.random() < 0.1 else b
+    types = [ArrayType(dtype, a), ArrayType(dtype, b)]
+    workload = Workload.of("matmul", types, flips, constants=pick(rng, [(), (), (1,)]))
+
+    def expected(*arrays):
+        pairs = zip(arrays, flips.values(), strict=True)
+        return np.matmul(*(x.mT if flip and x.ndim > 1 else x for x, flip in pairs))
+
+    return workload, expected
+
+
+def random_window(rng):
+    torch = pytest.importorskip("torch")
+    name = pick(rng, ["conv2d"] * 3 + ["max_pool2d", "avg_pool2d"])
+    size, stride, dilation = (
+        (pick(rng, own), pick(rng, own)) for own in ([1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 1, 2])
+    )
+    groups, own, each = pick(rng, [(1, 3, 8), (1, 8, 17), (2, 3, 4), (19, 1, 1), (4, 1, 2)])
+    shapes = [(pick(rng, [1, 2]), groups * own, pick(rng, [9, 10]), pick(rng, [9, 12, 19]))]
+    options = {"stride": stride, "padding": tuple(int(rng.integers(n // 2 + 1)) for n in size)}
+    if name == "conv2d":
+        shapes += [(groups * each, own, *size), (groups * each,)][: pick(rng, [1, 2])]
+        options |= {"dilation": dilation, "groups": groups}
+    else:
+        options |= {"kernel_size": size, "ceil_mode": rng.random() < 0.4}
+        options |= {"dilation": dilation} if name == "max_pool2d" else {}
+        options |= {"count_include_pad": rng.random() < 0.5} if name == "avg_pool2d" else {}
+    layout, dtype = pick(rng, ["nchw", "nhwc"]), pick(rng, FLOATS)
+    order = np.array([0, 2, 3, 1] if layout == "nhwc" else range(4))
+    types = [ArrayType(dtype, tuple(s[n] for n in order) if s[1:] else s) for s in shapes]
+    constants = tuple(range(1, len(types))) * (rng.random() < 0.4)
+
+    def expected(*arrays):
+        tensors = (torch.tensor(x.transpose(order.argsort()) if x.ndim > 1 else x) for x in arrays)
+        return getattr(torch.nn.functional, name)(*tensors, **options).numpy().transpose(order)
+
+    return Workload.of(name, types, options | {"layout": layout}, constants=constants), expected
+
+
+@pytest.mark.parametrize("draw", [random_matmul, random_window])
+@fewer
+@given(rng=generators)
+def test_sampled_configs_match_numpy_and_pytorch(target, draw, rng):
+    workload, expected = draw(rng)
+    machine = planned_for = resolve_target(target)
+    if target == "cpu":
+        planned_for = replace(pick(rng, [machine, AVX2, AVX512, NEON]), threads=2)
+    template = template_for(workload.definition, planned_for)
+    space = template.space
+    assert space.contains(space.default)
+    config = pick(rng, [space.default, *space.sample(3, int(rng.integers(1000)))])
+    note(f"{workload} {config}")
+    arrays = [whole_numbers(rng, array) for array in workload.inputs]
+    got = build_kernel(workload, template.plan(config), machine)(*arrays)
+    wanted = expected(*(array.astype("f8") for array in arrays)).astype(got.dtype)
+    rounding = 2.0 ** (-7 if got.itemsize == 2 else -22) * (workload.name == "avg_pool2d")
+    np.testing.assert_allclose(got.astype("f8"), wanted.astype("f8"), rounding, strict=True)
+
+
+def test_a_long_sum_is_right_in_parts(target):
+    rng, workload = np.random.default_rng(0), autotune.workload("matmul(f16[9,1100], f16[1100,20])")
+    space, (a, b) = (
+        autotune.space(workload, target),
+        (whole_numbers(rng, x) for x in workload.inputs),
+    )
+    config = next(config for config in space.sample(60) if config["parts"] > 1)
+    got = autotune.build(workload, config, target)(a, b)
+    np.testing.assert_array_equal(got, a.astype("f4") @ b.astype("f4"))
+
+
+def dense_relu(x, weight, bias, residual):
+    return te.maximum(x @ weight + bias, 0) + residual
+
+
+def distances(a, b):
+    k = te.reduce_axis(a.shape[1])
+    return te.compute((len(a), len(b)), lambda i, j: te.sum(abs(a[i, k] - b[j, k]), axis=k))
+
+
+def test_an_epilogue_is_in_the_same_phase(target):
+    rng = np.random.default_rng(0)
+    x, w, b, r = (rng.integers(-3, 4, s).astype("f4") for s in [(20, 30), (30, 40), 40, (20, 40)])
+    workload = workload_for(dense_relu, x, w, b, r)
+    template = template_for(workload.definition, resolve_target(target))
+    assert template.name.endswith("contraction")
+    assert not lower(template.plan(template.space.default)).buffers(Scope.WORKSPACE)
+    got = autotune.Library(None, target).kernel(workload)(x, w, b, r)
+    np.testing.assert_array_equal(got, np.maximum(x @ w + b, 0) + r)
+
+
+def test_a_users_contraction_gets_the_template():
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 37, 50)).astype("f4")
+    workload = workload_for(distances, a, b)
+    assert template_for(workload.definition, resolve_target()).name == "contraction"
+    for config in autotune.space(workload).sample(2):
+        got = autotune.build(workload, config)(a, b)
+        np.testing.assert_array_equal(got, abs(a[:, None] - b).sum(2))
+
+
+def test_convolution_holds_no_matrix_of_its_windows():
+    workload = autotune.workload("conv2d(f32[1,64,56,56], f32[64,64,3,3], padding=1)")
+    template = template_for(workload.definition, resolve_target())
+    for config in [template.space.default, *template.space.sample(4)]:
+        held = sum(b.nbytes for b in lower(template.plan(config)).buffers(Scope.WORKSPACE))
+        assert held < 2 * sum(array.nbytes for array in workload.inputs)
+
+
+def test_bound_constants_are_copies(target):
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 40, 40)).astype("f4")
+    kernel, wanted = (
+        autotune.Library(None, target).kernel("matmul(f32[40,40], const(f32[40,40]))"),
+        a @ b,
+    )
+    dense = kernel.bind(b)
+    np.testing.assert_array_equal(kernel(a, b), wanted)
+    b += 1
+    np.testing.assert_array_equal(dense(a), wanted)
+    np.testing.assert_array_equal(kernel(a, b), a @ b)
+
+
+def test_one_kernel_takes_a_range_of_rows():
+    rng, kernel = (
+        np.random.default_rng(0),
+        autotune.Library(None).kernel("matmul(f32[5:16,24], f32[24,40])"),
+    )
+    for rows in (5, 11, 16):
+        a, b = (rng.integers(-3, 4, shape).astype("f4") for shape in [(rows, 24), (24, 40)])
+        np.testing.assert_array_equal(kernel(a, b), a @ b)
+
+
+def test_a_transposed_view_runs_the_transposed_workloads_record(db):
+    autotune.tune("matmul(f32[12,30], f32[20,30], transpose_b=True)", trials=1, db=db)
+    library, (a, b) = (
+        autotune.Library(db),
+        (np.arange(n * 30, dtype="f4").reshape(n, 30) % 7 for n in (12, 20)),
+    )
+    np.testing.assert_array_equal(library.matmul(a, b.T), a @ b.T)
+    assert library.stats()["tuned"] == 1
+    np.testing.assert_array_equal(library.matmul(b.T, b), b.T @ b)
+
+
+def test_spellings_of_a_window_share_their_records():
+    texts = ("padding=1", "padding=(1,1), stride=1", "padding='SAME'", "padding=(1,1,1,1)")
+    keys = {autotune.workload(f"conv2d(f32[1,3,8,8], f32[4,3,3,3], {text})").key for text in texts}
+    assert keys == {"conv2d(f32[1,3,8,8], f32[4,3,3,3], padding=1)"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("matmul(f32[2,3], f32[4,5])", "must be as many"),
+        ("matmul(f32[2,2,3], f32[3,3,5])", "do not broadcast"),
+        ("conv2d(f32[1,4,8,8], f32[4,3,3,3])", "4 channels"),
+        ("conv2d(f32[1,3,2,2], f32[4,3,3,3])", "window reaches over 3"),
+        ("conv2d(f32[1,3,8,8], f32[4,3,3,3], stride=0)", "stride is a whole number"),
+        ("max_pool2d(f32[1,3,8,8], 2, layout='chwn')", "unknown layout"),
+    ],
+)
+def test_a_bad_call_names_its_cause(text, cause):
+    with pytest.raises(InvalidValueError, match=cause):
+        autotune.workload(text)
+
+
+def test_a_large_space_is_searched_without_listing(target):
+    space = autotune.space("matmul(f32[1024,1024], f32[1024,1024])", target)
+    configs = space.sample(20)
+    assert (space.listed, len(configs)) == (None, 20)
+    assert all(map(space.contains, itertools.chain(configs, space.neighbours(configs[0]))))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "instruction"),
+    [
+        ("f16[512,512], f16[512,512]", "m16n8k16.row.col.f32.f16"),
+        ("bf16[512,512], bf16[512,512], transpose_b=True", "m16n8k16.row.col.f32.bf16"),
+        ("f32[512,512], f32[512,512], tf32=True", "m16n8k8.row.col.f32.tf32"),
+        ("f32[512,512], f32[512,512]", None),
+    ],
+)
+def test_tensor_cores_are_for_narrow_floats_or_on_request(arguments, instruction, tmp_path):
+    text, target = f"matmul({arguments})", "cuda:sm_80"
+    ptx = autotune.build(text, autotune.space(text, target).default, target).binary.code.decode()
+    assert "cp.async" in ptx
+    assert ("ldmatrix" in ptx) == ("f16" in arguments) or "tf32" in arguments
+    assert f"mma.sync.aligned.{instruction}" in ptx if instruction else "mma" not in ptx
+    if shutil.which("ptxas"):
+        (source := tmp_path / "kernel.ptx").write_text(ptx)
+        done = run(["ptxas", "-v", "-arch=sm_80", source, "-o", tmp_path / "kernel.cubin"])
+        assert done.returncode == 0, done.stderr
+        assert set(re.findall(r"(\d+) bytes spill", done.stderr)) == {"0"}
