@@ -18,7 +18,7 @@ from autotune.measure.yardsticks import copier, idler, multiplier, reader
 
 CPU_READERS = ({"streams": 1}, {"streams": 4}, {"streams": 8}, {"streams": 4, "prefetch": 1024})
 GPU_READERS = ({"parts": 512}, {"parts": 256}, {"parts": 1024, "chains": 8})
-FMA_TURNS = 1 << 14
+FMA_TURNS, FMA_TRIES = 1 << 14, 3
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,9 @@ def measure_ceilings(
 def fma_flops(station: Station) -> float:
     fma, flops = multiplier(station.target, FMA_TURNS)
     cells = np.ones(fma.arguments[0].length, np.float32)
-    return flops / station.timer(None).time(station.bind(fma, cells)).seconds
+    run, timer = station.bind(fma, cells), station.timer(None)
+    # A thread that has just woken can share the caller's core for some milliseconds.
+    return flops / min(timer.contest([run])[0].seconds for _ in range(FMA_TRIES))
 
 
 def readers(words: Array, station: Station) -> list[Run]:

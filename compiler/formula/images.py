@@ -1,5 +1,6 @@
 """Convolution and pooling, written as a user would write them. The arguments are PyTorch's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from autotune.compiler.dtypes import DType
@@ -7,7 +8,7 @@ from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.formula import reductions
 from autotune.compiler.formula.functions import maximum, minimum
 from autotune.compiler.formula.matrices import multiplicand, sum_of_products
-from autotune.compiler.formula.sliding import Slide, arranged, slides, taken_apart
+from autotune.compiler.formula.sliding import Slide, arranged, plane_of, slides, taken_apart
 from autotune.compiler.formula.values import Tensor, Value, compute
 
 
@@ -23,28 +24,41 @@ def conv2d(
     tf32: bool = False,
 ) -> Any:
     """As PyTorch's conv2d. With `layout="nhwc"`, the channels of `x` and `weight` come last."""
-    count, channels, image = taken_apart(layout, x.shape)
-    filters, own, size = taken_apart(layout, getattr(weight, "shape", ()))
+    both = slides(plane_of(layout, x), plane_of(layout, weight), stride, padding, dilation)
+    return convolved(x, weight, both, groups, layout, bias, tf32)
+
+
+def convolved(
+    x: Tensor,
+    weight: Tensor,
+    along: Sequence[Slide],
+    groups: int,
+    layout: str,
+    bias: Any = None,
+    tf32: bool = False,
+) -> Any:
+    count, channels, _ = taken_apart(layout, x.shape)
+    filters, own, size = taken_apart(layout, weight.shape)
     if type(groups) is not int or groups < 1 or filters % groups or own * groups != channels:
         raise InvalidValueError(
-            f"conv2d in {groups} group(s) needs the input's {channels} channels to be that many "
-            f"times the weight's {own}, and its {filters} filters to divide among them."
+            f"a convolution in {groups} group(s) needs the input's {channels} channels to be that "
+            f"many times the weight's {own}, and its {filters} filters to divide among them."
         )
     if bias is not None and getattr(bias, "shape", None) != (filters,):
         raise InvalidValueError(f"bias has an element for each of {filters} filters, not {bias}.")
-    both, each = slides(image, size, stride, padding, dilation), max(filters // groups, 1)
+    each = max(filters // groups, 1)
     c, offsets = reductions.reduce_axis(own), [*map(reductions.reduce_axis, size)]
 
     def element(*point: Value) -> Any:
         n, o, pixel = taken_apart(layout, point)
         channel = c if groups == 1 else (o if each == 1 else o // each) * own + c
-        source = x.get(arranged(layout, n, channel, [*map(Slide.position, both, pixel, offsets)]))
+        source = x.get(arranged(layout, n, channel, [*map(Slide.position, along, pixel, offsets)]))
         tap = arranged(layout, o, c, offsets)
         factors = multiplicand(source, tf32), multiplicand(weight[tap], tf32)
         total = sum_of_products(*factors, tap[1:])
         return total if bias is None else total + bias[o]
 
-    return compute(arranged(layout, count, filters, [slide.count for slide in both]), element)
+    return compute(arranged(layout, count, filters, [slide.count for slide in along]), element)
 
 
 def max_pool2d(
@@ -57,11 +71,14 @@ def max_pool2d(
     layout: str = "nchw",
 ) -> Any:
     """As PyTorch's max_pool2d: NaN if any element of the window is."""
-    image = taken_apart(layout, x.shape)[2]
-    both = slides(image, kernel_size, stride, padding, dilation, ceil_mode)
+    both = slides(plane_of(layout, x), kernel_size, stride, padding, dilation, ceil_mode)
+    return largest(x, both, layout)
+
+
+def largest(x: Tensor, along: Sequence[Slide], layout: str) -> Any:
     lowest = DType.named(x.dtype.name).lowest
     fill = bool(lowest) if x.dtype == bool else lowest
-    return _pooled(x, both, layout, fill, lambda values, over, _: reductions.max(values, over))
+    return pooled(x, along, layout, fill, lambda values, over, _: reductions.max(values, over))
 
 
 def avg_pool2d(
@@ -76,7 +93,7 @@ def avg_pool2d(
     """As PyTorch's avg_pool2d."""
     if not DType.named(x.dtype.name).is_float:
         raise InvalidTypeError(f"avg_pool2d is for floats, not {x}.")
-    both = slides(taken_apart(layout, x.shape)[2], kernel_size, stride, padding, 1, ceil_mode)
+    both = slides(plane_of(layout, x), kernel_size, stride, padding, 1, ceil_mode)
 
     def counted(slide: Slide, place: Value) -> Any:
         low, high = (-slide.before, slide.length + slide.after)
@@ -90,16 +107,16 @@ def avg_pool2d(
         rows, columns = map(counted, both, pixel)
         return reductions.sum(values, over) / (rows * columns)
 
-    return _pooled(x, both, layout, 0, mean)
+    return pooled(x, both, layout, 0, mean)
 
 
-def _pooled(x: Tensor, both: list[Slide], layout: str, fill: float, reduce: Any) -> Any:
+def pooled(x: Tensor, along: Sequence[Slide], layout: str, fill: float, reduce: Any) -> Any:
     count, channels, _ = taken_apart(layout, x.shape)
-    offsets = tuple(reductions.reduce_axis(slide.size) for slide in both)
+    offsets = tuple(reductions.reduce_axis(slide.size) for slide in along)
 
     def element(*point: Value) -> Any:
         n, c, pixel = taken_apart(layout, point)
-        place = arranged(layout, n, c, [*map(Slide.position, both, pixel, offsets)])
+        place = arranged(layout, n, c, [*map(Slide.position, along, pixel, offsets)])
         return reduce(x.get(place, fill=fill), offsets, pixel)
 
-    return compute(arranged(layout, count, channels, [slide.count for slide in both]), element)
+    return compute(arranged(layout, count, channels, [slide.count for slide in along]), element)

@@ -15,7 +15,7 @@ MAX_STEP = 2**31  # for a stride, a dilation or a padding
 
 @dataclass(frozen=True)
 class Slide:
-    """Along the height or the width."""
+    """Along one of an image's axes."""
 
     length: int
     size: int
@@ -36,6 +36,27 @@ class Slide:
         starts_inside = (full + 1) * self.stride < self.before + self.length
         return full + 1 + bool(self.ceil_mode and rest and starts_inside)
 
+    @property
+    def same(self) -> tuple[int, int]:
+        """The margins with which it has a place for each stride. The far one is the larger."""
+        last = (self.length - 1) // self.stride * self.stride
+        total = max(last + self.reach - self.length, 0)
+        return total // 2, total - total // 2
+
+    def checked(self) -> Slide:
+        steps, margins = (self.size, self.stride, self.dilation), (self.before, self.after)
+        if min(steps) < 1 or min(margins) < 0 or max(*steps, *margins) >= MAX_STEP:
+            raise InvalidValueError(
+                f"a window's size, stride and dilation are from 1 to 2^31, and its padding from 0, "
+                f"not {steps} and {margins}."
+            )
+        if self.count < 1:
+            raise InvalidValueError(
+                f"the window reaches over {self.reach} elements, and the padded image has only "
+                f"{self.before + self.length + self.after}."
+            )
+        return self
+
     def position(self, place: Value, offset: Value | int) -> Any:
         return place * self.stride + offset * self.dilation - self.before
 
@@ -44,12 +65,19 @@ def arranged(layout: object, batch: Any, channel: Any, pixel: Sequence[Any]) -> 
     return (batch, *pixel, channel) if is_channels_last(layout) else (batch, channel, *pixel)
 
 
-def taken_apart(layout: object, four: Sequence[Any]) -> tuple[Any, Any, Sequence[Any]]:
+def taken_apart(layout: object, every: Sequence[Any]) -> tuple[Any, Any, Sequence[Any]]:
     """The batch, the channel and the pixel, of a shape or a point."""
-    if len(four) != 4:
-        raise InvalidValueError(f"images and weights have four axes, not the shape {list(four)}.")
+    if len(every) < 3:
+        raise InvalidValueError(f"an image has three axes or more, not the shape {list(every)}.")
     last = is_channels_last(layout)
-    return (four[0], four[3], four[1:3]) if last else (four[0], four[1], four[2:])
+    return (every[0], every[-1], every[1:-1]) if last else (every[0], every[1], every[2:])
+
+
+def plane_of(layout: object, array: object) -> Sequence[int]:
+    """The height and the width."""
+    if len(shape := getattr(array, "shape", ())) != 4:
+        raise InvalidValueError(f"images and weights have four axes, not the shape {list(shape)}.")
+    return taken_apart(layout, shape)[2]
 
 
 def is_channels_last(layout: object) -> bool:
@@ -72,13 +100,7 @@ def slides(
     for place, own in enumerate(zip(image, sizes, strides, strict=True)):
         bare = Slide(*own, _numbers("dilation", dilation, 1)[place], 0, 0)
         before, after = _margins(bare, padding, place)
-        slide = Slide(*own, bare.dilation, before, after, bool(ceil_mode))
-        if slide.count < 1:
-            raise InvalidValueError(
-                f"the window reaches over {slide.reach} elements, and the padded image has only "
-                f"{slide.before + slide.length + slide.after}."
-            )
-        found.append(slide)
+        found.append(Slide(*own, bare.dilation, before, after, bool(ceil_mode)).checked())
     return found
 
 
@@ -103,9 +125,7 @@ def _margins(slide: Slide, padding: Any, place: int) -> Sequence[int]:
         return numbers if four else [numbers[place]] * 2
     if padding.lower() not in ("same", "valid"):
         raise InvalidValueError(unknown("padding", padding, ("same", "valid")))
-    last = (slide.length - 1) // slide.stride * slide.stride
-    total = max(last + slide.reach - slide.length, 0) * (padding.lower() == "same")
-    return total // 2, total - total // 2
+    return slide.same if padding.lower() == "same" else (0, 0)
 
 
 def _numbers(name: str, given: Any, least: int) -> Sequence[int]:

@@ -186,13 +186,18 @@ def elementwise(rule: Callable[..., Term], *operands: Operand) -> Any:
     except ValueError:
         raise InvalidValueError(f"the shapes {shapes} do not broadcast together.") from None
 
-    def at(operand: Operand, point: Sequence[Value]) -> Operand:
-        if not isinstance(operand, Tensor):
-            return operand
-        pairs = zip(point[len(point) - operand.ndim :], operand.shape, strict=True)
-        return operand[tuple(0 if extent == 1 else index for index, extent in pairs)]
+    def element(*point: Value) -> Any:
+        return elementwise(rule, *(broadcast_element(each, point) for each in operands))
 
-    return compute(shape, lambda *point: elementwise(rule, *(at(o, point) for o in operands)))
+    return compute(shape, element)
+
+
+def broadcast_element(operand: Operand, point: Sequence[Value]) -> Operand:
+    """What an operand gives to a point of a shape that it broadcasts to."""
+    if not isinstance(operand, Tensor):
+        return operand
+    pairs = zip(point[len(point) - operand.ndim :], operand.shape, strict=True)
+    return operand[tuple(0 if extent == 1 else index for index, extent in pairs)]
 
 
 def term_of(operand: Operand) -> Term:

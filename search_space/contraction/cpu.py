@@ -111,7 +111,7 @@ class CpuContraction(ContractionTemplate[CpuTarget]):
             found = {"last": Axes(columns, last, last), "other": found["last"]}
         found = {name: axes for name, axes in found.items() if axes.lanes != self.varying}
         if contraction.extents[deepest] >= self.lanes:
-            found["sum"] = Axes(rows, columns, deepest)
+            found["reduced"] = Axes(rows, columns, deepest)
         return found
 
     @cached_property
