@@ -25,12 +25,12 @@ class Packing:
         self, call: Callable[..., bool], packers: Mapping[int, tuple[Callable[..., bool], int]]
     ) -> None:
         """`packers` has, by an input's place, the code that packs it and its packed size."""
-        self.call, self._packers = call, packers
+        self.call, self.packers = call, packers
         self._kept: dict[tuple[int, int], Array] = {}
 
     def __call__(self, *arguments: Any) -> bool:
         given = list(arguments)
-        for place in self._packers:
+        for place in self.packers:
             array = given[place]
             if (packed := self._kept.get(key := (place, id(array)))) is None:
                 packed = self.packed(place, array)
@@ -42,8 +42,8 @@ class Packing:
 
     def packed(self, place: int, array: Array) -> Array:
         """What the code takes in this place."""
-        if place not in self._packers:
+        if place not in self.packers:
             return array
-        pack, size = self._packers[place]
+        pack, size = self.packers[place]
         pack(array, result := aligned((size,), np.dtype(np.uint8)))
         return result

@@ -1,0 +1,1 @@
+"""Whole models: a small typed functional IR, its passes, and the readers of model files."""

@@ -1,0 +1,223 @@
+"""Writing graph IR as if with arrays. What is constant is worked out at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.compiler.dtypes import MAX_ELEMENTS, Array, ArrayType, DType
+from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.graph import ir
+from autotune.compiler.graph.checking import type_of
+from autotune.compiler.graph.operators import evaluate
+from autotune.compiler.graph.shortcuts import shortened
+
+MAX_NODES = 1_000_000
+MAX_COUNT = 1 << 24  # of a table of indices that a reader works out
+SMALL = 1024  # elements; a result that is no larger is always worked out
+# A larger one is too, unless it outgrows its operands, or all of them outgrow the model's weights.
+MAX_GROWN, FOLDED_BYTES, FOLDED_COPIES = 1 << 20, 256 << 20, 8
+
+
+class NotStaticError(InvalidValueError):
+    """A shape depends on what the model is given when it runs."""
+
+
+def _binary(name: str, *, swapped: bool = False) -> Callable[[Node, Any], Node]:
+    return lambda one, other: one.builder.map(name, *((other, one) if swapped else (one, other)))
+
+
+class Node:
+    """A value that is being built. A number that meets it takes its dtype."""
+
+    __array_priority__ = 100
+
+    def __init__(self, builder: Builder, atom: ir.Atom) -> None:
+        self.builder, self.atom = builder, atom
+
+    @property
+    def type(self) -> ArrayType:
+        if not isinstance(self.atom.type, ArrayType):
+            raise InvalidValueError(f"an array is needed, not {self.atom.type}.")
+        return self.atom.type
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.atom, ir.Constant)
+
+    @property
+    def value(self) -> Array:
+        if not isinstance(self.atom, ir.Constant):
+            raise NotStaticError("a shape, an axis or a size depends on the model's inputs.")
+        return self.atom.value
+
+    def numbers(self) -> list[Any]:
+        return list(self.value.reshape(-1).tolist())
+
+    def axis(self, axis: int, extra: int = 0) -> int:
+        """Counted from the front, among its own and so many `extra` axes."""
+        if not -(rank := self.rank + extra) <= axis < rank:
+            raise InvalidValueError(f"axis {axis} is out of bounds for {self.type}.")
+        return axis % rank
+
+    def apply(self, name: str, *others: Node, **options: Any) -> Node:
+        return self.builder.apply(name, self, *others, **options)
+
+    def astype(self, dtype: DType) -> Node:
+        return self.apply("cast", dtype=dtype)
+
+    def reshape(self, *shape: int) -> Node:
+        """One extent may be -1."""
+        known = math.prod(n for n in shape if n != -1)
+        whole = tuple(self.type.elements // max(known, 1) if n == -1 else n for n in shape)
+        if min(whole, default=0) < 0 or math.prod(whole) != self.type.elements:
+            raise InvalidValueError(f"{self.type} cannot take the shape {list(shape)}.")
+        return self.apply("reshape", shape=whole)
+
+    def transpose(self, *order: int) -> Node:
+        if sorted(axes := tuple(map(self.axis, order))) != [*range(self.rank)]:
+            raise InvalidValueError(f"{list(order)} is no order of the axes of {self.type}.")
+        return self.apply("transpose", order=axes)
+
+    def broadcast(self, *shape: int) -> Node:
+        if np.broadcast_shapes(self.shape, shape) != shape:
+            raise InvalidValueError(f"{self.type} does not broadcast to {list(shape)}.")
+        return self.apply("broadcast", shape=shape)
+
+    def items(self) -> list[Node]:
+        """Of a tuple."""
+        if not isinstance(self.atom.type, ir.TupleType):
+            raise InvalidValueError(f"a sequence is needed, not {self.atom.type}.")
+        count = len(self.atom.type.items)
+        return [self.builder.emit(ir.Item((self.atom,), place)) for place in range(count)]
+
+    def __call__(self, *args: Node) -> Node:
+        return self.builder.emit(ir.Call((self.atom, *(arg.atom for arg in args))))
+
+    def __neg__(self) -> Node:
+        return self.apply("negative")
+
+    def __invert__(self) -> Node:
+        return self.apply("invert")
+
+    __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
+    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", swapped=True)
+    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", swapped=True)
+    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", swapped=True)
+    __lt__, __gt__ = _binary("less"), _binary("less", swapped=True)
+    __le__, __ge__ = _binary("less_equal"), _binary("less_equal", swapped=True)
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    equals, differs = _binary("equal"), _binary("not_equal")
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.label = ""  # for what is built next
+        self._open: list[list[ir.Let | ir.Define]] = []
+        self._values: dict[ir.Atom, ir.Value] = {}
+        self._room = FOLDED_BYTES
+
+    def constant(self, value: Any, dtype: DType | None = None) -> Node:
+        with np.errstate(over="ignore"):
+            array = np.asarray(value, dtype and dtype.numpy)
+        self._room += FOLDED_COPIES * array.nbytes
+        return Node(self, ir.Constant(array))
+
+    def counting(self, count: int) -> Array:
+        """0, 1, 2 and so on. A file can ask for any number."""
+        if not 0 <= count <= MAX_COUNT:
+            raise InvalidValueError(f"a table of indices has 0 to 2^24 entries, not {count}.")
+        return np.arange(count)
+
+    def apply(self, name: str, *args: Node, **options: Any) -> Node:
+        return self.emit(ir.Apply(tuple(arg.atom for arg in args), name, tuple(options.items())))
+
+    def map(self, name: str, *operands: Any) -> Node:
+        """An elementwise operator, on nodes and numbers."""
+        return self.apply(name, *self._alike(operands))
+
+    def where(self, condition: Node, then: Any, otherwise: Any) -> Node:
+        return self.apply("where", condition, *self._alike([then, otherwise]))
+
+    def together(self, items: Iterable[Node]) -> Node:
+        return self.emit(ir.Tuple(tuple(item.atom for item in items)))
+
+    def choose(self, condition: Node, then: Callable[[], Node], other: Callable[[], Node]) -> Node:
+        """Only the branch that a constant condition takes is built."""
+        if condition.is_constant:
+            return then() if condition.value.item() else other()
+        return self.emit(ir.If((condition.atom,), self.block(then), self.block(other)))
+
+    def function(self, name: str, types: Sequence[ir.Type], body: Callable[..., Node]) -> Node:
+        """A local function that does not call itself."""
+        self.define([function := self.closed(name, types, body)])
+        return Node(self, function.var)
+
+    def closed(self, name: str, types: Sequence[ir.Type], body: Callable[..., Node]) -> ir.Function:
+        parameters = tuple(ir.Var(f"{name}.{place}", own) for place, own in enumerate(types))
+        block = self.block(lambda: body(*(Node(self, each) for each in parameters)))
+        return ir.Function.of(name, parameters, block)
+
+    def define(self, functions: Iterable[ir.Function]) -> None:
+        self._open[-1].append(ir.Define(tuple(functions)))
+
+    def block(self, body: Callable[[], Node]) -> ir.Block:
+        self._open.append(bindings := list[ir.Let | ir.Define]())
+        try:
+            result = body()
+        finally:
+            self._open.pop()
+        return ir.Block(tuple(bindings), result.atom)
+
+    def emit(self, value: ir.Value) -> Node:
+        found, source = type_of(value), self._values.get(value.args[0]) if value.args else None
+        if isinstance(value, ir.Item) and isinstance(source, ir.Tuple):
+            return Node(self, source.args[value.place])
+        if isinstance(value, ir.Apply):
+            if (short := shortened(value, source, found)) is not value:
+                return self.emit(short) if isinstance(short, ir.Apply) else Node(self, short)
+            if folded := self._folded(value, found):
+                return folded
+        if len(self._values) >= MAX_NODES:
+            raise InvalidValueError(f"a model has at most {MAX_NODES:,} operators, once unrolled.")
+        self._values[var := ir.Var(self.label, found)] = value
+        self._open[-1].append(ir.Let(var, value, self.label))
+        return Node(self, var)
+
+    def _folded(self, value: ir.Apply, found: ir.Type) -> Node | None:
+        results: Any = found.items if isinstance(found, ir.TupleType) else (found,)
+        if (size := results[0].elements) > MAX_ELEMENTS:
+            raise InvalidValueError(f"{found} is larger than any memory (2^56 elements).")
+        arrays = [arg.value for arg in value.args if isinstance(arg, ir.Constant)]
+        if size and len(arrays) < len(value.args):
+            return None
+        grows = size > max(MAX_GROWN, sum(array.size for array in arrays))
+        if size > SMALL and (grows or results[0].nbytes > self._room):
+            return None
+        self._room -= results[0].nbytes
+        if size:
+            made = evaluate(value.operator, arrays, value.options, found)
+            made = made if isinstance(made, tuple) else [made]
+        else:
+            made = [np.empty(own.shape, own.dtype.numpy) for own in results]
+        nodes = [Node(self, ir.Constant(array)) for array in made]
+        return self.together(nodes) if isinstance(found, ir.TupleType) else nodes[0]
+
+    def _alike(self, operands: Sequence[Any]) -> list[Node]:
+        dtype = next(each.dtype for each in operands if isinstance(each, Node))
+        return [each if isinstance(each, Node) else self.constant(each, dtype) for each in operands]

@@ -1,0 +1,1 @@
+"""Operators that several model formats have, written with the few that the graph has."""

@@ -1,0 +1,71 @@
+"""Einstein summation, as transposes, sums and matrix products."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.graph.building import Node
+from autotune.compiler.graph.composites import lookups, rows, shapes
+
+
+class _Named(NamedTuple):
+    node: Node
+    axes: Sequence[str]  # a letter each; those of "..." count from its end
+
+    def arranged(self, *groups: Sequence[str]) -> Node:
+        return self.node.transpose(*(self.axes.index(axis) for group in groups for axis in group))
+
+    def extents(self, axes: Sequence[str]) -> list[int]:
+        return [self.node.shape[self.axes.index(axis)] for axis in axes]
+
+
+def einsum(equation: str, operands: Sequence[Node]) -> Node:
+    """From the left, two operands at a time."""
+    left, arrow, right = "".join(equation.split()).partition("->")
+    named = [
+        _Named(x, _axes(text, x.rank)) for text, x in zip(left.split(","), operands, strict=True)
+    ]
+    dots = max(sum(axis.isdigit() for axis in own.axes) for own in named)
+    right = (
+        right
+        if arrow
+        else "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    )
+    wanted = _axes(right, len(right.replace("...", "")) + dots * ("..." in right))
+    found = _summed(named[0], [*wanted, *(axis for own in named[1:] for axis in own.axes)])
+    for place, other in enumerate(named[1:], 2):
+        needed = [*wanted, *(axis for own in named[place:] for axis in own.axes)]
+        found = _product(found, _summed(other, [*needed, *found.axes]), needed)
+    return found.arranged(wanted)
+
+
+def _axes(text: str, rank: int) -> list[str]:
+    before, dots, after = text.partition("...")
+    if (count := rank - len(before + after)) < 0 or (count and not dots):
+        raise InvalidValueError(f"{text!r} does not name {rank} axes.")
+    return [*before, *map(str, reversed(range(count))), *after]
+
+
+def _summed(own: _Named, needed: Sequence[str]) -> _Named:
+    """With each axis once, and only those that are needed."""
+    node, axes = own.node, list(dict.fromkeys(own.axes))
+    if len(axes) < len(own.axes):
+        places = (lookups.places(node, extent) for extent in node.shape)
+        pairs = zip(places, own.axes, strict=True)
+        node = lookups.gather(node, [shapes.along(p, axes.index(a), len(axes)) for p, a in pairs])
+    gone = [place for place, axis in enumerate(axes) if axis not in needed]
+    return _Named(rows.reduce("sum", node, gone, keepdims=False), [a for a in axes if a in needed])
+
+
+def _product(a: _Named, b: _Named, needed: Sequence[str]) -> _Named:
+    shared = [axis for axis in a.axes if axis in b.axes]
+    batch, depth = ([axis for axis in shared if (axis in needed) == kept] for kept in (True, False))
+    down, across = ([axis for axis in own.axes if axis not in shared] for own in (a, b))
+    left = a.arranged(batch, down, depth).reshape(*a.extents(batch), math.prod(a.extents(down)), -1)
+    right = b.arranged(batch, depth, across).reshape(
+        *b.extents(batch), -1, math.prod(b.extents(across))
+    )
+    product = left.apply("matmul", right)
+    shape = (*product.shape[:-2], *a.extents(down), *b.extents(across))
+    return _Named(product.reshape(*shape), [*batch, *down, *across])

@@ -1,0 +1,147 @@
+"""Reading and writing at indices that come from data."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from autotune.compiler.dtypes import DType
+from autotune.compiler.graph.building import Node
+from autotune.compiler.graph.composites import maths, shapes
+
+
+def places(beside: Node, count: int, dtype: DType = DType.i32) -> Node:
+    return beside.builder.constant(beside.builder.counting(count), dtype)
+
+
+def from_the_front(indices: Node, extent: int) -> Node:
+    """Negative indices count from the end."""
+    wide = indices if extent <= indices.dtype.highest else indices.astype(DType.i64)
+    return wide.builder.where(wide < 0, wide + extent, wide)
+
+
+def gather(x: Node, indices: Sequence[Node], batch: int = 0) -> Node:
+    """`x[i, j, ...]` within each place of the leading `batch` axes, which the indices have too."""
+    rank = indices[0].rank
+    leading = [shapes.along(places(x, n), axis, rank) for axis, n in enumerate(x.shape[:batch])]
+    return x.apply("gather", *leading, *indices, axis=0, checked=True)
+
+
+def take(x: Node, indices: Node, axis: int, batch: int = 0) -> Node:
+    axis = x.axis(axis)
+    if not batch:
+        return x.apply("gather", indices, axis=axis, checked=True)
+    return gather(x, [shapes.expanded(indices, *range(batch, axis))], axis)
+
+
+def gather_elements(x: Node, indices: Node, axis: int) -> Node:
+    return gather(x, coordinates(indices, x.axis(axis)))
+
+
+def coordinates(indices: Node, axis: int) -> list[Node]:
+    """Each element's own place, but for the index along one axis."""
+    own = (shapes.along(places(indices, n), a, indices.rank) for a, n in enumerate(indices.shape))
+    return [indices if a == axis else each for a, each in enumerate(own)]
+
+
+def columns(indices: Node) -> list[Node]:
+    """The entries along the last axis."""
+    return [shapes.squeezed(own, [-1]) for own in shapes.chunks(indices, 1, -1)]
+
+
+def one_hot(indices: Node, depth: int, axis: int, on: Node, off: Node) -> Node:
+    spread = shapes.expanded(indices.astype(DType.i64), axis)
+    hits = spread.equals(shapes.along(places(on, depth, DType.i64), axis, spread.rank))
+    return on.builder.where(hits, on.reshape(), off.reshape())
+
+
+def reversed_prefixes(x: Node, lengths: Node, axis: int, batch_axis: int) -> Node:
+    """With the first elements along `axis` reversed: as many as `lengths` has for each batch."""
+    own = shapes.along(places(x, x.shape[axis], DType.i64), axis, x.rank)
+    ends = shapes.along(lengths.astype(DType.i64), batch_axis, x.rank)
+    sources = x.builder.where(own < ends, ends - 1 - own, own)
+    return gather_elements(x, sources.broadcast(*x.shape), axis)
+
+
+def diagonals(x: Node) -> Node:
+    """For each element of its last two axes, the column less the row."""
+    height, width = x.shape[-2:]
+    return places(x, width, DType.i64) - places(x, height, DType.i64).reshape(-1, 1)
+
+
+def counted(start: Node, limit: Node, step: Node) -> Node:
+    """As Python's range, for floats too."""
+    first, end, each = (own.value.item() for own in (start, limit, step))
+    count = (
+        math.ceil((end - first) / each) if start.dtype.is_float else len(range(first, end, each))
+    )
+    return start.builder.constant(first + each * start.builder.counting(max(count, 0)), start.dtype)
+
+
+def window(x: Node, start: Node, size: int, axis: int, step: int = 1) -> Node:
+    """So many elements along an axis, from a start that may come from data."""
+    offsets = places(x, size, DType.i64) * step
+    return take(x, start.reshape().astype(DType.i64) + offsets, axis)
+
+
+def updated(x: Node, update: Node, starts: Sequence[Node]) -> Node:
+    """With a block replaced. The block is moved as far as it must be to fit."""
+    inside = x.builder.constant(True)
+    for axis, (extent, size, start) in enumerate(zip(x.shape, update.shape, starts, strict=True)):
+        if size < extent:
+            first = maths.clip(start.astype(DType.i64), 0, extent - size)
+            own = places(x, extent, DType.i64) - first
+            inside &= shapes.along((own >= 0) & (own < size), axis, x.rank)
+            update = update.apply("gather", own, axis=axis, checked=False) if size > 1 else update
+    return x.builder.where(inside, update, x)
+
+
+def scattered(x: Node, indices: Sequence[Node], updates: Node, how: str | None) -> Node:
+    """With `x[i, j, ...]` replaced by the updates, or joined with them by a reduction.
+
+    Each place looks at each index. One that lies outside its axis changes nothing.
+    """
+    if how == "mean":
+        ones = [x.builder.constant(1, x.dtype).broadcast(*own.shape) for own in (x, updates)]
+        total, terms = (
+            scattered(x, indices, updates, "sum"),
+            scattered(ones[0], indices, ones[1], "sum"),
+        )
+        return total / terms if x.dtype.is_float else total.apply("floor_divide", terms)
+    flat, valid, count = x.builder.constant(0, DType.i64), x.builder.constant(True), 1
+    for index, extent in zip((own.astype(DType.i64) for own in indices), x.shape, strict=False):
+        flat, valid, count = (
+            flat * extent + index,
+            valid & (index >= 0) & (index < extent),
+            count * extent,
+        )
+    where, size = x.builder.where, math.prod(x.shape[len(indices) :])
+    flat, rows = where(valid, flat, -1).reshape(-1), x.reshape(count, size)
+    if not flat.type.elements:
+        return x
+    hits, updates = (
+        places(x, count, DType.i64).reshape(-1, 1).equals(flat),
+        updates.reshape(-1, size),
+    )
+    if how is None:
+        last = _last_hits(flat, hits)
+        found = updates.apply("gather", last, axis=0, checked=False)
+        return where(last.reshape(-1, 1) >= 0, found, rows).reshape(*x.shape)
+    join, nothing = {
+        "sum": ("add", 0),
+        "prod": ("multiply", 1),
+        "max": ("maximum", x.dtype.lowest),
+        "min": ("minimum", x.dtype.highest),
+    }[how]
+    found = where(shapes.expanded(hits, -1), updates, nothing).apply(how, axis=(1,), keepdims=False)
+    return rows.apply(join, found.astype(x.dtype)).reshape(*x.shape)
+
+
+def _last_hits(flat: Node, hits: Node) -> Node:
+    """For each place, the last of the indices that names it, or -1."""
+    count, order = hits.shape[0], places(flat, flat.shape[0])
+    if not flat.is_constant:
+        return flat.builder.where(hits, order, -1).apply("max", axis=(1,), keepdims=False)
+    last = np.full(count + 1, -1, np.int32)
+    np.maximum.at(last, flat.value, order.value)
+    return flat.builder.constant(last[:count])

@@ -1,0 +1,140 @@
+"""Slicing, joining, padding and reshaping."""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.graph.building import Node
+
+MAX_JOINED = 8  # by one operator, which tries each of them for each element
+MAX_PARTS = 1 << 16
+
+Margins = Sequence[Sequence[int]]
+
+
+def sliced(x: Node, parts: dict[int, slice]) -> Node:
+    """By axis, with Python's rules."""
+    walks = [range(extent) for extent in x.shape]
+    for axis, part in parts.items():
+        walks[x.axis(axis)] = walks[axis][part]
+    return x.apply("slice", walks=tuple(walks))
+
+
+def flipped(x: Node, axes: Iterable[int]) -> Node:
+    return sliced(x, {axis: slice(None, None, -1) for axis in axes})
+
+
+def split(x: Node, sizes: Sequence[int], axis: int) -> list[Node]:
+    if min(sizes) < 0 or sum(sizes) != x.shape[axis]:
+        raise InvalidValueError(f"the sizes {list(sizes)} do not make up axis {axis} of {x.type}.")
+    return [sliced(x, {axis: slice(*ends)}) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def chunks(x: Node, size: int, axis: int) -> list[Node]:
+    """The last may be shorter."""
+    if len(starts := range(0, x.shape[axis], size)) > MAX_PARTS:
+        raise InvalidValueError(
+            f"an array is split in at most {MAX_PARTS:,} parts, not {len(starts):,}."
+        )
+    return [sliced(x, {axis: slice(start, start + size)}) for start in starts]
+
+
+def squeezed(x: Node, axes: Iterable[int] | None = None) -> Node:
+    gone = [a for a, n in enumerate(x.shape) if n == 1] if axes is None else [*map(x.axis, axes)]
+    return x.reshape(*(extent for axis, extent in enumerate(x.shape) if axis not in gone))
+
+
+def expanded(x: Node, *axes: int) -> Node:
+    """With unit axes at these places of the result."""
+    shape = [*x.shape]
+    for axis in sorted(x.axis(axis, len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return x.reshape(*shape)
+
+
+def moved(x: Node, axis: int, place: int) -> Node:
+    order = [other for other in range(x.rank) if other != x.axis(axis)]
+    order.insert(x.axis(place), axis)
+    return x.transpose(*order)
+
+
+def along(x: Node, axis: int, rank: int) -> Node:
+    """So that its axes broadcast along those from `axis` on, of an array of that rank."""
+    return x.reshape(*x.shape, *[1] * (rank - axis % rank - x.rank))
+
+
+def joined(parts: Sequence[Node], axis: int) -> Node:
+    axis = parts[0].axis(axis)
+    parts = [part for part in parts if part.shape[axis]] or parts[:1]
+    if len({(p.dtype, p.shape[:axis], p.shape[axis + 1 :]) for p in parts}) > 1:
+        raise InvalidValueError(f"cannot join {', '.join(str(p.type) for p in parts[:8])}.")
+    if len(parts) > MAX_JOINED:
+        starts = range(0, len(parts), MAX_JOINED)
+        return joined([joined(parts[n : n + MAX_JOINED], axis) for n in starts], axis)
+    return parts[0].builder.apply("concatenate", *parts, axis=axis)
+
+
+def stacked(parts: Sequence[Node], axis: int) -> Node:
+    return joined([expanded(part, axis) for part in parts], axis)
+
+
+def tiled(x: Node, times: Sequence[int]) -> Node:
+    pairs = [*zip(times, x.shape, strict=True)]
+    spread = expanded(x, *range(0, 2 * x.rank, 2)).broadcast(*(n for pair in pairs for n in pair))
+    return spread.reshape(*(count * extent for count, extent in pairs))
+
+
+def padded(x: Node, margins: Margins, fill: Node | None = None) -> Node:
+    """A negative margin takes elements away."""
+    if fill is None or fill.is_constant:
+        wide = x.apply("pad", margins=_wider(margins), fill=fill.value.item() if fill else False)
+        return _cropped(wide, margins)
+    inside = x.builder.constant(True).broadcast(*x.shape)
+    return x.builder.where(padded(inside, margins), padded(x, margins), fill.reshape())
+
+
+def extended(x: Node, margins: Margins, mode: Any) -> Node:
+    """Padded with its own elements, by one of NumPy's modes."""
+    x = _cropped(x, margins)
+    for axis, pair in enumerate(_wider(margins)):
+        if any(pair):
+            places = x.builder.counting(x.shape[axis] + sum(pair))[: x.shape[axis]]
+            x = picked(x, np.pad(places, pair, mode), axis)
+    return x
+
+
+def picked(x: Node, places: Any, axis: int) -> Node:
+    """Along an axis, at places that are known now. Those outside it are clamped."""
+    if np.array_equal(places, x.builder.counting(x.shape[axis])):
+        return x
+    return x.apply("gather", x.builder.constant(np.asarray(places, "i4")), axis=axis, checked=False)
+
+
+def dilated(x: Node, steps: Sequence[int], fill: Node | None = None) -> Node:
+    """With `step - 1` elements between each two along each axis."""
+    for axis, step in enumerate(steps):
+        if step != 1:
+            margins = [(0, (step - 1) * (other == axis + 1)) for other in range(x.rank + 1)]
+            wide = padded(expanded(x, axis + 1), margins, fill)
+            x = sliced(
+                wide.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :]), {axis: slice(1 - step)}
+            )
+    return x
+
+
+def rearranged(x: Node, split: Sequence[int], order: Sequence[int], shape: Sequence[int]) -> Node:
+    return x.reshape(*split).transpose(*order).reshape(*shape)
+
+
+def _cropped(x: Node, margins: Margins) -> Node:
+    pairs = enumerate(zip(margins, x.shape, strict=True))
+    return sliced(
+        x, {axis: slice(max(-a, 0), max(n + min(b, 0), 0)) for axis, ((a, b), n) in pairs}
+    )
+
+
+def _wider(margins: Margins) -> tuple[tuple[int, int], ...]:
+    return tuple((max(before, 0), max(after, 0)) for before, after in margins)

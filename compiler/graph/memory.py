@@ -1,0 +1,74 @@
+"""Where the arrays of a straight run of kernels lie. Those that are not needed at once share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from autotune.compiler.graph import ir
+
+ALIGNMENT = 256  # a GPU's own, and a multiple of any cache line
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A kernel's result. It has a place in the arena, unless it outlives the run."""
+
+    type: Any
+    born: int
+    last_read: int
+    start: int | None = None
+
+
+class MemoryPlan:
+    """A *place* is a buffer, a parameter, a constant, or a tuple of places."""
+
+    def __init__(self, function: ir.Function) -> None:
+        places: dict[ir.Atom, Any] = {}
+        self.kernels: list[tuple[ir.Let, list[Any]]] = []  # with their inputs, and then results
+        buffers: list[Buffer] = []
+        for turn, let in enumerate(ir.lets(function.body)):
+            value, args = let.value, [places.get(arg, arg) for arg in let.value.args]
+            if isinstance(value, ir.Fused):
+                several = isinstance(let.var.type, ir.TupleType)
+                results = [
+                    Buffer(t, turn, turn) for t in getattr(let.var.type, "items", [let.var.type])
+                ]
+                for buffer in _buffers(tuple(args)):
+                    buffer.last_read = turn
+                self.kernels.append((let, [*args, *results]))
+                places[let.var], buffers = (
+                    tuple(results) if several else results[0],
+                    [*buffers, *results],
+                )
+            elif isinstance(value, ir.Item):
+                places[let.var] = args[0][value.place]
+            else:  # a reshape is its operand
+                places[let.var] = tuple(args) if isinstance(value, ir.Tuple) else args[0]
+        self.result = places[function.body.result]
+        self.kept = list(dict.fromkeys(_buffers(self.result)))
+        self.arena_bytes = _packed([each for each in buffers if each not in self.kept])
+
+
+def _buffers(place: Any) -> Iterator[Buffer]:
+    if isinstance(place, tuple):
+        yield from (buffer for item in place for buffer in _buffers(item))
+    elif isinstance(place, Buffer):
+        yield place
+
+
+def _packed(buffers: list[Buffer]) -> int:
+    """Each goes in the lowest gap, which is the likeliest to be in a cache. Gives the total."""
+    live: list[tuple[int, int, int]] = []  # start, end, last read
+    total = 0
+    for buffer in buffers:
+        live, start = sorted(own for own in live if own[2] >= buffer.born), 0
+        size = -(-buffer.type.nbytes // ALIGNMENT) * ALIGNMENT
+        for other, end, _ in live:
+            if start + size <= other:
+                break
+            start = end
+        live.append((start, start + size, buffer.last_read))
+        buffer.start, total = start, max(total, start + size)
+    return total

@@ -1,0 +1,25 @@
+"""What the passes know of a graph's operator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+
+class Kind(Enum):
+    """How it reads its operands, which decides what it is fused with."""
+
+    MAP = auto()  # elementwise, with broadcasting
+    MOVE = auto()  # each element once, to another place
+    PICK = auto()  # elements are left out, repeated or added
+    REDUCE = auto()
+    CONTRACT = auto()
+    ALONE = auto()
+
+
+@dataclass(frozen=True)
+class Operator:
+    kind: Kind
+    define: Callable[..., Any]  # on te's tensors; for a MAP, on single values
+    evaluate: Callable[..., Any]  # the same by NumPy, which shares no code with that
+    built_in: bool = False  # unfused, it is the operator of this name, and shares its records

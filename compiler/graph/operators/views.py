@@ -1,0 +1,115 @@
+"""Operators that only move elements."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from autotune.compiler.dtypes import Array
+from autotune.compiler.errors import OutOfRangeError
+from autotune.compiler.formula.functions import clip, where
+from autotune.compiler.formula.values import Tensor, Value, broadcast_element, compute
+from autotune.compiler.graph.operators.operator import Kind, Operator
+
+Shape = Sequence[int]
+
+
+def runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of axes with the same elements in both shapes. Unit axes are in none."""
+    ours, theirs = ([axis for axis, n in enumerate(shape) if n > 1] for shape in (old, new))
+    while ours and theirs and 0 not in old:
+        before, after = [ours.pop(0)], [theirs.pop(0)]
+        while gap := math.prod(old[a] for a in before) - math.prod(new[a] for a in after):
+            (after if gap > 0 else before).append((theirs if gap > 0 else ours).pop(0))
+        yield before, after
+
+
+def _reshape(x: Tensor, shape: Shape) -> Any:
+    def element(*point: Value) -> Any:
+        indices: list[Any] = [0] * x.ndim
+        for before, after in runs(x.shape, shape):
+            flat: Any = point[after[0]]
+            for axis in after[1:]:
+                flat = flat * shape[axis] + point[axis]
+            for axis in before[:0:-1]:
+                flat, indices[axis] = flat // x.shape[axis], flat % x.shape[axis]
+            indices[before[0]] = flat
+        return x.get(*indices) if not x.size else x[tuple(indices)]
+
+    return compute(shape, element)
+
+
+def _transpose(x: Tensor, order: Shape) -> Any:
+    back = np.argsort(order).tolist()
+    return compute([x.shape[a] for a in order], lambda *point: x[tuple(point[a] for a in back)])
+
+
+def _slices(walks: Sequence[range]) -> tuple[slice, ...]:
+    return tuple(
+        slice(w.start, w.stop if w.stop >= 0 else None, w.step) if w else slice(0) for w in walks
+    )
+
+
+def _pad(x: Tensor, margins: Sequence[tuple[int, int]], fill: float) -> Any:
+    def element(*point: Value) -> Any:
+        moved = (index - before for index, (before, _) in zip(point, margins, strict=True))
+        return x.get(*moved, fill=fill)
+
+    return compute([n + sum(pair) for n, pair in zip(x.shape, margins, strict=True)], element)
+
+
+def _concatenate(*parts: Tensor, axis: int) -> Any:
+    *starts, total = accumulate((part.shape[axis] for part in parts), initial=0)
+
+    def element(*point: Value) -> Any:
+        found = None
+        for start, part in zip(starts, parts, strict=True):
+            own = part.get(*point[:axis], point[axis] - start, *point[axis + 1 :], fill=False)
+            found = own if found is None else where(point[axis] < start, found, own)
+        return found
+
+    return compute((*parts[0].shape[:axis], total, *parts[0].shape[axis + 1 :]), element)
+
+
+def _gather(x: Tensor, *indices: Tensor, axis: int, checked: bool) -> Any:
+    """`x[:, i, j]`, for arrays of indices. If they are not `checked`, they are clamped."""
+    middle, end = np.broadcast_shapes(*(own.shape for own in indices)), axis + len(indices)
+
+    def element(*point: Value) -> Any:
+        inner, rest = point[axis : axis + len(middle)], point[axis + len(middle) :]
+        found = [broadcast_element(own, inner).astype("i64") for own in indices]
+        if not checked:
+            found = [clip(own, 0, n - 1) for own, n in zip(found, x.shape[axis:end], strict=True)]
+        return x[(*point[:axis], *found, *rest)]
+
+    return compute((*x.shape[:axis], *middle, *x.shape[end:]), element)
+
+
+def _gathered(x: Array, *indices: Array, axis: int, checked: bool) -> Any:
+    near = [
+        np.clip(own.astype("i8"), 0, n - 1) for own, n in zip(indices, x.shape[axis:], strict=False)
+    ]
+    if checked and not all(map(np.array_equal, near, indices)):
+        raise OutOfRangeError(f"an index lies outside the shape {list(x.shape)}.")
+    return x[(*[slice(None)] * axis, *near)]
+
+
+OPERATORS = {
+    "reshape": Operator(Kind.MOVE, _reshape, lambda x, shape: x.reshape(shape)),
+    "transpose": Operator(Kind.MOVE, _transpose, lambda x, order: x.transpose(order)),
+    "slice": Operator(
+        Kind.PICK, lambda x, walks: x[_slices(walks)], lambda x, walks: x[np.ix_(*walks)]
+    ),
+    "broadcast": Operator(
+        Kind.PICK,
+        lambda x, shape: compute(shape, lambda *point: broadcast_element(x, point)),
+        lambda x, shape: np.broadcast_to(x, shape),
+    ),
+    "pad": Operator(
+        Kind.PICK, _pad, lambda x, margins, fill: np.pad(x, margins, constant_values=fill)
+    ),
+    "concatenate": Operator(Kind.PICK, _concatenate, lambda *own, axis: np.concatenate(own, axis)),
+    "gather": Operator(Kind.PICK, _gather, _gathered),
+}

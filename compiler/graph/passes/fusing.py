@@ -1,0 +1,118 @@
+"""Fusion. From the last operator to the first, each joins the group that holds all its readers.
+
+A group has at most one contraction, with its epilogue; or any reductions along the same rows, with
+the elementwise work around them. A reshape that is in no group costs nothing when the model runs.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+from autotune.compiler.graph import ir
+from autotune.compiler.graph.operators import OPERATORS
+from autotune.compiler.graph.operators.operator import Kind
+from autotune.compiler.graph.operators.views import runs
+from autotune.compiler.graph.passes.outlining import each_block, outlined
+
+MAX_GROUP = 24  # operators; a definition's depth and its stages have limits
+
+
+class _Reach(IntEnum):
+    """How a group reads a value. Each allows fewer of the operators that could give that value."""
+
+    ONCE = 0  # each element for one element of the result
+    ROWS = 1  # through a reduction, or broadcast
+    PICKED = 2  # at places that only an index says
+    OPERAND = 3  # by the contraction
+
+
+@dataclass(eq=False)
+class _Group:
+    lets: list[ir.Let] = field(default_factory=list)  # from the last
+    core: object = None  # a kind of operator, or the rows that its reductions run along
+
+
+def fuse(module: ir.Module) -> ir.Module:
+    return each_block(module, _fused)
+
+
+def _fused(lets: list[ir.Let], result: ir.Atom) -> list[ir.Let]:
+    readers: dict[ir.Atom, list[tuple[_Group | None, _Reach]]] = defaultdict(list)
+    readers[result].append((None, _Reach.ONCE))
+    found: list[ir.Let | _Group] = []
+    for let in reversed(lets):
+        homes, reaches = zip(*readers[let.var] or [(None, _Reach.ONCE)], strict=True)
+        group, reach = homes[0] if len(set(homes)) == 1 else None, max(reaches)
+        if not (isinstance(value := let.value, ir.Apply) and group and _admits(group, let, reach)):
+            runs_alone = isinstance(value, ir.Apply) and value.operator != "reshape"
+            group, reach = _Group() if runs_alone else None, _Reach.ONCE
+            found.append(group or let)
+        if group and isinstance(value, ir.Apply):
+            group.lets.append(let)
+            group.core = _core(value) or group.core
+        for var in ir.used_by(let):
+            readers[var].append((group, max(reach, _reach(let, var))))
+    return [
+        new for own in found[::-1] for new in ([own] if isinstance(own, ir.Let) else _closed(own))
+    ]
+
+
+def _closed(group: _Group) -> list[ir.Let]:
+    """Reshapes of what comes from outside stay outside."""
+    inside, outside = list[ir.Let](), list[ir.Let]()
+    for let in reversed(group.lets):
+        reads_inside = any(let.value.args[0] is other.var for other in inside)
+        (inside if _name(let) != "reshape" or reads_inside else outside).append(let)
+    return [*outside, outlined(inside, lambda let, c: c.value.size == 1 and _kind(let) is Kind.MAP)]
+
+
+def _admits(group: _Group, let: ir.Let, reach: _Reach) -> bool:
+    assert isinstance(let.value, ir.Apply)
+    name, kind, shapes = _name(let), _kind(let), [_shape(let.value.args[0]), _shape(let.var)]
+    if len(group.lets) >= MAX_GROUP or Kind.ALONE in (kind, group.core):
+        return False
+    if name == "reshape":  # one that joins axes would need a division for each element
+        return reach < _Reach.OPERAND and all(len(old) == 1 for old, _ in runs(*shapes))
+    if reach is _Reach.OPERAND:
+        return name == "transpose"
+    if kind is Kind.MAP:
+        return reach <= _Reach.ROWS
+    if kind is Kind.REDUCE:
+        return reach <= _Reach.ROWS and group.core in (None, _core(let.value))
+    if kind is Kind.CONTRACT:
+        return reach is _Reach.ONCE and group.core is None
+    return name == "broadcast" or (
+        group.core is None and (reach <= _Reach.ROWS or name != "concatenate")
+    )
+
+
+def _core(value: ir.Apply) -> object:
+    kind, axis = OPERATORS[value.operator].kind, dict(value.options).get("axis")
+    if kind is Kind.REDUCE:
+        return _shape(value.args[0]), axis if isinstance(axis, tuple) else (axis,)
+    return kind if kind in (Kind.CONTRACT, Kind.ALONE) else None
+
+
+def _reach(let: ir.Let, var: ir.Var) -> _Reach:
+    """How one operator reads one of its operands."""
+    kind = _kind(let)
+    if kind is Kind.CONTRACT:
+        return _Reach.OPERAND
+    if kind is Kind.MOVE or (kind is Kind.MAP and _shape(var) == _shape(let.var)):
+        return _Reach.ONCE
+    return _Reach.PICKED if kind is Kind.PICK and _name(let) != "broadcast" else _Reach.ROWS
+
+
+def _name(let: ir.Let) -> str:
+    return let.value.operator if isinstance(let.value, ir.Apply) else ""
+
+
+def _kind(let: ir.Let) -> Kind | None:
+    return OPERATORS[name].kind if (name := _name(let)) else None
+
+
+def _shape(atom: ir.Atom) -> Any:
+    return getattr(atom.type, "shape", None)

@@ -1,0 +1,32 @@
+"""Dead-code removal. No operator has an effect, so what the result does not need can go."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from autotune.compiler.graph import ir
+
+
+def drop_dead_code(module: ir.Module) -> ir.Module:
+    return ir.Module(_needed(module.functions, {module.main.var}))
+
+
+def _needed(functions: Sequence[ir.Function], live: set[ir.Var]) -> tuple[ir.Function, ...]:
+    """Of functions that may use each other. What they use is added to `live`."""
+    kept: dict[ir.Function, ir.Function] = {}
+    while waiting := [own for own in functions if own.var in live and own not in kept]:
+        kept |= {own: replace(own, body=_pruned(own.body, live)) for own in waiting}
+    return tuple(kept[own] for own in functions if own in kept)
+
+
+def _pruned(block: ir.Block, live: set[ir.Var]) -> ir.Block:
+    kept: list[ir.Let | ir.Define] = []
+    live.update([block.result] if isinstance(block.result, ir.Var) else ())
+    for binding in reversed(block.bindings):
+        if isinstance(binding, ir.Define):
+            kept += [ir.Define(own)] if (own := _needed(binding.functions, live)) else []
+        elif binding.var in live:
+            if isinstance(value := binding.value, ir.If):
+                value = ir.If(value.args, _pruned(value.then, live), _pruned(value.otherwise, live))
+            live.update(arg for arg in value.args if isinstance(arg, ir.Var))
+            kept.append(replace(binding, value=value))
+    return ir.Block(tuple(kept[::-1]), block.result)

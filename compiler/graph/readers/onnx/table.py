@@ -1,0 +1,206 @@
+"""One entry for each ONNX operator that has a translation. Its attributes are its keywords."""
+
+from __future__ import annotations
+
+import math
+import operator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from autotune.compiler.dtypes import DType
+from autotune.compiler.graph.building import Node
+from autotune.compiler.graph.composites import lookups, maths, rows, shapes
+from autotune.compiler.graph.composites.einsum import einsum
+from autotune.compiler.graph.readers.onnx import control, layers, moving, resizing
+from autotune.compiler.graph.readers.onnx.context import Context, Translate, dtype_of, numbers
+from autotune.compiler.graph.readers.onnx.schemas import expanded
+
+
+def _plain(function: Translate | str) -> Translate:
+    """For one that has no attributes: a function of nodes, or the name of the graph's operator."""
+    if isinstance(function, str):
+        return lambda _, x, *others: x.apply(function, *others)
+    return lambda _, *inputs: function(*inputs)
+
+
+def _folding(name: str) -> Translate:
+    return lambda _, *inputs: reduce(lambda one, other: one.apply(name, other), inputs)
+
+
+def _cast(_: Context, x: Node, *, to: int, saturate: int = 1, round_mode: str = "") -> Node:
+    return x.astype(dtype_of(to))
+
+
+def _clip(_: Context, x: Node, low: Node | None = None, high: Node | None = None) -> Node:
+    return maths.clip(x, low or x.dtype.lowest, high or x.dtype.highest)
+
+
+def _is_infinite(_: Context, x: Node, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+    return x.equals(math.inf) & bool(detect_positive) | x.equals(-math.inf) & bool(detect_negative)
+
+
+def _cumsum(_: Context, x: Node, axis: Node, *, exclusive: int = 0, reverse: int = 0) -> Node:
+    return rows.running_sum(x, axis.value.item(), exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+def _leg(x: Node) -> Node:
+    """Of a right triangle with a hypotenuse of 1, and `x` as the other."""
+    return ((1 - x) * (1 + x)).apply("sqrt")
+
+
+def _asinh(x: Node) -> Node:
+    size = x.apply("abs")
+    return x.apply("sign") * (size + size / (1 / size + (1 + 1 / (x * x)).apply("sqrt"))).apply(
+        "log1p"
+    )
+
+
+_SAME_MEANING = {
+    "Abs": "abs", "Add": "add", "And": "and", "BitwiseAnd": "and", "BitwiseNot": "invert",
+    "BitwiseOr": "or", "BitwiseXor": "xor", "Ceil": "ceil", "Cos": "cos", "Equal": "equal",
+    "Erf": "erf", "Exp": "exp", "Expm1": "expm1", "Floor": "floor", "Less": "less",
+    "LessOrEqual": "less_equal", "Log": "log", "Log1p": "log1p", "MatMul": "matmul",
+    "Mul": "multiply", "Neg": "negative", "Not": "invert", "Or": "or", "Relu": "relu",
+    "Round": "round", "Sigmoid": "sigmoid", "Sign": "sign", "Sin": "sin", "Sqrt": "sqrt",
+    "Sub": "subtract", "Tanh": "tanh", "Where": "where", "Xor": "xor",
+}  # fmt: skip
+_AS_FUNCTIONS = (
+    "Attention", "CastLike", "Celu", "CenterCropPad", "GeGLU", "GroupNormalization",
+    "MeanVarianceNormalization", "Mish", "NegativeLogLikelihoodLoss", "RMSNormalization",
+    "RotaryEmbedding", "Selu", "Shrink", "SoftmaxCrossEntropyLoss", "Softsign", "SwiGLU", "Swish",
+    "ThresholdedRelu",
+)  # fmt: skip
+_ELEMENTWISE: dict[str, Translate] = {
+    "Acos": lambda _, x: maths.atan2(_leg(x), x),
+    "Acosh": lambda _, x: (x - 1 + (x - 1).apply("sqrt") * (x + 1).apply("sqrt")).apply("log1p"),
+    "Asin": lambda _, x: maths.atan2(x, _leg(x)),
+    "Asinh": _plain(_asinh),
+    "Atan": lambda op, x: maths.atan2(x, op.constant(1, x.dtype)),
+    "Atanh": lambda _, x: 0.5 * (x.apply("log1p") - (-x).apply("log1p")),
+    "BitShift": lambda _, x, y, *, direction: x.apply(f"{direction.lower()}_shift", y),
+    "Cast": _cast,
+    "Clip": _clip,
+    "Cosh": lambda _, x: 0.5 * (x.apply("exp") + (-x).apply("exp")),
+    "Div": _plain(maths.divide),
+    "Elu": lambda _, x, *, alpha=1: maths.elu(x, alpha),
+    "Gelu": lambda _, x, *, approximate="none": maths.gelu(x, approximate == "tanh"),
+    "Greater": _plain(operator.gt),
+    "GreaterOrEqual": _plain(operator.ge),
+    "HardSigmoid": lambda _, x, *, alpha=0.2, beta=0.5: maths.clip(x * alpha + beta, 0, 1),
+    "HardSwish": _plain(maths.hard_swish),
+    "IsInf": _is_infinite,
+    "IsNaN": lambda _, x: x.differs(x),
+    "LeakyRelu": lambda _, x, *, alpha=0.01: maths.leaky_relu(x, alpha),
+    "Max": _folding("maximum"),
+    "Mean": lambda _, *inputs: reduce(operator.add, inputs) / len(inputs),
+    "Min": _folding("minimum"),
+    "Mod": lambda _, x, y, *, fmod=0: maths.remainder(x, y, toward_zero=fmod),
+    "PRelu": _plain(maths.leaky_relu),
+    "Pow": _plain(maths.power),
+    "Reciprocal": lambda _, x: 1 / x,
+    "Sinh": lambda _, x: 0.5 * (x.apply("expm1") - (-x).apply("expm1")),
+    "Softplus": _plain(maths.softplus),
+    "Sum": _folding("add"),
+    "Tan": lambda _, x: x.apply("sin") / x.apply("cos"),
+}
+_ROWS: dict[str, Translate] = {
+    "ArgMax": layers.location("argmax"),
+    "ArgMin": layers.location("argmin"),
+    "BatchNormalization": layers.batch_norm,
+    "CumSum": _cumsum,
+    "Hardmax": layers.along_rows(layers.hardmax),
+    "InstanceNormalization": layers.instance_norm,
+    "LRN": layers.response_norm,
+    "LayerNormalization": layers.layer_norm,
+    "LogSoftmax": layers.along_rows(lambda x, axis: x.apply("log_softmax", axis=axis)),
+    "LpNormalization": layers.lp_norm,
+    "ReduceL1": layers.reduction("sum", lambda x: x.apply("abs")),
+    "ReduceL2": layers.reduction("sum", maths.square, "sqrt"),
+    "ReduceLogSum": layers.reduction("sum", after="log"),
+    "ReduceLogSumExp": layers.reduction("logsumexp"),
+    "ReduceMax": layers.reduction("max"),
+    "ReduceMean": layers.reduction("mean"),
+    "ReduceMin": layers.reduction("min"),
+    "ReduceProd": layers.reduction("prod"),
+    "ReduceSum": layers.reduction("sum"),
+    "ReduceSumSquare": layers.reduction("sum", maths.square),
+    "Softmax": layers.along_rows(lambda x, axis: x.apply("softmax", axis=axis)),
+    "TopK": layers.top,
+}
+_LAYERS: dict[str, Translate] = {
+    "AveragePool": layers.average_pool,
+    "Conv": layers.conv,
+    "ConvTranspose": layers.transposed_conv,
+    "Einsum": lambda _, *inputs, equation: einsum(equation, inputs),
+    "Gemm": layers.gemm,
+    "GlobalAveragePool": lambda _, x: rows.reduce("mean", x, range(2, x.rank)),
+    "GlobalMaxPool": lambda _, x: rows.reduce("max", x, range(2, x.rank)),
+    "LpPool": layers.lp_pool,
+    "MaxPool": layers.max_pool,
+    "Resize": resizing.resize,
+}
+_SHAPES: dict[str, Translate] = {
+    "Concat": lambda _, *parts, axis: shapes.joined(parts, axis),
+    "Constant": moving.constant,
+    "ConstantOfShape": moving.filled,
+    "DepthToSpace": moving.depth_to_space,
+    "Dropout": moving.dropout,
+    "Expand": lambda _, x, shape: x.broadcast(*np.broadcast_shapes(x.shape, shape.numbers())),
+    "EyeLike": moving.eye,
+    "Flatten": moving.flatten,
+    "Identity": lambda _, x: x,
+    "Pad": moving.pad,
+    "Range": lambda _, *ends, stash_type=1: lookups.counted(*ends),
+    "Reshape": moving.reshape,
+    "Shape": lambda op, x, *, start=0, end=None: op.constant(x.shape[start:end], DType.i64),
+    "Size": lambda op, x: op.constant(x.type.elements, DType.i64),
+    "Slice": moving.sliced,
+    "SpaceToDepth": moving.space_to_depth,
+    "Split": moving.split,
+    "Squeeze": lambda _, x, given=None, *, axes=None: shapes.squeezed(
+        x, numbers(given or axes) or None
+    ),
+    "Tile": lambda _, x, times: shapes.tiled(x, times.numbers()),
+    "Transpose": lambda _, x, *, perm=None: x.transpose(*perm or reversed(range(x.rank))),
+    "Trilu": moving.triangle,
+    "Unsqueeze": lambda _, x, given=None, *, axes=None: shapes.expanded(x, *numbers(given or axes)),
+}
+_LOOKUPS: dict[str, Translate] = {
+    "Gather": moving.gather,
+    "GatherElements": moving.gather_elements,
+    "GatherND": moving.gather_nd,
+    "OneHot": moving.one_hot,
+    "ReverseSequence": lambda _, x, n, *, batch_axis=1, time_axis=0: lookups.reversed_prefixes(
+        x, n, time_axis, batch_axis
+    ),
+    "ScatterElements": moving.scatter_elements,
+    "ScatterND": moving.scatter_nd,
+}
+_SEQUENCES: dict[str, Translate] = {
+    "ConcatFromSequence": control.join,
+    "SequenceAt": lambda _, whole, place: whole.items()[place.value.item()],
+    "SequenceConstruct": control.sequence,
+    "SequenceEmpty": control.sequence,
+    "SequenceErase": control.erase,
+    "SequenceInsert": control.insert,
+    "SequenceLength": lambda op, whole: op.constant(len(whole.items()), DType.i64),
+    "SplitToSequence": control.split,
+}
+
+TABLE: dict[str, Translate] = {
+    **{name: _plain(ours) for name, ours in _SAME_MEANING.items()},
+    **dict.fromkeys(_AS_FUNCTIONS, expanded),
+    **_ELEMENTWISE | _ROWS | _LAYERS | _SHAPES | _LOOKUPS | _SEQUENCES,
+    "If": control.branch,
+    "Loop": control.loop,
+}
+LIMITS = {
+    **dict.fromkeys(_SEQUENCES, "only inside a model, and at constant places"),
+    **dict.fromkeys(("BatchNormalization", "Dropout"), "not in training mode"),
+    "If": "both branches give the same shapes, unless the condition is constant",
+    "Loop": "one that stacks results or changes shapes needs a constant number of turns",
+    "MaxPool": "with no indices",
+    "Resize": "integers only to the nearest",
+}

@@ -1,0 +1,38 @@
+"""Operators that do nothing, and pairs of them that are one."""
+
+from dataclasses import replace
+
+from autotune.compiler.dtypes import ArrayType
+from autotune.compiler.graph import ir
+
+_NOTHING_IF_SAME_TYPE = ("reshape", "broadcast", "cast", "pad", "concatenate")
+
+
+def shortened(value: ir.Apply, source: ir.Value | None, found: ir.Type) -> ir.Apply | ir.Atom:
+    """What can stand for `value`, whose first operand is the result of `source`; or itself."""
+    name, options, first = value.operator, dict(value.options), value.args[0]
+    whole = name == "slice" and all(walk.step > 0 for walk in options["walks"])
+    if first.type == found and (name in _NOTHING_IF_SAME_TYPE or whole):
+        return first
+    if not (isinstance(first.type, ArrayType) and isinstance(found, ArrayType)):
+        return value
+    moved = [axis for axis in options.get("order", ()) if first.type.shape[axis] != 1]
+    only_renames = name == "broadcast" and first.type.elements == found.elements
+    if only_renames or (name == "transpose" and moved == sorted(moved)):
+        return ir.Apply(value.args, "reshape", (("shape", found.shape),))
+    if not isinstance(source, ir.Apply):
+        return value
+    theirs, args = dict(source.options), (source.args[0], *value.args[1:])
+    match source.operator, name:
+        case "reshape", "reshape":
+            return replace(value, args=args)
+        case "transpose", "transpose":
+            order = tuple(theirs["order"][axis] for axis in options["order"])
+            return ir.Apply(args, name, (("order", order),))
+        case "pad", "conv" if theirs["fill"] == 0:
+            margins = [*theirs["margins"]]
+            if margins.pop(-1 if options["layout"] == "nhwc" else 1) == margins.pop(0) == (0, 0):
+                pairs = zip(options["padding"], margins, strict=True)
+                padding = tuple((a + c, b + d) for (a, b), (c, d) in pairs)
+                return ir.Apply(args, name, tuple((options | {"padding": padding}).items()))
+    return value
