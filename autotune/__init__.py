@@ -13,15 +13,28 @@ if TYPE_CHECKING:
     from autotune.compiler.errors import Error
     from autotune.defining import operator
     from autotune.minimizing import minimize
+    from autotune.models.model import load_model
     from autotune.tuner.run import tune
 
-__all__ = ["Error", "Library", "build", "minimize", "operator", "space", "te", "tune", "workload"]
+__all__ = [
+    "Error",
+    "Library",
+    "build",
+    "load_model",
+    "minimize",
+    "operator",
+    "space",
+    "te",
+    "tune",
+    "workload",
+]
 
 # Names load on first use, so that applying a record never imports the search.
 _HOMES = {
     "Error": "autotune.compiler.errors",
     "Library": "autotune.applying.library",
     "build": "autotune.api",
+    "load_model": "autotune.models.model",
     "minimize": "autotune.minimizing",
     "operator": "autotune.defining",
     "space": "autotune.api",

@@ -30,12 +30,12 @@ def make_kernel(workload: Workload, plan: Plan, target: Target, *, keep: bool = 
     return kernel
 
 
-def guard_plan(workload: Workload, plan: Plan, host: CpuTarget) -> Plan | None:
+def guard_plan(workload: Workload, plan: Plan, target: Target) -> Plan | None:
     """It takes the arguments of `plan`, and gives a flag; or one for each row, if those vary."""
     formula = workload.computation.formula
     guard = formula and workload.computation.guard and guard_of(formula, by_row=bool(plan.rows))
     if not guard:
         return None
-    template = template_for(translate(guard), host)
+    template = template_for(translate(guard), target)
     own = template.plan(template.space.default)
     return batched(own, workload.output.shape[0], plan.rows) if plan.rows else own

@@ -19,11 +19,11 @@ import psutil
 
 import autotune
 from autotune.measure.timer import Timer
-from autotune.nightly.allocation import saving_rate
 from autotune.nightly.clock import Clock
 from autotune.nightly.demand import read_demand
 from autotune.nightly.job import read_job
 from autotune.nightly.run import run_job
+from autotune.tuner.allocation import saving_rate
 from benchmarks.proposing import STORED, fill
 
 COMMAND = [sys.executable, "-m", "autotune"]

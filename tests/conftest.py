@@ -82,6 +82,7 @@ Outcome = namedtuple("Outcome", "code out err")
 def cli(monkeypatch, capsys, tmp_path):
     """Runs the command in this process, and gives its exit code, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
 
     def invoke(*arguments):
         monkeypatch.setattr(sys, "argv", ["autotune", *map(str, arguments)])

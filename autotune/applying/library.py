@@ -15,9 +15,14 @@ from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.ranged import RangeKernel
 from autotune.compiler.targets import resolve_target
 from autotune.compiler.workload import Workload, parse_workload
+from autotune.db.records import Best
 from autotune.records import Path, read_bests
 
-_FROM_ENVIRONMENT: Any = object()
+FROM_ENVIRONMENT: Any = object()
+
+
+def records_of(db: Path | None) -> list[Best]:
+    return read_bests(os.environ.get("AUTOTUNE_DB") or None if db is FROM_ENVIRONMENT else db)
 
 
 class Library:
@@ -32,7 +37,7 @@ class Library:
 
     def __init__(
         self,
-        db: Path | None = _FROM_ENVIRONMENT,
+        db: Path | None = FROM_ENVIRONMENT,
         target: str = "cpu",
         *,
         strict: bool = False,
@@ -40,9 +45,7 @@ class Library:
         batch_invariant: bool = False,
     ) -> None:
         machine = resolve_target(target, runs=True)
-        if db is _FROM_ENVIRONMENT:
-            db = os.environ.get("AUTOTUNE_DB") or None
-        self._shelf = Shelf(read_bests(db), machine, strict=strict, invariant=batch_invariant)
+        self._shelf = Shelf(records_of(db), machine, strict=strict, invariant=batch_invariant)
         self._methods: dict[Operator, Function] = {}
         if record_misses is not None:
             from autotune.applying.misses import misses_in

@@ -1,14 +1,18 @@
 """The verbs, and how errors become one message and an exit code."""
 
+import _thread
 import sys
+import threading
+from typing import Any
 
 import typer
 
-from autotune.cli import doctor, inspecting, logs, measuring, nights, shipping
+from autotune.cli import doctor, inspecting, logs, measuring, models, nights, shipping
 from autotune.compiler.errors import Error
 from autotune.measure.errors import MeasureError
 
 FAILED, BAD_INPUT = 1, 2
+RESEND_SECONDS = 0.05
 
 app = typer.Typer(
     help="Find, check and remember the fastest kernel for a tensor operator on this machine.",
@@ -19,12 +23,23 @@ app = typer.Typer(
 )
 for verb in (measuring.tune, inspecting.best, inspecting.show, inspecting.space, measuring.bench):
     app.command()(verb)
-for other in (shipping.export, shipping.rollback, nights.nightly, nights.report, doctor.doctor):
+for other in (shipping.export, shipping.rollback, nights.nightly, nights.report):
     app.command()(other)
+app.command()(models.coverage)
+app.command()(doctor.doctor)
 app.add_typer(logs.app, name="log")
 
 
+def _unraisable(report: Any) -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, such as XGBoost's. It is sent again."""
+    if report.exc_type is KeyboardInterrupt:
+        threading.Timer(RESEND_SECONDS, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(report)
+
+
 def main() -> None:
+    sys.unraisablehook = _unraisable
     try:
         app(prog_name="autotune")
     except Error as error:

@@ -14,6 +14,7 @@ from autotune.cli import options
 from autotune.cli.output import print_json, print_table
 from autotune.compiler.codegen.machine import assembly
 from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.graph.workloads import is_layer
 from autotune.compiler.lowering import lower
 from autotune.compiler.pipeline import llvm_ir
 from autotune.compiler.printer import format_plan, format_program
@@ -42,8 +43,10 @@ def best(
 ) -> None:
     """List the best stored config of each workload."""
     load_modules(modules)
-    parsed = None if workload is None else parse_workload(workload)
-    wanted = parsed and {each.key for each in (*buckets(parsed), *buckets(parsed, whole=True))}
+    parsed, wanted = None, {workload} - {None}
+    if workload is not None and not is_layer(workload):
+        parsed = parse_workload(workload)
+        wanted = {each.key for each in (*buckets(parsed), *buckets(parsed, whole=True))}
     machine = None if target is None else resolve_target(target, runs=True).key
     records = [
         record

@@ -8,28 +8,39 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from autotune.applying.dispatch import Dispatch
 from autotune.applying.shelf import Shelf
 from autotune.cli import options
-from autotune.cli.output import format_ceilings, print_json, print_table, progress_display
+from autotune.cli.models import bench_model, tune_model
+from autotune.cli.output import (
+    format_ceilings,
+    print_json,
+    print_table,
+    progress_display,
+    trial_facts,
+)
+from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.graph.readers import is_model
 from autotune.compiler.lowering import lower
 from autotune.compiler.ranges import buckets, flattened
-from autotune.db.records import Trial
 from autotune.formats import format_config, format_seconds
 from autotune.measure.errors import MeasureError
 from autotune.measure.jobs import Failure
 from autotune.measure.local import LocalMeasurer
 from autotune.measure.measurer import Measurer
+from autotune.models.shapes import parse_shapes
 from autotune.modules import load_modules
 from autotune.records import open_store, read_bests
 from autotune.search import STRATEGIES, check_search
 from autotune.search_space.knobs import Config
 from autotune.tuner.budget import Budget
 from autotune.tuner.loop import Result
-from autotune.tuner.run import make_task, open_task, tuners_for
+from autotune.tuner.portfolio import Portfolio
+from autotune.tuner.run import make_task, open_task, subject_of, timed_target, tuners_for
 
 
 def tune(
-    workload: options.WorkloadText,
+    workload: options.WorkloadOrModel,
     trials: Annotated[
         int | None, Option(help="A total that counts stored trials. Default: it stops by itself.")
     ] = None,
@@ -49,6 +60,7 @@ def tune(
     tls_key: Annotated[Path | None, Option(help="Our private key.")] = None,
     modules: options.Modules = None,
     as_json: options.Json = False,
+    shapes: options.Shapes = None,
 ) -> None:
     """Search for the fastest config, and store every trial. The same command resumes."""
     load_modules(modules)
@@ -63,10 +75,14 @@ def tune(
     }
     farm = {name: value for name, value in given.items() if value is not None} or None
     try:
+        network, first = subject_of(workload, parse_shapes(shapes or ()))
         with (
-            open_task(workload, target, threads, device, cache, farm) as (site, task),
+            open_task(first, target, threads, device, cache, farm) as (site, task),
             open_store(db, write=True) as store,
         ):
+            if network:
+                portfolio = Portfolio.of(site, task, network.calls, store, strategy, seed)
+                return tune_model(workload, network, portfolio, budget, as_json)
             for tuner, share in tuners_for(
                 site, task, budget, store, strategy, seed, whole=batch_invariant
             ):
@@ -97,8 +113,11 @@ def tune(
 
 
 def _outcome(result: Result, total: int) -> dict[str, Any]:
-    found: dict[str, Any] = {"best": _trial(result.best), "default": _trial(result.default)}
-    found |= {"trials": [*map(_trial, result.trials)], "total_trials": total}
+    found: dict[str, Any] = {
+        "best": trial_facts(result.best),
+        "default": trial_facts(result.default),
+    }
+    found |= {"trials": [*map(trial_facts, result.trials)], "total_trials": total}
     found |= {"stopped": result.stopped, "unsettled": result.unsettled}
     return found | {"foresight": asdict(result.foresight)}
 
@@ -120,7 +139,7 @@ def _print_run(measurer: Measurer, result: Result, stored: str, figures: dict[st
 
 
 def bench(
-    workload: options.WorkloadText,
+    workload: options.WorkloadOrModel,
     db: options.OptionalDb = None,
     target: options.TargetText = "cpu",
     threads: options.Threads = None,
@@ -128,10 +147,24 @@ def bench(
     cache: options.Cache = None,
     modules: options.Modules = None,
     as_json: options.Json = False,
+    shapes: options.Shapes = None,
 ) -> None:
-    """Time the kernel that a Library would run, beside the default, NumPy and the ceiling."""
+    """Time the kernel that a Library would run, beside the default, NumPy and the ceiling.
+
+    For a model, time each of its layers.
+    """
     load_modules(modules)
-    task = make_task(workload, target, threads, device, cache)
+    if is_model(workload):
+        if cache:
+            raise InvalidValueError(
+                "--cache is for one workload. A model's layers run as they come."
+            )
+        machine = timed_target(target, threads, device)
+        dispatch = Dispatch(read_bests(options.db_to_read(db)), machine)
+        return bench_model(workload, parse_shapes(shapes or ()), dispatch, as_json)
+    task = make_task(
+        subject_of(workload, parse_shapes(shapes or ()))[1], target, threads, device, cache
+    )
     shelf = Shelf(read_bests(options.db_to_read(db)), task.target, cache=task.cache)
     reports = []
     for part in buckets(task.workload):
@@ -168,10 +201,6 @@ def compare(measurer: Measurer, best: Config, default: Config) -> dict[str, Any]
 def _heading(measurer: Measurer) -> dict[str, Any]:
     task = measurer.task
     return {"workload": task.workload.key, "target": task.target.key, "cache": task.cache}
-
-
-def _trial(trial: Trial) -> dict[str, Any]:
-    return {name: getattr(trial, name) for name in ("config", "status", "seconds", "reason")}
 
 
 def _print(measurer: Measurer, summary: str, config: Config, figures: dict[str, Any]) -> None:

@@ -16,10 +16,10 @@ from autotune.compiler.errors import InvalidValueError
 from autotune.db.files import File
 from autotune.db.reading import is_database
 from autotune.formats import format_seconds
-from autotune.nightly.allocation import Prospect, guessed_seconds, saving_rate
 from autotune.nightly.clock import Clock
 from autotune.records import DatabaseError, open_store, read_bests
 from autotune.sites import require
+from autotune.tuner.allocation import Prospect, guessed_seconds, saving_rate
 
 if TYPE_CHECKING:
     from autotune.nightly.demand import Demand

@@ -11,6 +11,17 @@ INTERRUPTED = 130  # the exit code, as shells report Ctrl-C
 WorkloadText = Annotated[
     str, Argument(metavar="WORKLOAD", help='Such as "argmax(f32[64,128256], axis=1)".')
 ]
+WorkloadOrModel = Annotated[
+    str,
+    Argument(
+        metavar="WORKLOAD",
+        help='Such as "argmax(f32[64,128256], axis=1)", or a .tflite or .onnx file.',
+    ),
+]
+Shapes = Annotated[
+    list[str] | None,
+    Option("--shape", help="Of a model's input, as ids=1,128; or a named extent, as batch=1."),
+]
 TargetText = Annotated[
     str, Option("--target", help="cpu or cuda, or narrowed: cpu:threads=4, cuda:sm_80.")
 ]

@@ -24,6 +24,10 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
         print("  ".join(cell.ljust(n) for cell, n in zip(row, widths, strict=True)).rstrip())
 
 
+def trial_facts(trial: Trial) -> dict[str, object]:
+    return {name: getattr(trial, name) for name in ("config", "status", "seconds", "reason")}
+
+
 def format_ceilings(limits: Mapping[str, float]) -> str:
     return (
         f"read {limits['read_bytes_per_second'] / 1e9:,.1f} GB/s, "

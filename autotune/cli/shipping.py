@@ -1,7 +1,7 @@
 """The verbs that take records to where they are used: export and rollback."""
 
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,10 +12,11 @@ from autotune.applying.shelf import Shelf
 from autotune.cli import options
 from autotune.cli.output import print_json
 from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.graph.workloads import is_layer
 from autotune.compiler.ranges import buckets
-from autotune.compiler.targets import Target, resolve_target
+from autotune.compiler.targets import resolve_target
 from autotune.compiler.workload import Workload, parse_workload
-from autotune.db.records import Best
+from autotune.db.records import Best, Key
 from autotune.formats import format_config, format_seconds
 from autotune.modules import load_modules
 from autotune.records import key_for, open_store, read_bests
@@ -63,41 +64,49 @@ def rollback(
 ) -> None:
     """Restore the previous best config, and bar the present one from winning again."""
     load_modules(modules)
-    parsed, records = parse_workload(workload), read_bests(db)
+    parsed, records = None if is_layer(workload) else parse_workload(workload), read_bests(db)
     stored = target in {record.key.target for record in records}
     machine = resolve_target("cpu" if stored else target or "cpu", threads)
     wanted = target if stored else machine.key if target or threads else None
-    removed = _the_record(
-        parsed,
-        [r for r in records if wanted in (None, r.key.target) and cache in (None, r.key.cache)],
-        machine,
-        db,
-    )
-    template = template_of(parsed, machine)
-    is_ours = removed.key == key_for(parsed, machine, template, removed.key.cache)
+    records = [
+        r for r in records if wanted in (None, r.key.target) and cache in (None, r.key.cache)
+    ]
+    name, used, default = workload, None, None
+    if parsed:
+        _refuse_range(parsed, records, db)
+        template = template_of(parsed, machine)
+        name, used = parsed.key, key_for(parsed, machine, template, machine.usual_cache)
+        default = template.space.default
+    removed = _the_record(name, records, used, db)
+    is_ours = replace(removed.key, cache=machine.usual_cache) == used
     with open_store(db, write=True) as store:
-        restored = store.roll_back(removed.key, template.space.default if is_ours else None)
+        restored = store.roll_back(removed.key, default if is_ours else None)
     if not restored:
-        raise InvalidValueError(f"{db} has no earlier best of {parsed.key} to restore.")
+        raise InvalidValueError(f"{db} has no earlier best of {name} to restore.")
     if as_json:
         print_json(asdict(removed.key) | {"removed": removed.config, "restored": restored.config})
         return
-    print(f"{parsed.key} on {removed.key.target}, {removed.key.cache} cache")
+    print(f"{name} on {removed.key.target}, {removed.key.cache} cache")
     for verb, record in (("barred  ", removed), ("restored", restored)):
         print(f"{verb}  {format_seconds(record.seconds)}  {format_config(record.config)}")
 
 
-def _the_record(workload: Workload, records: list[Best], here: Target, db: Path) -> Best:
+def _refuse_range(workload: Workload, records: list[Best], db: Path) -> None:
+    stored = {record.key.workload for record in records}
+    if workload.key not in stored and (parts := {part.key for part in buckets(workload)} & stored):
+        raise InvalidValueError(
+            f"{db} has no such record of {workload.key}. Name one of its buckets: "
+            + "; ".join(sorted(parts))
+        )
+
+
+def _the_record(name: str, records: list[Best], used: Key | None, db: Path) -> Best:
     """The workload's only one; or of several, the one that a library here would use."""
-    found = [record for record in records if record.key.workload == workload.key]
-    parts = {part.key for part in buckets(workload)} & {record.key.workload for record in records}
-    if not found:
-        hint = f" Name one of its buckets: {'; '.join(sorted(parts))}" if parts else ""
-        raise InvalidValueError(f"{db} has no such record of {workload.key}.{hint}")
-    used = key_for(workload, here, template_of(workload, here), here.usual_cache)
+    if not (found := [record for record in records if record.key.workload == name]):
+        raise InvalidValueError(f"{db} has no such record of {name}.")
     newest = {(r.key.target, r.key.cache): r for r in sorted(found, key=lambda r: r.promoted)}
     found = [record for record in found if record.key == used] or list(newest.values())
     if len(found) > 1:
         choices = "; ".join(f"--target '{r.key.target}' --cache {r.key.cache}" for r in found)
-        raise InvalidValueError(f"{workload.key} has several records. Choose one: {choices}")
+        raise InvalidValueError(f"{name} has several records. Choose one: {choices}")
     return found[0]

@@ -11,12 +11,12 @@ from autotune.db.store import Store
 from autotune.measure.errors import MeasureError
 from autotune.measure.jobs import Failure, Task
 from autotune.measure.measurer import Measurer
-from autotune.nightly.allocation import SLICE, Prospect, guessed_seconds
 from autotune.nightly.clock import Clock
 from autotune.nightly.job import Job
 from autotune.nightly.verdicts import REGRESSION, WRONG, judge
 from autotune.records import key_for
 from autotune.search_space.users import template_of
+from autotune.tuner.allocation import SLICE, Prospect, guessed_seconds
 from autotune.tuner.budget import Budget
 from autotune.tuner.loop import Tuner
 

@@ -1,4 +1,4 @@
-"""The workloads that a job wants tuned, from its list, its modules and recorded misses."""
+"""The workloads that a job wants tuned: from its list, models, modules and recorded misses."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 from autotune.compiler.errors import Error, InvalidValueError
 from autotune.compiler.ranges import bucketed, buckets, ends, flattened
 from autotune.compiler.workload import Workload, parse_workload
+from autotune.models.network import tunable
 from autotune.modules import load_modules
 from autotune.nightly.job import Job, faulty
 
@@ -74,8 +75,16 @@ def read_demand(job: Job, path: Path) -> Demand:
             demand.add(parse_workload(text), weight, place.partition("[")[0])  # type: ignore[arg-type]
         except Error as error:
             faults.append(f"{place}: {error}")
-    if not (listed or job.misses):
-        faults.append("it has no workloads. Give workloads, misses, or modules with WORKLOADS.")
+    for number, entry in enumerate(job.models):
+        try:
+            for workload, calls in tunable(entry.model, entry.shapes).calls.items():
+                demand.add(workload, entry.weight * calls, "models")
+        except Error as error:
+            faults.append(f"models[{number}]: {error}")
+    if not (listed or job.models or job.misses):
+        faults.append(
+            "it has no workloads. Give workloads, models, misses, or modules with WORKLOADS."
+        )
     if faults:
         raise faulty(path, faults)
     _add_misses(demand, _counted(job, path.absolute().parent))

@@ -70,6 +70,12 @@ class Listed(_Table):
     weight: Annotated[float, Field(gt=0, le=1e18)] = 1.0
 
 
+class ListedModel(_Table):
+    model: Place
+    weight: Annotated[float, Field(gt=0, le=1e18)] = 1.0
+    shapes: dict[str, int | list[int]] = {}
+
+
 class Farm(_Table):
     scheduler: str | None = None
     local_workers: int | None = None
@@ -90,6 +96,14 @@ class Job(_Table):
         list[
             Annotated[
                 Listed, BeforeValidator(lambda v: {"workload": v} if isinstance(v, str) else v)
+            ]
+        ],
+        BeforeValidator(_listed),
+    ] = []
+    models: Annotated[
+        list[
+            Annotated[
+                ListedModel, BeforeValidator(lambda v: {"model": v} if isinstance(v, str) else v)
             ]
         ],
         BeforeValidator(_listed),
@@ -155,7 +169,8 @@ def _check_together(job: Job, path: Path) -> None:
     for name, own in written.items():
         if own.is_dir() or not own.parent.is_dir():
             raise InvalidValueError(f"{name}: {own} is not a file in a folder that exists.")
-    files = [each.resolve() for each in (path, *job.modules, *written.values())]
+    read = (path, *job.modules, *{each.model for each in job.models})
+    files = [each.resolve() for each in (*read, *written.values())]
     for name in (name for name, own in written.items() if files.count(own.resolve()) > 1):
         raise InvalidValueError(
             f"{name}: writing {written[name]} would replace another of the job's files."

@@ -12,12 +12,12 @@ from autotune.db.store import Store
 from autotune.measure.errors import FarmError, NoDeviceError
 from autotune.measure.jobs import Task
 from autotune.measure.measurer import Measurer, Site
-from autotune.nightly.allocation import Prospect, saving_rate
 from autotune.nightly.chore import Chore
 from autotune.nightly.clock import Clock
 from autotune.nightly.demand import Demand
 from autotune.nightly.job import Job
 from autotune.records import DatabaseError
+from autotune.tuner.allocation import Prospect, saving_rate
 
 RESUME_WITHIN = timedelta(hours=12)  # after that, the next run is the next night's
 CHECKING_SHARE = 0.5  # of the time, at most; those that have waited longest go first

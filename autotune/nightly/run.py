@@ -18,7 +18,6 @@ from autotune.db.logs import log_lines
 from autotune.db.nights import FINISHED, INTERRUPTED, OUT_OF_TIME, Visit
 from autotune.files import WriteError, write_whole
 from autotune.measure.errors import FarmError, MeasureError
-from autotune.nightly.allocation import saving_rate
 from autotune.nightly.clock import Clock
 from autotune.nightly.demand import Demand
 from autotune.nightly.job import Job
@@ -26,6 +25,7 @@ from autotune.nightly.night import Rank, Say, Shift
 from autotune.nightly.verdicts import REGRESSION, WRONG
 from autotune.records import DatabaseError, open_store, read_ledgers
 from autotune.sites import open_site
+from autotune.tuner.allocation import saving_rate
 
 SUMMARY_VERSION = 1
 # What is kept back from the time limit, to close the workers and write the results.

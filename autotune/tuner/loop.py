@@ -38,7 +38,9 @@ class Result:
     stopped: str  # why
     foresight: Foresight
     unsettled: bool  # other programs kept a challenger from a fair contest
-    buckets: Mapping[str, Result] = field(default_factory=dict)  # of a range, by their workloads
+    buckets: Mapping[str, Result] = field(
+        default_factory=dict
+    )  # of a range or a model, by workload
 
 
 class Tuner:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 from autotune.compiler.cuda.driver import current_ordinal
 from autotune.compiler.errors import InvalidValueError, unknown
+from autotune.compiler.graph.readers import is_model
 from autotune.compiler.ranges import buckets, checked_at
-from autotune.compiler.targets import resolve_target
+from autotune.compiler.targets import Target, resolve_target
 from autotune.compiler.targets.cuda import CudaTarget
 from autotune.compiler.workload import Workload, parse_workload
 from autotune.db.store import Store
@@ -18,15 +20,19 @@ from autotune.measure.devices import check_target
 from autotune.measure.jobs import Task
 from autotune.measure.measurer import Site
 from autotune.measure.memory import check_fits
+from autotune.models.network import Network, tunable
+from autotune.models.shapes import Shapes
 from autotune.records import CACHE_STATES, Path, open_store
 from autotune.search import check_search
 from autotune.sites import farm_settings, open_site
+from autotune.tuner.allocation import guessed_seconds
 from autotune.tuner.budget import Budget
 from autotune.tuner.loop import Result, Tuner
+from autotune.tuner.portfolio import Portfolio
 
 
 def tune(
-    workload: str | Workload,
+    workload: str | Workload | PathLike[str],
     target: str = "cpu",
     *,
     trials: int | None = None,
@@ -39,6 +45,7 @@ def tune(
     cache: str | None = None,
     batch_invariant: bool = False,
     farm: Mapping[str, Any] | None = None,
+    shapes: Shapes | None = None,
 ) -> Result:
     """Search for the workload's fastest config on this machine.
 
@@ -47,13 +54,18 @@ def tune(
 
     A range of rows is tuned in buckets, which share the budget; with `batch_invariant`, as one.
     `farm` has the keys of a job file's table, and sends the trials to Dask workers.
+
+    The workloads of a .tflite or .onnx file share the budget too. `shapes` is as for `load_model`.
     """
     budget = Budget(trials, time_limit)
     check_search(strategy, seed)
+    network, first = subject_of(workload, shapes)
     with (
-        open_task(workload, target, threads, device, cache, farm) as (site, task),
+        open_task(first, target, threads, device, cache, farm) as (site, task),
         open_store(db, write=True) as store,
     ):
+        if network:
+            return Portfolio.of(site, task, network.calls, store, strategy, seed).run(budget)
         tuners = tuners_for(site, task, budget, store, strategy, seed, whole=batch_invariant)
         results = {tuner.measurer.task.workload.key: tuner.run(share) for tuner, share in tuners}
     *_, last = results.values()
@@ -61,6 +73,25 @@ def tune(
         return last
     every = [trial for result in results.values() for trial in result.trials]
     return replace(last, trials=every, buckets=results)
+
+
+def subject_of(given: Any, shapes: Shapes | None) -> tuple[Network | None, str | Workload]:
+    """The model, if that is what was given, and the workload to begin with."""
+    if not is_model(given):
+        if shapes:
+            raise InvalidValueError("shapes are for a model's file. A workload has its own.")
+        return None, given
+    network = tunable(given, shapes or {})
+    return network, min(network.calls, key=guessed_seconds)
+
+
+def timed_target(target: str, threads: int | None, device: int | None) -> Target:
+    if not isinstance(machine := resolve_target(target, threads, device, runs=True), CudaTarget):
+        return machine
+    if machine.simulated:
+        raise InvalidValueError("'cuda-sim' checks results but has no timings. Use 'cuda'.")
+    # A worker is a new process, where this thread's current device means nothing.
+    return replace(machine, ordinal=current_ordinal() if device is None else device)
 
 
 def make_task(
@@ -71,12 +102,7 @@ def make_task(
     cache: str | None = None,
 ) -> Task:
     _check_cache(cache)
-    parsed, machine = parse_workload(workload), resolve_target(target, threads, device, runs=True)
-    if isinstance(machine, CudaTarget):
-        if machine.simulated:
-            raise InvalidValueError("'cuda-sim' checks results but has no timings. Use 'cuda'.")
-        # A worker is a new process, where this thread's current device means nothing.
-        machine = replace(machine, ordinal=current_ordinal() if device is None else device)
+    parsed, machine = parse_workload(workload), timed_target(target, threads, device)
     task = Task(parsed, machine, cache or machine.usual_cache)
     check_fits(checked_at(parsed, parsed.rows.high) if parsed.rows else parsed)
     return task

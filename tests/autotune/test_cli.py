@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import pytest
@@ -187,3 +188,17 @@ def test_a_module_that_does_not_run_is_one_message(cli, tmp_path, monkeypatch, s
     code, out, err = cli("tune", "--module", "bad.py", "sum(f32[9])")
     assert (code, out) == (2, "")
     assert err.startswith(f"autotune: {message}")
+
+
+def test_a_ctrl_c_that_lands_in_a_finaliser_still_stops_it(cli, monkeypatch):
+    class Interrupted:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def run(*_):
+        Interrupted()
+        for _ in range(500):
+            time.sleep(0.01)
+
+    monkeypatch.setattr("autotune.tuner.loop.Tuner.run", run)
+    assert cli("tune", "sum(f32[9])").code == 130

@@ -15,9 +15,9 @@ from autotune.measure.ceilings import Ceilings
 from autotune.measure.jobs import Comparison, Failure
 from autotune.measure.measurer import Measurer
 from autotune.measure.timer import Timing
-from autotune.nightly.allocation import Prospect, saving_rate
 from autotune.nightly.verdicts import judge
 from autotune.records import open_store, read_bests
+from autotune.tuner.allocation import Prospect, saving_rate
 from tests.autotune.test_library import KEY, WORKLOAD
 from tests.autotune.test_logs import A, B, C, best, promote
 from tests.autotune.test_tune import stored

@@ -19,7 +19,7 @@ class Prospect:
     weight: float  # calls
     seconds: float  # of one call
     share: float | None = None  # of the ceiling
-    trials: int = 0  # tonight
+    trials: int = 0  # in this run
     since_best: int = 0  # trials
     last_gain: float = 0.0  # the share of its time that the last slice saved
     trial_seconds: float | None = None

@@ -1,0 +1,1 @@
+"""Whole models: their workloads, and running them on our kernels."""

@@ -1,0 +1,93 @@
+"""A GPU as the machine of a model. All of its work is in order, on the default stream."""
+
+from __future__ import annotations
+
+import weakref
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+
+import numpy as np
+
+from autotune.compiler.building import binary_of
+from autotune.compiler.cuda.driver import Device, current_ordinal, open_device
+from autotune.compiler.cuda.launcher import launcher_for
+from autotune.compiler.dtypes import Array, ArrayType, DType
+from autotune.compiler.errors import OutOfMemoryError
+from autotune.compiler.plan import Plan
+from autotune.compiler.runtime.packing import Packing
+from autotune.compiler.targets.cuda import CudaTarget
+from autotune.models.machines import Handle, digest
+
+
+class _Block:
+    """Once nothing holds it, its memory is used again. Freeing it would wait for the GPU."""
+
+    def __init__(self, pointer: int, spare: list[int]) -> None:
+        self.pointer = pointer
+        weakref.finalize(self, spare.append, pointer)
+
+    def __int__(self) -> int:
+        return self.pointer
+
+
+class Gpu:
+    def __init__(self, target: CudaTarget) -> None:
+        self.target = target
+        self._device = open_device(current_ordinal() if target.ordinal is None else target.ordinal)
+        self._held, self._spare = ExitStack(), defaultdict[int, list[int]](list)
+        self._constants = weakref.WeakValueDictionary[bytes, _Block]()
+        weakref.finalize(self, _free, self._device, self._held).atexit = False
+
+    def active(self) -> AbstractContextManager[object]:
+        return self._device.current()
+
+    def code(self, plan: Plan) -> Packing:
+        launch = launcher_for(self._device, binary_of(plan, self.target, True)).launch
+
+        def call(*handles: Handle) -> bool:
+            launch([*map(int, handles)])
+            return True
+
+        return Packing(call, {})
+
+    def check_room(self, size: int) -> None:
+        if size > (free := self._device.free_bytes()):
+            raise OutOfMemoryError(
+                f"the model's arrays need {size / 1e9:,.1f} GB, and GPU {self._device.ordinal} has "
+                f"{free / 1e9:,.1f} GB free."
+            )
+
+    def empty(self, array: ArrayType) -> _Block:
+        spare = self._spare[array.nbytes]
+        memory = (
+            spare.pop() if spare else self._held.enter_context(self._device.memory(array.nbytes))
+        )
+        return _Block(memory, spare)
+
+    def arena(self, size: int) -> _Block:
+        return self.empty(ArrayType(DType.u8, (size,)))
+
+    def put(self, array: Array) -> _Block:
+        self._device.upload((block := self.empty(ArrayType.of(array))).pointer, array)
+        return block
+
+    def constant(self, array: Array) -> _Block:
+        key = digest(array := np.ascontiguousarray(array))
+        return self._constants.get(key) or self._constants.setdefault(key, self.put(array))
+
+    def fixed(self, handle: _Block, start: int = 0, size: int | None = None) -> int:
+        return handle.pointer + start
+
+    def fetch(self, handle: _Block, array: ArrayType, taken: Sequence[Handle] = ()) -> Array:
+        self._device.download(found := np.empty(array.shape, array.dtype.numpy), handle.pointer)
+        return found
+
+    def wait(self) -> None:
+        (event := self._device.event()).record()
+        event.synchronize()
+
+
+def _free(device: Device, held: ExitStack) -> None:
+    with device.current():
+        held.close()

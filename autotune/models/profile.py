@@ -1,0 +1,65 @@
+"""The time of each of a model's layers, as they run one after another."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autotune.compiler.dtypes import Array, ArrayType
+from autotune.models.executor import Executor, Layer
+from autotune.models.machines import Machine
+
+RUNS, SECONDS = range(5, 1001), 0.5  # at least the first; up to the last while time remains
+
+
+class LayerTime(NamedTuple):
+    layer: Layer
+    calls: int
+    seconds: float  # of all its calls in one run
+
+
+def sample_input(array: ArrayType) -> Array:
+    """Whole numbers are ones, which serve as indices, lengths and masks alike."""
+    if array.dtype.is_float:
+        return np.random.default_rng(0).standard_normal(array.shape).astype(array.dtype.numpy)
+    return np.ones(array.shape, array.dtype.numpy)
+
+
+def profile(
+    executor: Executor, machine: Machine, inputs: Sequence[Array]
+) -> tuple[float, list[LayerTime]]:
+    """The median time of a run, and then of each layer in runs that stop the clock at each."""
+    run, spent = partial(executor.outputs, inputs), defaultdict[Layer, list[float]](list)
+
+    def timed(layer: Layer, call: Callable[..., object], *arguments: Any) -> None:
+        start = time.perf_counter()
+        call(*arguments)
+        machine.wait()
+        spent[layer].append(time.perf_counter() - start)
+
+    with machine.active():
+        whole, plain = median(_times(run)), [layer.call for layer in executor.layers]
+        for layer in executor.layers:
+            layer.call = partial(timed, layer, layer.call)
+        try:
+            runs = len(_times(run))
+        finally:
+            for layer, call in zip(executor.layers, plain, strict=True):
+                layer.call = call
+    calls = {layer: len(times) // runs for layer, times in spent.items()}
+    return whole, [LayerTime(layer, n, n * median(spent[layer])) for layer, n in calls.items()]
+
+
+def _times(run: Callable[[], object]) -> list[float]:
+    times = list[float]()
+    while len(times) < RUNS[0] or (len(times) < RUNS[-1] and sum(times) < SECONDS):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return times
