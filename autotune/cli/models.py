@@ -97,7 +97,7 @@ def _row(facts: dict[str, Any], whole: float) -> tuple[object, ...]:
 def bench_model(name: str, shapes: Shapes, dispatch: Dispatch, as_json: bool) -> None:
     model = Model(source := open_model(name), dispatch)
     executor = model.prepare(types := input_types(source.inputs, shapes))
-    whole, times = profile(executor, model.machine, [sample_input(own) for own in types if own])
+    whole, times = profile(executor, [sample_input(own) for own in types if own])
     layers: list[dict[str, Any]] = [
         {"name": layer.label, "workload": layer.workload.key, "calls": calls, "seconds": seconds}
         | layer.choice.summary()

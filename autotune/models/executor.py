@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
@@ -15,8 +15,9 @@ from autotune.compiler.dtypes import Array, ArrayType, DType
 from autotune.compiler.errors import OutOfRangeError
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.interpreter import Interpreter
-from autotune.compiler.graph.memory import Buffer, MemoryPlan
+from autotune.compiler.graph.memory import ALIGNMENT, Buffer, MemoryPlan
 from autotune.compiler.graph.passes.segmenting import segmented
+from autotune.compiler.runtime.chain import Given, Step
 from autotune.compiler.runtime.packing import Packing
 from autotune.compiler.workload import Workload
 from autotune.kernels import guard_plan
@@ -26,15 +27,74 @@ from autotune.models.network import Network
 FLAG = ArrayType(DType.bool, ())
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Layer:
-    """One call of a kernel. Arguments that are the same in every run are in place already."""
-
     label: str
     workload: Workload
     choice: Choice
-    call: Callable[..., object]
-    arguments: list[Any]
+    steps: list[Step]  # its kernel, after any check of its indices
+
+
+class Segment:
+    """Layers that run in turn. A kernel clamps an index, so checks can wait for the end."""
+
+    def __init__(self, function: ir.Function, plan: MemoryPlan, owner: Executor) -> None:
+        machine = self._machine = owner.machine
+        self._slots = {place: n for n, place in enumerate((*function.parameters, *plan.kept))}
+        self._arena, self._flags = map(
+            machine.arena, (plan.arena_bytes, ALIGNMENT * len(plan.kernels))
+        )
+        self._weights: list[Handle] = []
+        self._guarded: list[str] = []
+        self.layers = [self._layer(let, places, owner) for let, places in plan.kernels]
+        self.chain = machine.chained([step for layer in self.layers for step in layer.steps])
+        self._makers = [machine.maker(buffer.type) for buffer in plan.kept]
+        self._result = self._getter(plan.result, owner)
+
+    def __call__(self, given: list[Handle]) -> Any:
+        for make in self._makers:
+            given.append(make())
+        self.chain(*given)
+        if self._guarded:
+            flags = self._machine.fetch(
+                self._flags, ArrayType(DType.u8, (len(self._guarded), ALIGNMENT))
+            )
+            if flags[:, 0].any():
+                label = self._guarded[flags[:, 0].argmax()]
+                raise OutOfRangeError(f"at {label!r}, an index from the data is outside its axis.")
+        return self._result(given)
+
+    def _layer(self, let: ir.Let, places: list[Any], owner: Executor) -> Layer:
+        machine, workload = self._machine, owner.workloads[let.var]
+        choice, code, guard = owner.built(workload)
+
+        def argument(number: int, place: Any) -> Any:
+            if place in self._slots:
+                return Given(self._slots[place])
+            if isinstance(place, Buffer):
+                return machine.fixed(self._arena, place.start or 0, place.type.nbytes)
+            if number not in code.packers:
+                return machine.fixed(owner.constant(place))
+            self._weights.append(
+                machine.constant(code.packed(number, np.ascontiguousarray(place.value)))
+            )
+            return machine.fixed(self._weights[-1])
+
+        steps = [Step(code.call, [argument(*each) for each in enumerate(places)])]
+        if guard:
+            flag = machine.fixed(self._flags, ALIGNMENT * len(self._guarded), 1)
+            steps.insert(0, Step(guard.call, [*steps[0].arguments[: len(workload.inputs)], flag]))
+            self._guarded.append(let.label)
+        return Layer(let.label, workload, choice, steps)
+
+    def _getter(self, place: Any, owner: Executor) -> Callable[[list[Handle]], Any]:
+        if isinstance(place, tuple):
+            getters = [self._getter(item, owner) for item in place]
+            return lambda given: [get(given) for get in getters]
+        if place in self._slots:
+            return itemgetter(self._slots[place])
+        handle = owner.constant(place)
+        return lambda _: handle
 
 
 class Executor(Interpreter):
@@ -42,91 +102,50 @@ class Executor(Interpreter):
 
     def __init__(self, network: Network, machine: Machine, dispatch: Dispatch) -> None:
         super().__init__(module := segmented(network.module))
-        self._machine, self._dispatch, self._workloads = machine, dispatch, network.workloads
-        self._types: Any = getattr(module.main.body.result.type, "items", ())
-        self._held: list[Handle] = []
-        self._built, self._handle = cache(self._build), cache(lambda c: machine.constant(c.value))
+        self.machine, self.workloads, self._dispatch = machine, network.workloads, dispatch
+        self.built, self._handles = cache(self._build), dict[ir.Constant, Handle]()
         lets = (let for function in module.functions for let in ir.lets(function.body))
         functions = {let.var: let.value.function for let in lets if isinstance(let.value, ir.Fused)}
         plans = {var: MemoryPlan(function) for var, function in functions.items()}
         machine.check_room(
             sum(p.arena_bytes + sum(b.type.nbytes for b in p.kept) for p in plans.values())
         )
-        self.layers: list[Layer] = []
-        self._segments = {var: self._segment(functions[var], plan) for var, plan in plans.items()}
+        self.segments = {var: Segment(functions[var], plan, self) for var, plan in plans.items()}
+        self._types: Any = getattr(module.main.body.result.type, "items", ())
+        self._whole = self._straight(module.main)
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [layer for segment in self.segments.values() for layer in segment.layers]
 
     def outputs(self, arrays: Sequence[Array]) -> list[Array]:
-        machine = self._machine
-        taken, found = [*map(machine.put, arrays)], []
-        for handle, own in zip(self.run(*taken), self._types, strict=True):
-            found.append(machine.fetch(handle, own, taken))
-            taken.append(handle)
-        return found
+        taken = self.machine.put(arrays)
+        if self._whole:
+            segment, places = self._whole
+            handles = segment([taken[place] for place in places])
+        else:
+            handles = self.run(*taken)
+        return self.machine.results(handles, self._types, taken)
 
     def constant(self, constant: ir.Constant) -> Handle:
-        return self._handle(constant)
+        if constant not in self._handles:
+            self._handles[constant] = self.machine.constant(constant.value)
+        return self._handles[constant]
 
     def is_true(self, condition: Handle, let: ir.Let) -> bool:
-        return bool(self._machine.fetch(condition, FLAG))
+        return bool(self.machine.fetch(condition, FLAG))
 
     def compute(self, let: ir.Let, args: list[Any]) -> Any:
-        return self._segments[let.var](args)
+        return self.segments[let.var](args)
 
-    def _segment(self, function: ir.Function, plan: MemoryPlan) -> Callable[[list[Any]], Any]:
-        machine, first = self._machine, len(self.layers)
-        slots = {place: n for n, place in enumerate((*function.parameters, *plan.kept))}
-        self._held.append(arena := machine.arena(plan.arena_bytes))
-        varying: list[tuple[list[Any], int, int]] = []
-        for let, places in plan.kernels:
-            choice, code, guard = self._built(workload := self._workloads[let.var])
-            arguments: list[Any] = []
-            for n, place in enumerate(places):
-                if place in slots:
-                    varying.append((arguments, n, slots[place]))
-                    arguments.append(None)
-                elif isinstance(place, Buffer):
-                    arguments.append(machine.fixed(arena, place.start or 0, place.type.nbytes))
-                else:
-                    arguments.append(machine.fixed(self._weight(place, n, code)))
-            call = (
-                partial(self._guarded, let.label, guard, code.call, len(workload.inputs))
-                if guard
-                else code.call
-            )
-            self.layers.append(Layer(let.label, workload, choice, call, arguments))
-        layers, empty, kept = self.layers[first:], machine.empty, [each.type for each in plan.kept]
-        result = self._getter(plan.result, slots)
+    def _straight(self, main: ir.Function) -> tuple[Segment, list[int]] | None:
+        """Its only segment, and which inputs that takes. Interpreting would add 5 µs."""
+        match main.body.bindings:
+            case (ir.Let(var, ir.Fused(args)),) if var is main.body.result:
+                return self.segments[var], [main.parameters.index(arg) for arg in args]
+        return None
 
-        def run(given: list[Any]) -> Any:
-            given += map(empty, kept)
-            for arguments, place, slot in varying:
-                arguments[place] = given[slot]
-            for layer in layers:
-                layer.call(*layer.arguments)
-            return result(given)
-
-        return run
-
-    def _getter(self, place: Any, slots: dict[Any, int]) -> Callable[[list[Any]], Any]:
-        if isinstance(place, tuple):
-            getters = [self._getter(item, slots) for item in place]
-            return lambda given: [get(given) for get in getters]
-        return itemgetter(slots[place]) if place in slots else lambda _: self._handle(place)
-
-    def _weight(self, constant: ir.Constant, place: int, code: Packing) -> Handle:
-        if place not in code.packers:
-            return self._handle(constant)
-        packed = code.packed(place, np.ascontiguousarray(constant.value))
-        self._held.append(handle := self._machine.constant(packed))
-        return handle
-
-    def _build(self, workload: Workload) -> tuple[Choice, Packing, Callable[..., object] | None]:
-        choice, machine = self._dispatch.choose(workload, sized=True), self._machine
+    def _build(self, workload: Workload) -> tuple[Choice, Packing, Packing | None]:
+        choice, machine = self._dispatch.choose(workload, sized=True), self.machine
         guard = guard_plan(choice.workload, plan := choice.plan(), machine.target)
-        return choice, machine.code(plan), machine.code(guard).call if guard else None
-
-    def _guarded(self, label: str, guard: Any, call: Any, inputs: int, *arguments: Any) -> None:
-        guard(*arguments[:inputs], flag := self._machine.empty(FLAG))
-        if self._machine.fetch(flag, FLAG):
-            raise OutOfRangeError(f"at {label!r}, an index from the data is outside its axis.")
-        call(*arguments)
+        return choice, machine.code(plan), machine.code(guard) if guard else None

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import weakref
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 
 import numpy as np
 
 from autotune.compiler.building import binary_of
 from autotune.compiler.cuda.driver import Device, current_ordinal, open_device
 from autotune.compiler.cuda.launcher import launcher_for
-from autotune.compiler.dtypes import Array, ArrayType, DType
+from autotune.compiler.dtypes import Array, ArrayType
 from autotune.compiler.errors import OutOfMemoryError
 from autotune.compiler.plan import Plan
+from autotune.compiler.runtime.chain import Step, chained
 from autotune.compiler.runtime.packing import Packing
 from autotune.compiler.targets.cuda import CudaTarget
 from autotune.models.machines import Handle, digest
@@ -58,30 +60,39 @@ class Gpu:
                 f"{free / 1e9:,.1f} GB free."
             )
 
-    def empty(self, array: ArrayType) -> _Block:
-        spare = self._spare[array.nbytes]
-        memory = (
-            spare.pop() if spare else self._held.enter_context(self._device.memory(array.nbytes))
-        )
-        return _Block(memory, spare)
+    def chained(self, steps: Sequence[Step]) -> Callable[..., object]:
+        return chained(steps)
+
+    def maker(self, array: ArrayType) -> Callable[[], _Block]:
+        return partial(self.arena, array.nbytes)
 
     def arena(self, size: int) -> _Block:
-        return self.empty(ArrayType(DType.u8, (size,)))
+        spare = self._spare[size]
+        return _Block(
+            spare.pop() if spare else self._held.enter_context(self._device.memory(size)), spare
+        )
 
-    def put(self, array: Array) -> _Block:
-        self._device.upload((block := self.empty(ArrayType.of(array))).pointer, array)
-        return block
+    def put(self, inputs: Sequence[Array]) -> list[_Block]:
+        blocks = [self.arena(array.nbytes) for array in inputs]
+        for block, array in zip(blocks, inputs, strict=True):
+            self._device.upload(block.pointer, array)
+        return blocks
 
     def constant(self, array: Array) -> _Block:
         key = digest(array := np.ascontiguousarray(array))
-        return self._constants.get(key) or self._constants.setdefault(key, self.put(array))
+        return self._constants.get(key) or self._constants.setdefault(key, self.put([array])[0])
 
     def fixed(self, handle: _Block, start: int = 0, size: int | None = None) -> int:
         return handle.pointer + start
 
-    def fetch(self, handle: _Block, array: ArrayType, taken: Sequence[Handle] = ()) -> Array:
+    def fetch(self, handle: _Block, array: ArrayType) -> Array:
         self._device.download(found := np.empty(array.shape, array.dtype.numpy), handle.pointer)
         return found
+
+    def results(
+        self, handles: Sequence[_Block], types: Sequence[ArrayType], inputs: Sequence[Handle]
+    ) -> list[Array]:
+        return [*map(self.fetch, handles, types)]
 
     def wait(self) -> None:
         (event := self._device.event()).record()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
@@ -16,14 +16,16 @@ from autotune.compiler.dtypes import Array, ArrayType
 from autotune.compiler.errors import OutOfMemoryError
 from autotune.compiler.loopir import CACHE_LINE
 from autotune.compiler.plan import Plan
-from autotune.compiler.runtime.arrays import aligned
-from autotune.compiler.runtime.kernel import ALIGNED_BYTES
+from autotune.compiler.runtime.arrays import ALIGNED_BYTES, aligned, maker_of
+from autotune.compiler.runtime.chain import Step, chained, chained_natively
 from autotune.compiler.runtime.loader import load
 from autotune.compiler.runtime.packing import Packing
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
 
 Handle = Any
+
+_NOTHING = nullcontext()
 
 
 class Machine(Protocol):
@@ -33,25 +35,31 @@ class Machine(Protocol):
     def active(self) -> AbstractContextManager[object]:
         """All else is for use inside it."""
 
-    def code(self, plan: Plan) -> Packing:
-        """Its `call` takes a handle for each input and output, or what `fixed` gave for that."""
+    def code(self, plan: Plan) -> Packing: ...
+
+    def chained(self, steps: Sequence[Step]) -> Callable[..., object]:
+        """Their arguments are from `fixed`, or stand for the handles that it is called with."""
 
     def check_room(self, size: int) -> None: ...
 
-    def empty(self, array: ArrayType) -> Handle: ...
+    def maker(self, array: ArrayType) -> Callable[[], Handle]: ...
 
     def arena(self, size: int) -> Handle: ...
 
-    def put(self, array: Array) -> Handle:
-        """Of an input."""
+    def put(self, inputs: Sequence[Array]) -> Sequence[Handle]: ...
 
     def constant(self, array: Array) -> Handle: ...
 
     def fixed(self, handle: Handle, start: int = 0, size: int | None = None) -> Any:
-        """The cheapest argument for these of its bytes. It is good while the handle is held."""
+        """An argument for these of its bytes. It is good while the handle is held."""
 
-    def fetch(self, handle: Handle, array: ArrayType, taken: Sequence[Handle] = ()) -> Array:
-        """An array of the caller's own, which shares nothing with those that are `taken`."""
+    def fetch(self, handle: Handle, array: ArrayType) -> Array:
+        """To look at its first bytes."""
+
+    def results(
+        self, handles: Sequence[Handle], types: Sequence[ArrayType], inputs: Sequence[Handle]
+    ) -> list[Array]:
+        """Arrays of the caller's own, which share no memory."""
 
     def wait(self) -> None:
         """Until what was called has run."""
@@ -78,7 +86,7 @@ class Host:
         self._constants = WeakValueDictionary[bytes, Array]()
 
     def active(self) -> AbstractContextManager[object]:
-        return nullcontext()
+        return _NOTHING
 
     def code(self, plan: Plan) -> Packing:
         if isinstance(self.target, CpuTarget):
@@ -95,16 +103,17 @@ class Host:
                 f"{memory / 1e9:,.1f} GB."
             )
 
-    def empty(self, array: ArrayType) -> Array:
-        return (aligned if array.nbytes >= ALIGNED_BYTES else np.empty)(
-            array.shape, array.dtype.numpy
-        )
+    def chained(self, steps: Sequence[Step]) -> Callable[..., object]:
+        return (chained_natively if self._native else chained)(steps)
+
+    def maker(self, array: ArrayType) -> Callable[[], Array]:
+        return maker_of(array)
 
     def arena(self, size: int) -> Array:
         return aligned((size,), np.dtype(np.uint8))
 
-    def put(self, array: Array) -> Array:
-        return array
+    def put(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        return inputs
 
     def constant(self, array: Array) -> Array:
         """A large one stays where its reader put it."""
@@ -120,9 +129,19 @@ class Host:
         part = handle.reshape(-1).view(np.uint8)[start:][:size]
         return part.ctypes.data if self._native else part
 
-    def fetch(self, handle: Array, array: ArrayType, taken: Sequence[Handle] = ()) -> Array:
-        shared = not handle.flags.writeable or any(handle is other for other in taken)
-        return np.ndarray(array.shape, array.dtype.numpy, handle.copy() if shared else handle)
+    def fetch(self, handle: Array, array: ArrayType) -> Array:
+        return np.ndarray(array.shape, array.dtype.numpy, handle)
+
+    def results(
+        self, handles: Sequence[Array], types: Sequence[ArrayType], inputs: Sequence[Array]
+    ) -> list[Array]:
+        found, taken = [], [*map(id, inputs)]
+        for handle, array in zip(handles, types, strict=False):
+            if id(handle) in taken or not handle.flags.writeable:
+                handle = self.fetch(handle, array).copy()
+            taken.append(id(handle))
+            found.append(handle if handle.shape == array.shape else handle.reshape(array.shape))
+        return found
 
     def wait(self) -> None:
         """A call returns when it is done."""

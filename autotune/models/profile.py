@@ -13,7 +13,6 @@ import numpy as np
 
 from autotune.compiler.dtypes import Array, ArrayType
 from autotune.models.executor import Executor, Layer
-from autotune.models.machines import Machine
 
 RUNS, SECONDS = range(5, 1001), 0.5  # at least the first; up to the last while time remains
 
@@ -31,27 +30,29 @@ def sample_input(array: ArrayType) -> Array:
     return np.ones(array.shape, array.dtype.numpy)
 
 
-def profile(
-    executor: Executor, machine: Machine, inputs: Sequence[Array]
-) -> tuple[float, list[LayerTime]]:
+def profile(executor: Executor, inputs: Sequence[Array]) -> tuple[float, list[LayerTime]]:
     """The median time of a run, and then of each layer in runs that stop the clock at each."""
     run, spent = partial(executor.outputs, inputs), defaultdict[Layer, list[float]](list)
+    machine, segments = executor.machine, executor.segments.values()
 
-    def timed(layer: Layer, call: Callable[..., object], *arguments: Any) -> None:
-        start = time.perf_counter()
-        call(*arguments)
-        machine.wait()
-        spent[layer].append(time.perf_counter() - start)
+    def timed(chains: dict[Layer, Callable[..., object]], *given: Any) -> None:
+        for layer, chain in chains.items():
+            start = time.perf_counter()
+            chain(*given)
+            machine.wait()
+            spent[layer].append(time.perf_counter() - start)
 
     with machine.active():
-        whole, plain = median(_times(run)), [layer.call for layer in executor.layers]
-        for layer in executor.layers:
-            layer.call = partial(timed, layer, layer.call)
+        whole, plain = median(_times(run)), [segment.chain for segment in segments]
+        for segment in segments:
+            segment.chain = partial(
+                timed, {own: machine.chained(own.steps) for own in segment.layers}
+            )
         try:
             runs = len(_times(run))
         finally:
-            for layer, call in zip(executor.layers, plain, strict=True):
-                layer.call = call
+            for segment, chain in zip(segments, plain, strict=True):
+                segment.chain = chain
     calls = {layer: len(times) // runs for layer, times in spent.items()}
     return whole, [LayerTime(layer, n, n * median(spent[layer])) for layer, n in calls.items()]
 

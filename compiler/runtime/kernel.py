@@ -13,15 +13,13 @@ import numpy as np
 
 from autotune.compiler.dtypes import Array, ArrayType
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, unknown
-from autotune.compiler.runtime.arrays import aligned, check_type
+from autotune.compiler.runtime.arrays import check_type, maker_of
 from autotune.compiler.runtime.constants import bound
 from autotune.compiler.runtime.hosts import TensorCall, is_tensor, on_arrays
 from autotune.compiler.runtime.loader import Call, conformity
 from autotune.compiler.runtime.strides import Variants, spanned
 from autotune.compiler.runtime.torch_ops import register_torch_op
 from autotune.compiler.workload import Workload
-
-ALIGNED_BYTES = 1 << 20  # aligning an output costs 2 µs, and saves about 6% of writing it
 
 
 @dataclass(eq=False, slots=True)
@@ -83,10 +81,7 @@ class Kernel:
         self._on_tensors: TensorCall | None = None
         self._conform = conformity(workload.inputs)
         self._all_conform = conformity(workload.inputs, workload.outputs)
-        self._makers = [
-            partial(aligned if a.nbytes >= ALIGNED_BYTES else np.empty, a.shape, a.dtype.numpy)
-            for a in workload.outputs
-        ]
+        self._makers = [*map(maker_of, workload.outputs)]
         self._floats, self._rows = workload.scalars, () if rows is None else (np.array([rows]),)
         self._scalars = self._packed({})
         self._usual = [a.ctypes.data if self._native else a for a in self._scalars]

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -30,6 +30,7 @@ SPIN_NANOSECONDS = 100_000
 # The processor's hint for a spin loop, which is all that the pool needs from the architecture.
 _RELAX = {True: "@llvm.x86.sse2.pause()", False: "@llvm.aarch64.hint(i32 1)"}
 _CONTIGUOUS, _WRITABLE = 0x1, 0x400  # NumPy's flags
+_LAUNCH = struct.Struct("PPqqq")
 _OPENMP = ("GOMP_parallel", "omp_get_max_threads", "omp_get_thread_num")
 
 # Whoever uses LLVM holds this, so that no child of a fork finds LLVM half way through something.
@@ -42,19 +43,43 @@ os.register_at_fork(
 Call = Callable[..., bool]  # see entry.ll; it trusts the arrays' sizes
 
 
+class Launch(NamedTuple):
+    """As entry.ll has it."""
+
+    kernel: int
+    pool: int
+    threads: int
+    workspace_bytes: int
+    outputs: int
+
+    @staticmethod
+    def of(call: Any) -> Launch:
+        return Launch(*_LAUNCH.unpack(call.__self__))
+
+
 def load(binary: Binary, threads: int) -> Call:
     with compiling:
         runtime = _runtime()
         library = runtime.link(binary.code, ENTRY, *(packer_name(n) for n, _ in binary.packed))
 
     def entry(name: str, workspace: int, outputs: int) -> Call:
-        fields = (library[name], runtime.pool, threads, workspace, outputs)
+        launch = Launch(library[name], runtime.pool, threads, workspace, outputs)
         # The library goes in as the function's `__module__`, so the code lives as long as it does.
-        return runtime.bind("method", struct.pack("PPqqq", *fields), library)
+        return runtime.bind("method", _LAUNCH.pack(*launch), library)
 
     call = entry(ENTRY, binary.workspace_bytes, binary.outputs)
     packers = {place: (entry(packer_name(place), 0, 1), size) for place, size in binary.packed}
     return Packing(call, packers) if packers else call
+
+
+def chain_call(launches: Sequence[Launch], owner: object) -> Call:
+    """The kernel of chain.ll, with a workspace for any of these. It keeps `owner` alive."""
+    with compiling:
+        runtime = _runtime()
+    threads = max((each.threads for each in launches), default=1)
+    size = max((each.workspace_bytes for each in launches), default=0)
+    launch = Launch(runtime.library["chain"], runtime.pool, threads, size, 0)
+    return runtime.bind("method", _LAUNCH.pack(*launch), owner)
 
 
 def conformity(inputs: Sequence[ArrayType], outputs: Sequence[ArrayType] = ()) -> Call:
@@ -93,12 +118,12 @@ def pool_source(target: CpuTarget) -> str:
 class _Runtime:
     def __init__(self) -> None:
         host = cpu_target(1)
-        text = pool_source(host) + source("entry.ll") + source("conforms.ll")
+        text = pool_source(host) + "".join(map(source, ("entry.ll", "conforms.ll", "chain.ll")))
         code = cached((text, host), lambda: Binary(object_code(text, host), 0)).code
         llvm.initialize_native_asmprinter()
         self.jit = llvm.create_lljit_compiler(use_jit_link=True)
         self.names = itertools.count()
-        symbols = ("pool", "reset_pool", "use_openmp", "method", "conforms_method")
+        symbols = ("pool", "reset_pool", "use_openmp", "method", "conforms_method", "chain")
         self.library = self.link(code, *symbols)
         self.pool: int = self.library["pool"]
         # Threads and the interpreter outlive this module at exit, so its code is never unloaded.
