@@ -79,7 +79,7 @@ def fma_flops(station: Station) -> float:
     fma, flops = multiplier(station.target, FMA_TURNS)
     cells = np.ones(fma.arguments[0].length, np.float32)
     run, timer = station.bind(fma, cells), station.timer(None)
-    # A thread that has just woken can share the caller's core for some milliseconds.
+    # On a virtual machine, two cores can for a while run no faster than one.
     return flops / min(timer.contest([run])[0].seconds for _ in range(FMA_TRIES))
 
 

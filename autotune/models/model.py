@@ -46,6 +46,13 @@ def load_model(
     except FreeShapeError:
         if problems := source.unsupported():
             raise UnsupportedModelError(problems) from None
+    except UnsupportedModelError:  # the shape that a file suggests need not be one that works
+        if (
+            shapes
+            or source.unsupported()
+            or not any(None in (p.extents or ()) for p in source.inputs)
+        ):
+            raise
     return model
 
 

@@ -171,3 +171,11 @@ def test_a_damaged_file_gives_one_of_our_errors_or_a_model(name, tmp_path):
         except autotune.Error:
             refused += 1
     assert 0 < refused < 60
+
+
+def test_a_free_length_whose_stored_value_is_too_short_waits_for_the_first_run(tmp_path):
+    graph, steps = Graph(), {"Padding": 1, "StrideH": 1, "StrideW": 1}
+    data = graph.input(f(1, 1, 1, 1), ShapeSignature=[1, 1, -1, 1])
+    graph.giving(graph.op("MAX_POOL_2D", data, FilterHeight=1, FilterWidth=4, **steps))
+    model = autotune.load_model(saved(tmp_path, graph))
+    assert_same(model.run(x := f(1, 1, 4, 1)), [x.max(keepdims=True)])
