@@ -7,6 +7,7 @@ Prints a Markdown table. Exits with 1 if the targets on a list's `#:` line are m
 
 import argparse
 import json
+import math
 import operator
 import sys
 import tempfile
@@ -23,14 +24,16 @@ from autotune.compiler.dtypes import Array
 from autotune.compiler.targets import resolve_target
 from autotune.compiler.workload import Workload
 from autotune.measure.bounds import Bounds, bounds
-from autotune.measure.ceilings import as_words, fma_flops, multiply_adds, readers
+from autotune.measure.ceilings import fma_flops, multiply_adds
 from autotune.measure.checker import make_probes, outside
 from autotune.measure.stations import Station, station_for
 from autotune.measure.timer import Run
-from autotune.measure.yardsticks import copier
 from benchmarks import definitions  # noqa: F401 - the lists name its operators
+from benchmarks.floors import calculator, movers
 from benchmarks.peers import PEERS, as_tensor
 from benchmarks.turns import PAUSE_SECONDS, take_turns
+
+UNTUNED_SHARE = 0.8  # of the tuned speed, which the defaults should have
 
 Name = tuple[str, int]  # a contender, and which of its ways
 
@@ -61,13 +64,7 @@ def contenders(
         except Exception as error:  # not every peer has every operator and dtype
             problem = str(error).splitlines()[0][:100]
             print(f"{workload}: {name} is left out: {problem}", file=sys.stderr)
-    # The floor: to read the inputs, and to write the outputs where they are large too.
-    read, written = (sum(each.nbytes for each in side) for side in (host, workload.outputs))
-    words = as_words(np.concatenate([as_words(a) for a in host]) if host[1:] else host[0])
-    floors = readers(words, station)
-    if 0.8 * read < written < 1.25 * read:
-        floors = [station.bind(copier(words.size, station.target), words, np.empty_like(words))]
-    return runs | {("move", number): run for number, run in enumerate(floors)}
+    return runs | {("move", n): run for n, run in enumerate(movers(workload, host, station))}
 
 
 def results(run: Run, workload: Workload) -> list[Array]:
@@ -109,14 +106,21 @@ def run_list(path: Path, arguments: argparse.Namespace) -> bool:
     torch.set_num_threads(resolve_target("cpu").threads)
 
     peers = [name for name in PEERS[target] if name in aims.get("peers", [name])]
-    columns, digits = [*peers, "default", "tuned", "move"], int(target == "cuda")
+    floors = ["move", *["arithmetic"] * (aims.get("arithmetic", False) and target == "cpu")]
+    columns, digits = [*peers, "default", "tuned", *floors], int(target == "cuda")
     trials = arguments.trials or aims.get("trials", 64)
-    extras = ["Fastest peer / tuned", "Tuning, s", *["Share of FMA peak"] * ("peak" in aims)]
+    extras = [
+        "Fastest peer / tuned",
+        "Tuned / floor",
+        "Tuning, s",
+        *["Share of FMA peak"] * ("peak" in aims),
+    ]
     print(f"Microseconds on {machine.key}, after {trials} trials\n")
     print("| Workload |", " | ".join([*columns, *extras]), "|")
     print("|---|" + "--:|" * (len(columns) + len(extras)))
     longest, best_share = 0.0, 0.0
-    ratios: dict[str, list[float]] = {"default": [], "tuned": [], "move": []}
+    ratios: dict[str, list[float]] = {"default": [], "tuned": []}
+    over_floor, untuned = list[float](), list[float]()
     for workload in workloads:
         with tempfile.TemporaryDirectory() as folder:
             db = arguments.db or Path(folder) / "tuned.db"
@@ -125,6 +129,8 @@ def run_list(path: Path, arguments: argparse.Namespace) -> bool:
             autotune.tune(workload, target, trials=trials, db=db)
             tuning = time.perf_counter() - start
             runs = contenders(workload, db, target, station, peers)
+        if "arithmetic" in floors:
+            runs["arithmetic", 0] = calculator(workload, station)
         ways = take_turns(runs) if target == "cpu" else take_turns_on_gpu(runs, station)
         seconds = {
             name: min(own for way, own in ways.items() if way[0] == name) for name, _ in ways
@@ -132,8 +138,10 @@ def run_list(path: Path, arguments: argparse.Namespace) -> bool:
         peer = min(seconds[name] for name in peers if name in seconds)
         for name, own in ratios.items():
             own.append(peer / seconds[name])
+        over_floor.append(seconds["tuned"] / max(seconds[name] for name in floors))
+        untuned.append(seconds["tuned"] / seconds["default"])
         cells = [f"{seconds[n] * 1e6:,.{digits}f}" if n in seconds else "" for n in columns]
-        cells += [f"{ratios['tuned'][-1]:.2f}", f"{tuning:.0f}"]
+        cells += [f"{ratios['tuned'][-1]:.2f}", f"{over_floor[-1]:.2f}", f"{tuning:.0f}"]
         longest = max(longest, tuning)
         if "peak" in aims:
             time.sleep(PAUSE_SECONDS)
@@ -145,10 +153,19 @@ def run_list(path: Path, arguments: argparse.Namespace) -> bool:
         print(
             f"Fastest peer / {name}: geometric mean {geometric_mean(own):.2f}, worst {min(own):.2f}"
         )
+    print(
+        f"Tuned / floor: geometric mean {geometric_mean(over_floor):.2f}, "
+        f"worst {max(over_floor):.2f}"
+    )
+    print(
+        f"Tuned / default: geometric mean {geometric_mean(untuned):.2f}, worst {min(untuned):.2f}"
+    )
     wanted, worst = aims.get(target, 1), aims.get("worst", 0)
     met = geometric_mean(ratios["tuned"]) >= wanted and min(ratios["tuned"]) >= worst
     met &= all(map(operator.ge, ratios["tuned"], aims.get("each", ())))
     met &= longest <= aims.get("seconds", longest) and best_share >= aims.get("peak", 0)
+    met &= geometric_mean(untuned) >= UNTUNED_SHARE
+    met &= target != "cpu" or geometric_mean(over_floor) <= aims.get("floor", math.inf)
     print(f"The list's targets are {'met' if met else 'missed'}.\n")
     return met
 

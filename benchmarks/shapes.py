@@ -32,17 +32,18 @@ TRIALS, EARLIER_TRIALS, TARGET = 16, 64, 0.95
 class Recorded:
     def __init__(self, path: Path) -> None:
         heading, *lines = path.read_text().splitlines()
-        facts, (_, *rows) = json.loads(heading.removeprefix("#")), csv.reader(lines)
+        facts, (columns, *rows) = json.loads(heading.removeprefix("#")), csv.reader(lines)
         self.workload = autotune.workload(facts["workload"])
         target = CpuTarget("x86_64-unknown-linux-gnu", facts["cpu"], frozenset(facts["features"]))
         target = replace(target, threads=facts["threads"], caches=tuple(facts["caches"]))
         self.template = template_of(self.workload, target)
         self.key = key_for(self.workload, target, self.template, "warm")
         self.times = {tuple(row[:-1]): float(row[-1]) if row[-1] else None for row in rows}
+        self.knobs = columns[:-1]  # any other has one value in these spaces
         self.best = min(filter(None, self.times.values()))
 
     def seconds(self, config: dict[str, object]) -> float | None:
-        return self.times[tuple(str(config[knob.name]) for knob in self.template.space.knobs)]
+        return self.times[tuple(str(config[name]) for name in self.knobs)]
 
     def tune(self, store: Store, trials: int, seed: int, strategy: str = "default") -> float:
         search = make_strategy(strategy, make_problem(store, self.key, self.template, seed))

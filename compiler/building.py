@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from autotune.compiler.batching import batch_dimensions
 from autotune.compiler.binary import Binary
-from autotune.compiler.plan import Plan
+from autotune.compiler.plan import Plan, Strides
 from autotune.compiler.runtime.codecache import cached
 from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.loader import compiling, load
-from autotune.compiler.runtime.strides import Steps, Variants
+from autotune.compiler.runtime.strides import Variants
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.variants import strided
@@ -19,7 +19,7 @@ from autotune.compiler.workload import Workload
 def build_kernel(workload: Workload, plan: Plan, target: Target, *, keep: bool = False) -> Kernel:
     """With `keep`, its code comes from the disk cache, or goes there."""
 
-    def variant(steps: Sequence[Steps]) -> Kernel:
+    def variant(steps: Sequence[Strides]) -> Kernel:
         return _kernel(workload, strided(plan, steps), target, keep)
 
     kernel = _kernel(workload, plan, target, keep)

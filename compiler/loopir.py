@@ -56,6 +56,7 @@ class Load(Expr):
     ahead: int = 0  # bytes further on that are worth asking for now
     # Each a position of the first lane, and an extent. A lane that lies outside one is junk too.
     within: tuple[tuple[Index, int], ...] = ()
+    streams: bool = False  # as a place to store in: past the caches
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]

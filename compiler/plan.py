@@ -11,7 +11,11 @@ from autotune.compiler.definition import Definition, Input, Read, Stage
 from autotune.compiler.expr import Index
 from autotune.compiler.regions import followed, halos, leaders
 
-Strides = tuple[int, ...] | None  # in elements; None is row-major order with no gaps
+# The most terms that one state absorbs in a row when its reducer rounds. Every reduced loop has
+# its own state, so the error grows with this times the depth, not with the length of the axis.
+MAX_RUN = 512
+
+Strides = tuple[int, ...] | None  # None is row-major order with no gaps; a plan's count elements
 
 
 class Role(StrEnum):
@@ -89,6 +93,7 @@ class Nest:
     at: tuple[str, str] | None = None  # another stage and one of its loops; None is the root
     two_pass: bool = False
     prefetch: int = 0  # bytes ahead in the caller's arrays; 0 leaves it to the hardware
+    streams: bool = False  # an output is written past the caches
     in_output: bool = False  # its values wait in the memory of the output, which then replaces them
     panel: int = 0  # its vector's axis is stored in runs of so many elements, one run after another
     padding: int = 0  # unused elements after each innermost run of its storage

@@ -36,6 +36,7 @@ def format_plan(plan: Plan) -> str:
     def lines(nest: Nest, depth: int) -> Iterator[str]:
         how = " (two passes)" * nest.two_pass + " (in the output's memory)" * nest.in_output
         how += f" (prefetch {nest.prefetch} bytes ahead)" * bool(nest.prefetch)
+        how += " (past the caches)" * nest.streams
         how += f" (in panels of {nest.panel})" * bool(nest.panel)
         how += f" (padded by {nest.padding})" * bool(nest.padding)
         how += f" ({nest.slots} slots)" * (nest.slots > 1) + " (whole tiles)" * nest.whole_tiles

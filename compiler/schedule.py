@@ -243,6 +243,15 @@ class StageEditor:
         """
         self._commit(f"compute {self.name!r} in tiles", replace(self.nest, whole_tiles=True))
 
+    def stream(self) -> None:
+        """Write an output past a CPU's caches, so that its lines are not read from memory first.
+
+        It takes effect for whole vectors that are aligned to their size.
+        """
+        if not self.schedule.plan.is_output(self.nest):
+            _refuse(f"stream {self.name!r}", "only an output is never read again.")
+        self._commit(f"stream {self.name!r}", replace(self.nest, streams=True))
+
     def prefetch(self, distance: int) -> None:
         """Ask for each cache line of an input or an output `distance` bytes before it is used.
 

@@ -8,13 +8,12 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from autotune.compiler.binary import Binary
 from autotune.compiler.lowering import lower
 from autotune.compiler.operators.axes import AxisReduction
 from autotune.compiler.pipeline import compile_program
 from autotune.compiler.plan import Plan
+from autotune.compiler.runtime.arrays import aligned
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workload import Workload
@@ -141,7 +140,9 @@ class _Bench:
         self.pace: Pace | None = None
         self.drift = 1.0
         self.timer = self.station.timer(self.station.evictor() if task.cache == "cold" else None)
-        self.outputs = [np.zeros(each.shape, each.dtype.numpy) for each in task.workload.outputs]
+        self.outputs = [aligned(each.shape, each.dtype.numpy) for each in task.workload.outputs]
+        for output in self.outputs:
+            output.fill(0)  # or all of its pages would be one
 
     @functools.cached_property
     def checker(self) -> Checker:

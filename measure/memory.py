@@ -9,6 +9,7 @@ import psutil
 from autotune.compiler.dtypes import Array, ArrayType
 from autotune.compiler.errors import OutOfMemoryError
 from autotune.compiler.operators.axes import Accuracy, AxisReduction
+from autotune.compiler.runtime.arrays import aligned
 from autotune.compiler.workload import Workload
 
 GUARD_BYTES = 256  # more than the widest vector
@@ -50,7 +51,7 @@ class PoisonedOutput:
     """An output filled with a known byte, as are the guard zones on both sides of it."""
 
     def __init__(self, array: ArrayType) -> None:
-        self._bytes = np.empty(array.nbytes + 2 * GUARD_BYTES, np.uint8)
+        self._bytes = aligned((array.nbytes + 2 * GUARD_BYTES,), np.dtype(np.uint8))
         inside = self._bytes[GUARD_BYTES:-GUARD_BYTES]
         self.array = inside.view(array.dtype.numpy).reshape(array.shape)
         self._poison = 0

@@ -16,6 +16,7 @@ from autotune.compiler.codegen.operations import I32, I64, POINTER, Value, call_
 from autotune.compiler.dtypes import DType
 from autotune.compiler.expr import Expr, Index
 from autotune.compiler.loopir import (
+    CACHE_LINE,
     ROWS,
     Barrier,
     Buffer,
@@ -28,6 +29,8 @@ from autotune.compiler.loopir import (
     Scope,
     Statement,
 )
+
+MIN_STREAMED_BYTES = 16
 
 _KERNEL = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, POINTER, I64])
 _TASK = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, I64, I64])
@@ -48,6 +51,7 @@ class _CpuEmitter(Emitter):
 
     def __init__(self, function: Value, program: Program) -> None:
         super().__init__(function, program)
+        self._streamed = False
         for rows in (buffer for buffer in program.arguments if buffer.name == ROWS):
             self.values[ROWS] = self.prologue.load(self.base(rows), typ=I64)
 
@@ -69,6 +73,25 @@ class _CpuEmitter(Emitter):
                     self.block(body)
             case _:
                 raise AssertionError(f"a CPU has no {statement}")
+
+    def write(self, place: Load, value: Value) -> None:
+        builder, size = self.builder, place.lanes * place.dtype.size
+        if not place.streams or size < MIN_STREAMED_BYTES or size.bit_count() > 1:
+            return super().write(place, value)
+        address, size = self.address(place.buffer, place.index), min(size, CACHE_LINE)
+        offset = builder.and_(builder.ptrtoint(address, I64), I64(size - 1))
+        with builder.if_else(builder.icmp_unsigned("==", offset, I64(0))) as (aligned, otherwise):
+            with aligned:
+                store = builder.store(value, address, align=size)
+                store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+            with otherwise:
+                builder.store(value, address, align=1)
+        self._streamed = True
+
+    def finish(self) -> None:
+        if self._streamed:  # such stores keep no order with the one that says a task is done
+            self.builder.fence("seq_cst")
+        super().finish()
 
     def lanes_touched(self, load: Load) -> Expr | None:
         """A tail that is no power of two would otherwise be loaded in pieces."""

@@ -229,7 +229,7 @@ class Emitter(ABC):
         for run in [lanes] if place.stride == 1 else [range(lane, lane + 1) for lane in lanes]:
             part = value if len(run) == place.lanes else self.shuffle([value], run)
             start = place.index.plus(run[0], place.stride)
-            self.write(Load(place.buffer, start, len(run), len(run)), part)
+            self.write(Load(place.buffer, start, len(run), len(run), streams=place.streams), part)
 
     def register(self, var: Var) -> Value:
         if var.name not in self.storage:

@@ -164,8 +164,9 @@ class _StageLowering:
                 self._fill(loops[1:], inner)
         else:
             if storage.buffers[0].scope is Scope.OUTPUT:
-                storage = replace(storage, ahead=self.nest.prefetch)
+                storage = replace(storage, ahead=0 if self.nest.streams else self.nest.prefetch)
             places, values = storage.at(self.point, at), self._values(at)
+            places = tuple(replace(place, streams=self.nest.streams) for place in places)
             stored = tuple(cast(v, place.dtype) for v, place in zip(values, places, strict=True))
             copy = as_copy(places[0], stored[0]) if self.slots and not places[1:] else None
             with self.code.only_if(*self._writers(places[0].buffer.scope, at)):

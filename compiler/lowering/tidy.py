@@ -6,11 +6,8 @@ from dataclasses import replace
 from itertools import takewhile
 
 from autotune.compiler.batching import batch_dimensions
-from autotune.compiler.plan import Loop, Nest, Plan, Role, split_tile
+from autotune.compiler.plan import MAX_RUN, Loop, Nest, Plan, Role, split_tile
 
-# The most terms that one state absorbs in a row when its reducer rounds. Every reduced loop has
-# its own state, so the error grows with this times the depth, not with the length of the axis.
-MAX_RUN = 512
 MAX_TILE_RUN = 32768  # a GPU's register tile leaves no room for a second state
 
 

@@ -1,7 +1,10 @@
 """Making the arrays of a call, and checking those that are given."""
 
 import math
+import weakref
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,6 +15,10 @@ from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.loopir import CACHE_LINE
 
 ALIGNED_BYTES = 1 << 20  # aligning an output costs 2 µs, and saves about 6% of writing it
+# glibc maps an array of 32 MiB afresh, and its page faults took three times as long as writing it.
+RECYCLED_BYTES = range(30 << 20, (256 << 20) + 1)
+
+_spare = deque[Array](maxlen=2)  # of this process, like the heap that it stands in for
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -22,7 +29,25 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 def maker_of(array: ArrayType) -> Callable[[], Array]:
     make: Any = aligned if array.nbytes >= ALIGNED_BYTES else np.empty
+    make = _recycled if array.nbytes in RECYCLED_BYTES else make
     return partial(make, array.shape, array.dtype.numpy)
+
+
+class _Lease:
+    """The base of an array and of all its views. When the last has gone, its memory is spare."""
+
+    def __init__(self, memory: Array) -> None:
+        self.__array_interface__ = memory.__array_interface__
+        weakref.finalize(self, _spare.append, memory).atexit = False
+
+
+def _recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    size, memory = math.prod(shape) * dtype.itemsize, None
+    with suppress(IndexError):
+        memory = _spare.pop()
+    if memory is None or not size <= memory.size <= 2 * size:
+        memory = aligned((size,), np.dtype(np.uint8))
+    return np.asarray(_Lease(memory))[:size].view(dtype).reshape(shape)
 
 
 def check_type(found: ArrayType, expected: ArrayType, role: str) -> None:

@@ -9,25 +9,25 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from autotune.compiler.dtypes import Array, ArrayType
+from autotune.compiler.plan import Strides
 
 MIN_BYTES = 128 << 10  # less is quicker to copy
 MAX_VARIANTS = 8  # strides are constants in the code, and a caller's may never stop changing
 
-Steps = tuple[int, ...] | None  # in elements; None is row-major order with no gaps
 Code = TypeVar("Code")
 
 
 class Variants(Generic[Code]):
     def __init__(
-        self, shapes: Sequence[tuple[int, ...]], build: Callable[[Sequence[Steps]], Code]
+        self, shapes: Sequence[tuple[int, ...]], build: Callable[[Sequence[Strides]], Code]
     ) -> None:
         """`shapes` are the inputs' as the code sees them, with -1 for a number of rows."""
         self._shapes, self._build = shapes, build
-        self._built: dict[tuple[Steps, ...], Code] = {}
+        self._built: dict[tuple[Strides, ...], Code] = {}
 
     def find(
-        self, types: Sequence[ArrayType], strides: Sequence[Steps]
-    ) -> tuple[Code, tuple[Steps, ...]] | None:
+        self, types: Sequence[ArrayType], strides: Sequence[Strides]
+    ) -> tuple[Code, tuple[Strides, ...]] | None:
         """The code for inputs with these strides in bytes, and which it takes as they are."""
         steps = tuple(map(_steps, types, strides, self._shapes))
         if not any(steps) or (steps not in self._built and len(self._built) >= MAX_VARIANTS):
@@ -50,7 +50,7 @@ def spanned(array: Array) -> Array:
     return as_strided(words, (length,), (array.itemsize,), writeable=False)
 
 
-def _steps(array: ArrayType, strides: Steps, shape: tuple[int, ...]) -> Steps:
+def _steps(array: ArrayType, strides: Strides, shape: tuple[int, ...]) -> Strides:
     """Along each axis of `shape`, if the array's axes merge into those."""
     size = array.dtype.size
     if strides is None or array.nbytes < MIN_BYTES or any(n < 0 or n % size for n in strides):

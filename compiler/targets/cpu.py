@@ -47,6 +47,11 @@ class CpuTarget:
         return 16 if self.is_x86 and "avx512bw" not in self.features else 32
 
     @property
+    def fetches_ahead(self) -> bool:
+        """Whether one stream, read in order with no hints, is its fastest. So it was on a Zen 4."""
+        return self.cpu in ("znver4", "znver5")
+
+    @property
     def converts_f16(self) -> bool:
         return not self.is_x86 or "f16c" in self.features
 

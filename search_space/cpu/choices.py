@@ -2,7 +2,9 @@
 
 from functools import partial
 
+from autotune.compiler.definition import Definition
 from autotune.compiler.plan import ceil_div, power_of_two
+from autotune.search_space import streaming
 from autotune.search_space.cpu.default import wishes
 from autotune.search_space.cpu.limits import (
     ALWAYS_PARALLEL_BYTES,
@@ -30,12 +32,18 @@ _MEANINGS = {
     "parallel": "whether tasks go to the thread pool",
     "parts": "pieces of the reduced axis that run on different cores",
     "prefetch": "bytes ahead to ask for; 0 leaves it to the hardware",
+    "bypass": streaming.MEANING,
 }
 
 
-def make_space(layout: CpuLayout) -> Space:
-    view = partial(Tiling, layout)
-    return space_from_wishes(_MEANINGS, _values(layout), LIMITS, view, partial(wishes, layout))
+def make_space(layout: CpuLayout, definition: Definition) -> Space:
+    view, bypass = (
+        partial(Tiling, layout),
+        (False, True)[: 1 + bool(streaming.streamable(definition))],
+    )
+    return space_from_wishes(
+        _MEANINGS, _values(layout) | {"bypass": bypass}, LIMITS, view, partial(wishes, layout)
+    )
 
 
 def _values(layout: CpuLayout) -> dict[str, tuple[Value, ...]]:

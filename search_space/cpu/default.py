@@ -9,7 +9,7 @@ from autotune.search_space.knobs import Config
 
 Now = Callable[[], Tiling]
 
-# From tuning runs on a two-core Zen 3.
+# From tuning runs on two cores of a Zen 3 and of a Zen 4.
 PARALLEL_BYTES = 96 << 10  # about 2 µs of reading, twice what it costs to call a second core
 STREAMS = 4  # one core fetches from memory 1.5x as fast on four streams as on one
 RUN_BYTES = 16 << 10  # that a stream reads in a row, for the hardware's prefetcher to pay off
@@ -17,6 +17,7 @@ FAR_BYTES = 2 << 10  # rows this far apart are separate streams
 REREAD_BYTES = 16 << 10  # a block that is always read twice: as much as stays in L1
 SEARCH_BYTES = 4 << 10  # a block that is read again only if it matters: less, to make that cheap
 PREFETCH_BYTES = 4 << 10
+HALF_REGISTER = 32  # bytes; a row this long is better in one narrow vector than transposed
 
 
 def wishes(layout: CpuLayout, now: Now) -> Iterator[Config]:
@@ -24,7 +25,7 @@ def wishes(layout: CpuLayout, now: Now) -> Iterator[Config]:
     target = layout.target
     threads = target.threads if layout.input_bytes >= PARALLEL_BYTES else 1
     from_afar = layout.input_bytes > 2 * threads * target.caches[1]
-    streams = STREAMS if from_afar else 1
+    streams = STREAMS if from_afar and not target.fetches_ahead else 1
     lanes = target.vector_bytes // max(layout.element_bytes, *layout.hot_state_bytes[2])
 
     yield {"lanes": lanes}
@@ -37,8 +38,10 @@ def wishes(layout: CpuLayout, now: Now) -> Iterator[Config]:
     else:
         yield from _wide_columns(layout, now, threads)
 
-    if from_afar and layout.contiguous == "reduced" and layout.columns <= 128 * lanes:
+    hints = now().vector == "kept" or not target.fetches_ahead
+    if from_afar and hints and layout.contiguous == "reduced" and layout.columns <= 128 * lanes:
         yield {"prefetch": PREFETCH_BYTES // now().streams}
+    yield {"bypass": layout.input_bytes > layout.target.caches[2]}
     if threads > 1:
         uneven = now().groups % threads and now().groups < 4 * threads
         parts = threads if threads.bit_count() == 1 else 4 * threads
@@ -47,6 +50,8 @@ def wishes(layout: CpuLayout, now: Now) -> Iterator[Config]:
 
 def _short_rows(layout: CpuLayout, now: Now, lanes: int, streams: int) -> Iterator[Config]:
     """One row in each lane, by way of a transpose."""
+    if layout.target.fetches_ahead and layout.element_bytes >= 4:
+        lanes //= 2  # a wide transpose touches its lines out of order
     whole = layout.columns <= lanes
     yield {"vector": "kept", "lanes": lanes, "chains": layout.columns if whole else lanes // 2}
     yield from _row_streams(layout, now, streams if whole else streams // 2)
@@ -57,7 +62,10 @@ def _long_rows(
 ) -> Iterator[Config]:
     row_bytes, reducer = layout.columns * layout.element_bytes, layout.reducer
     many = layout.rows >= 4 * STREAMS * threads
-    if layout.longer == "kept" and row_bytes < 4 * FAR_BYTES and streams > 1:
+    if layout.target.fetches_ahead and row_bytes >= FAR_BYTES:
+        runs = min(4 * RUN_BYTES // row_bytes, layout.rows // (4 * threads))
+        yield {"strip": power_of_two(max(runs, 1)) // 2} if layout.reduced[1:] else {}
+    elif layout.longer == "kept" and row_bytes < 4 * FAR_BYTES and streams > 1:
         yield from _row_streams(layout, now, streams)
     elif many and (streams > 1 or row_bytes <= 2 * FAR_BYTES):
         yield {"rows": STREAMS}
@@ -83,6 +91,8 @@ def _row_streams(layout: CpuLayout, now: Now, streams: int) -> Iterator[Config]:
 
 
 def _narrow_columns(layout: CpuLayout, now: Now, lanes: int, streams: int) -> Iterator[Config]:
+    if 2 * layout.rows == lanes and layout.rows * layout.element_bytes >= HALF_REGISTER:
+        yield {"lanes": (lanes := layout.rows)}
     if 2 * layout.rows <= lanes <= layout.columns:  # too few to fill a vector, so transpose
         yield {"vector": "reduced", "lanes": lanes, "rows": layout.rows}
     else:

@@ -25,7 +25,7 @@ class CpuTemplate:
     """
 
     name = "reduction"
-    version = 1
+    version = 2
 
     def __init__(self, definition: Definition, target: CpuTarget) -> None:
         self.definition = definition
@@ -33,7 +33,7 @@ class CpuTemplate:
 
     @cached_property
     def space(self) -> Space:
-        return make_space(self.layout)
+        return make_space(self.layout, self.definition)
 
     def features(self, config: Settings) -> dict[str, float]:
         return self.space.encode(config) | describe(Tiling(self.layout, config))
@@ -54,6 +54,8 @@ class CpuTemplate:
         task = final.fuse(*outer, task)
         if tiling.parallel:
             final.parallel(task)
+        if config["bypass"]:
+            final.stream()
 
         reduction.compute_at(final, task)
         self._schedule_reduction(reduction, tiling)

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache, partial
 
 from autotune.compiler.plan import Plan, ceil_div
 from autotune.compiler.targets.cpu import CpuTarget
+from autotune.search_space import streaming
 from autotune.search_space.fused.cpu_default import wishes
 from autotune.search_space.fused.cpu_tiles import MAX_TASKS, CpuTiles, Sizes
 from autotune.search_space.fused.loops import schedule
@@ -37,6 +38,7 @@ _MEANINGS = {
     "parallel": "whether tasks go to the thread pool",
     "parts": "pieces of a reduced axis for different cores; each reduction is then a phase",
     "prefetch": "bytes ahead to ask for; 0 leaves it to the hardware",
+    "bypass": streaming.MEANING,
 }
 
 
@@ -68,7 +70,7 @@ _tiles = lru_cache(maxsize=4096)(CpuTiles)
 class CpuFused(FusedTemplate[CpuTarget]):
     """Each task takes a tile of rows through every stage, while they are in its cache."""
 
-    name, version, on_gpu = "fused", 1, False
+    name, version, on_gpu = "fused", 2, False
 
     @cached_property
     def space(self) -> Space:
@@ -82,6 +84,8 @@ class CpuFused(FusedTemplate[CpuTarget]):
         with s.checked_once():
             for name in view.tiles.prefetchers(distance := int(config["prefetch"])):
                 s[name].prefetch(distance)
+            for name in streaming.streamable(self.definition) if config["bypass"] else ():
+                s[name].stream()
         return s.plan
 
     def ratios(self, config: Settings) -> Mapping[str, float]:
@@ -148,6 +152,7 @@ class CpuFused(FusedTemplate[CpuTarget]):
                 max(min(int(plain.work) // MIN_PARALLEL_WORK, parts), 1), powers(1, MAX_TASKS)
             ),
             "prefetch": PREFETCHES if self.bytes > self.target.caches[0] else (0,),
+            "bypass": (False, True)[: 1 + bool(streaming.streamable(self.definition))],
         }
 
 
@@ -185,6 +190,10 @@ def _stays_small(view: View) -> bool:
 _LIMITS: dict[str, Callable[[View], bool]] = {
     "a stage lies in the output only if the output is the last to read it": lambda view: (
         view.config["keep"] != "output" or view.structure.stores_in_output
+    ),
+    "an output that is streamed holds no other stage, and is written in order": lambda view: (
+        not view.config["bypass"]
+        or (view.config["keep"] != "output" and view.config["vector"] != "rows")
     ),
     "parts run in parallel, when the kept axes give few tasks": _parts_help,
     "no piece is longer than its axis, and each choice changes something": _each_knob_counts,

@@ -11,17 +11,18 @@ from autotune.search_space.knobs import Config
 if TYPE_CHECKING:
     from autotune.search_space.fused.cpu import CpuFused, View
 
-# From tuning runs on a two-core Zen 3.
+# From tuning runs on two cores of a Zen 3 and of a Zen 4.
 PARALLEL_WORK = 150_000  # instructions for single elements; a few microseconds of vectors
 DEAR = 8  # instructions a point, from which a stage is better kept than worked out again
 SHORT = 32  # a row up to this long is quicker in one lane; a column, in registers than in strips
 PREFETCH_BYTES = 4 << 10
+STREAMED_SHARE = 0.7  # of the last cache; beyond it, little of an output would stay there
 NEXT_TILE_BYTES = 16 << 10  # a tile up to this size is fetched whole while the last is worked on
 
 
 def wishes(template: CpuFused, now: Callable[[], View]) -> Iterator[Config]:
     """Each wish is granted before the next is made, so `now` shows what it came to."""
-    plain, target, (l1, l2, _) = template.plain, template.target, template.target.caches
+    plain, target, (l1, l2, l3) = template.plain, template.target, template.target.caches
     along, output = plain.vectors[plain.main.name], template.definition.output
     threads = target.threads if plain.work >= PARALLEL_WORK else 1
     from_afar = template.bytes > 2 * threads * l2
@@ -49,17 +50,21 @@ def wishes(template: CpuFused, now: Callable[[], View]) -> Iterator[Config]:
         yield {"parallel": True}
         if (tasks := min(now().tiles.tasks.values())) % threads and tasks < 4 * threads:
             yield {"parts": threads if threads.bit_count() == 1 else 4 * threads}
+    largest = max(array.type.nbytes for array in template.definition.inputs)
+    tile = largest // max(min(now().tiles.tasks.values()), 1)
+    along_rows = not (template.sweeps_columns or across)
+    if along_rows and template.bytes > STREAMED_SHARE * l3:
+        yield {"bypass": True}
     kept = template.structure(keep=True)
     if any(kept.costs[name] >= DEAR for name in kept.kept):
         yield {"keep": "cache"}
-        if now().config["keep"] == "none" or not (template.sweeps_columns or across):
-            yield {"keep": "output"}
+        streams_well = now().config["bypass"] and tile <= NEXT_TILE_BYTES
+        if now().config["keep"] == "none" or (along_rows and not streams_well):
+            yield {"bypass": False, "keep": "output"}
 
-    largest = max(array.type.nbytes for array in template.definition.inputs)
-    tile = largest // max(min(now().tiles.tasks.values()), 1)
     if tile > l1 and now().config["keep"] == "none":
         yield {"online": True}
-    if not from_afar:
+    if not from_afar or (target.fetches_ahead and now().config["keep"] != "cache"):
         return
     if template.sweeps_columns:
         yield {"prefetch": PREFETCH_BYTES // 8 if length <= SHORT else PREFETCH_BYTES}

@@ -130,3 +130,10 @@ def test_an_index_that_wraps_or_groups_between_vectors_is_no_gather():
         ("out", 8),
     }
     assert (run_traced(rotated, x, scales) == np.roll(x, 32, 1) * scales.repeat(16)).all()
+
+
+@pytest.mark.parametrize("isa", TARGETS)
+def test_an_output_beyond_the_last_cache_is_written_past_it(isa):
+    large, small = (assembly_of(f"rms_norm(f32[{n},4096])", TARGETS[isa]) for n in (4096, 64))
+    assert re.search("vmovnt|stnp", large)
+    assert not re.search("vmovnt|stnp", small)

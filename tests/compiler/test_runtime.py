@@ -13,6 +13,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import autotune
+from autotune.compiler.dtypes import ArrayType, DType
+from autotune.compiler.runtime.arrays import aligned, maker_of
 from autotune.compiler.runtime.loader import load
 from autotune.compiler.targets import resolve_target
 from autotune.compiler.targets.cpu import cpu_quota
@@ -207,3 +209,23 @@ def test_container_quotas(tmp_path, groups, files, cores):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert cpu_quota(tmp_path) == cores
+
+
+def test_a_large_output_takes_the_memory_of_the_last_only_once_no_view_holds_it():
+    make = maker_of(ArrayType(DType.bf16, (4096, 4096)))
+    view = make()[5:7].T
+    address = view.ctypes.data - 5 * 8192
+    assert (other := make()).ctypes.data != address
+    del view
+    again = make()
+    assert (again.ctypes.data, again.flags.writeable, again.dtype) == (address, True, other.dtype)
+
+
+@pytest.mark.parametrize("offset", [0, 1, 4, 8])
+def test_a_streamed_output_is_right_at_any_alignment(offset):
+    workload = autotune.workload("rms_norm(f32[2049,1024])")
+    plain, streamed = (autotune.space(workload).default | {"bypass": own} for own in (False, True))
+    x = np.random.default_rng(0).standard_normal((2049, 1024), np.float32)
+    out = aligned((x.size + offset,), x.dtype)[offset:].reshape(x.shape)
+    autotune.build(workload, streamed)(x, out=out)
+    np.testing.assert_array_equal(out, autotune.build(workload, plain)(x))

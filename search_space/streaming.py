@@ -1,0 +1,17 @@
+"""Which outputs a CPU's template may write past the caches."""
+
+from autotune.compiler.definition import Definition
+from autotune.compiler.loopir import CACHE_LINE
+
+MEANING = "whether large outputs are written past the caches"
+MIN_BYTES = 8 << 20  # a smaller output is better left in a cache for its reader
+
+
+def streamable(definition: Definition) -> list[str]:
+    """The large outputs whose rows are whole cache lines."""
+    return [
+        stage.name
+        for stage in definition.outputs
+        if stage.type.nbytes >= MIN_BYTES
+        and stage.shape[-1] * stage.type.dtype.size % CACHE_LINE == 0
+    ]
