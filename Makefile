@@ -3,7 +3,7 @@ VENV ?= .venv
 LISTS ?= $(addprefix benchmarks/,reduce.txt fused.txt topk.txt users.txt contract.txt epilogue.txt)
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test lint soak bench gpu
 
 demo: $(VENV)/core.stamp
 	$(BIN)/autotune tune "argmax(f32[64,128256], axis=1)" --trials 64 --db tuned.db
@@ -18,6 +18,13 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p autotune
 	$(BIN)/lint-imports
+
+# About half an hour on two cores.
+soak: $(VENV)/peers.stamp $(VENV)/dev.stamp
+	$(BIN)/python -m tests.soak.pairs cpu 20000
+	$(BIN)/python -m tests.soak.pairs cuda-sim 2000
+	$(BIN)/python -m tests.soak.fuzz 20000
+	$(BIN)/python -m tests.soak.kills 200
 
 bench: $(VENV)/peers.stamp
 	$(BIN)/python -m benchmarks.tuning

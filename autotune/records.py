@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import os
+from typing import TYPE_CHECKING, Any
 
 from autotune.compiler.errors import Error
 from autotune.db import reading
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from autotune.search_space.templates import Template
 
 Path = Place
+FROM_ENVIRONMENT: Any = object()  # in place of a path: whatever AUTOTUNE_DB names
 CACHE_STATES = ("warm", "cold")
 
 
@@ -35,6 +37,8 @@ def open_store(path: Path | None, *, write: bool = False) -> Store:
 
 def read_bests(path: Path | None) -> list[Best]:
     """Of a database or a log."""
+    if path is FROM_ENVIRONMENT:
+        path = os.environ.get("AUTOTUNE_DB") or None
     return [] if path is None else reading.read_bests(path, DatabaseError)
 
 

@@ -5,6 +5,7 @@ python -m benchmarks.models model.onnx --shape batch_size=1 --shape sequence_len
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -70,7 +71,11 @@ def loading(path: Path, shapes: dict[str, Any], db: Path, inputs: Sequence[Array
     with tempfile.TemporaryDirectory() as cache:
         np.savez(arrays := Path(cache, "inputs.npz"), *inputs)
         command = [sys.executable, "-c", _LOADING, path, repr(shapes), cache]
-        lines = [subprocess.check_output([*command, own, arrays]).split() for own in ("", "", db)]
+        settings = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as an install has its bytecode
+        lines = [
+            subprocess.check_output([*command, own, arrays], env=settings).split()
+            for own in ("", "", db)
+        ]
     return [float(lines[0][0]), float(lines[1][0]), 1024 * float(lines[2][1])]
 
 

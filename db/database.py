@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 from sqlalchemy import Connection, StaticPool, create_engine
 
@@ -19,6 +21,8 @@ class Database:
 
     def __init__(self, path: Place | None, *, write: bool, error: Refuse) -> None:
         self.file = File(path, error)
+        if write and self.file.path and not self.file.path.exists():
+            _create(self.file.path, error)
         self.driver = self.file.connect(write=write)
         self._engine = create_engine("sqlite://", creator=lambda: self.driver, poolclass=StaticPool)
         try:
@@ -73,3 +77,18 @@ class Database:
             settings.attributes["connection"] = connection
             command.upgrade(settings, "head")
             connection.exec_driver_sql(f"PRAGMA application_id = {APPLICATION_ID}")
+
+
+def _create(path: Path, error: Refuse) -> None:
+    """With its tables in it at once, so that no kill leaves an empty file. If this cannot be done,
+    or another process is first, opening the file does the rest or says why not."""
+    draft = path.resolve().with_name(f".{os.urandom(8).hex()}.draft")
+    with closing(Database(None, write=True, error=error)) as empty, suppress(OSError):
+        try:
+            with draft.open("wb") as file:
+                file.write(empty.driver.serialize())
+                file.flush()
+                os.fsync(file.fileno())
+            os.link(draft, path.resolve())
+        finally:
+            draft.unlink()

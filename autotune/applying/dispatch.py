@@ -96,7 +96,8 @@ class Dispatch:
         family.sort(key=lambda each: (-_width(each[0]), -each[0].high))
         exact = ((own, self._exact(usual, record, own)) for own, record in family)
         rows, found = next(((r, c) for r, c in exact if c and self._can_vary(c)), (asked, None))
-        choice = found or self._inexact(usual, usual, self._why_not(workload, []))
+        related = [(view, *each) for view in (flat, usual) for each in self._related(view)]
+        choice = found or self._inexact(usual, usual, self._why_not(workload, related))
         if found and not (asked.low in rows and asked.high in rows):
             reason = f"batch_invariant gives every batch the config of {choice.workload.key}"
             choice = replace(choice, origin="borrowed", reason=reason)

@@ -10,9 +10,8 @@ import numpy as np
 
 from autotune.compiler.dtypes import ArrayType
 from autotune.compiler.operators.traced import TracedOperator
+from autotune.compiler.plan import Strides
 from autotune.compiler.workload import Workload
-
-Strides = Sequence[int] | None
 
 
 @dataclass(frozen=True)

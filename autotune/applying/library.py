@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from typing import Any
-
 from autotune.applying.dispatch import ORIGINS
 from autotune.applying.methods import Function, method_of
 from autotune.applying.shelf import Shelf
@@ -15,14 +12,7 @@ from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.ranged import RangeKernel
 from autotune.compiler.targets import resolve_target
 from autotune.compiler.workload import Workload, parse_workload
-from autotune.db.records import Best
-from autotune.records import Path, read_bests
-
-FROM_ENVIRONMENT: Any = object()
-
-
-def records_of(db: Path | None) -> list[Best]:
-    return read_bests(os.environ.get("AUTOTUNE_DB") or None if db is FROM_ENVIRONMENT else db)
+from autotune.records import FROM_ENVIRONMENT, Path, read_bests
 
 
 class Library:
@@ -45,7 +35,7 @@ class Library:
         batch_invariant: bool = False,
     ) -> None:
         machine = resolve_target(target, runs=True)
-        self._shelf = Shelf(records_of(db), machine, strict=strict, invariant=batch_invariant)
+        self._shelf = Shelf(read_bests(db), machine, strict=strict, invariant=batch_invariant)
         self._methods: dict[Operator, Function] = {}
         if record_misses is not None:
             from autotune.applying.misses import misses_in

@@ -7,17 +7,18 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from autotune.applying.layouts import Strides
 from autotune.compiler.dtypes import ArrayType
 from autotune.compiler.errors import InvalidTypeError
 from autotune.compiler.operators.operator import Operator
 from autotune.compiler.operators.traced import TracedOperator
+from autotune.compiler.plan import Strides
 from autotune.compiler.runtime.hosts import is_strided_tensor, on_arrays, tensor_type
 from autotune.compiler.workload import Workload
 
 Function = Callable[..., Any]
 
 _ARRAY = np.ndarray
+_FLOATS = (float, np.float32, np.float64)
 _PLAIN = (int, float, str, tuple, np.generic, type(None))
 
 
@@ -83,7 +84,7 @@ class _Method:
                     call.append((value.shape, value.strides, value.dtype))
                 elif kind is int or value is None:
                     call.append(value)
-                elif kind is float and traced:
+                elif kind in _FLOATS and traced:
                     call.append(float)
                 elif isinstance(value, _PLAIN):
                     call.append((kind, repr(value)))  # 1, 1.0 and True are equal keys
@@ -153,7 +154,7 @@ class _Method:
             bound = self.traced.by_name(marks[:count], dict(zip(named, marks[count:], strict=True)))
             places = {name: int(mark) for name, mark in bound.items() if isinstance(mark, _Place)}
             arrays = [place for place in places.values() if place in views]
-            floats = {name: n for name, n in places.items() if type(values[n]) is float}
+            floats = {name: n for name, n in places.items() if type(values[n]) in _FLOATS}
         usual = [values[place] for place in floats.values()]
         run = self.source.runner(workload, [views[place][1] for place in arrays])
         # 0.0 equals -0.0, and is not the same.

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from autotune.applying.dispatch import ORIGINS, Choice, Dispatch
-from autotune.applying.layouts import Permutation, Strides, Transposition
+from autotune.applying.layouts import Permutation, Transposition
 from autotune.compiler.errors import Error, ScheduleError
+from autotune.compiler.plan import Strides
 from autotune.compiler.ranges import buckets, checked_at, ends, rows_per_row
 from autotune.compiler.runtime.kernel import Kernel, Usage
 from autotune.compiler.runtime.loader import compiling

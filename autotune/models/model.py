@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from autotune.applying.dispatch import Dispatch
-from autotune.applying.library import FROM_ENVIRONMENT, records_of
 from autotune.compiler.dtypes import Array, ArrayType
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknown
 from autotune.compiler.graph.readers import open_model
@@ -23,7 +22,7 @@ from autotune.models.executor import Executor
 from autotune.models.machines import machine_for
 from autotune.models.network import Network, UnsupportedModelError
 from autotune.models.shapes import FreeShapeError, Shapes, check_shape, input_types
-from autotune.records import Path
+from autotune.records import FROM_ENVIRONMENT, Path, read_bests
 
 KEPT_SHAPES = 32  # for each, a model keeps its kernels and the memory between them
 
@@ -40,7 +39,7 @@ def load_model(
     `shapes` gives inputs' shapes, or named extents. If some stay free, the first run builds it.
     """
     machine = resolve_target(target, runs=True)
-    model = Model(source := open_model(path), Dispatch(records_of(db), machine))
+    model = Model(source := open_model(path), Dispatch(read_bests(db), machine))
     try:
         model.prepare(input_types(source.inputs, shapes or {}))
     except FreeShapeError:

@@ -1,0 +1,91 @@
+"""Random workloads with random configs, on inputs that lie against guard pages.
+
+    python -m tests.soak.pairs cpu 20000
+    python -m tests.soak.pairs cuda-sim 2000
+
+Each fault is printed with its seed, and `--first SEED` starts there.
+"""
+
+import argparse
+import sys
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from autotune.compiler.building import build_kernel
+from autotune.compiler.dtypes import ArrayType, DType
+from autotune.compiler.targets import resolve_target
+from autotune.compiler.workload import Workload
+from autotune.measure.checker import Checker
+from autotune.search_space.templates import template_for
+from tests.compiler.test_contractions import random_matmul, random_window
+from tests.compiler.test_properties import LONG, SHORT, random_workload
+from tests.definitions import pick, random_program
+from tests.soak.seeds import run_seeds
+from tests.support import AVX2, AVX512, NEON, against_a_fence, quick_to_simulate
+
+CONFIGS = 4  # for each workload, since working out what is right takes longer than building
+
+
+def random_rows(rng, most):
+    name = pick(rng, ["softmax", "log_softmax", "logsumexp", "layer_norm", "rms_norm", "topk"])
+    shape = [most + 1]
+    while np.prod(shape) > most:
+        shape = [pick(rng, pick(rng, [SHORT, LONG])) for _ in range(rng.integers(1, 4))]
+    options = {"axis": (axis := int(rng.integers(len(shape))))}
+    if name == "topk":
+        options["k"] = int(rng.integers(1, min(shape[axis], 64) + 1))
+    dtype = pick(rng, [DType.f32, DType.f32, DType.f16, DType.bf16, DType.f64])
+    return Workload.of(name, [ArrayType(dtype, tuple(shape))], options)
+
+
+def draw(rng, most):
+    return pick(
+        rng,
+        [
+            *[lambda: random_workload(rng, 10 * most)] * 5,
+            *[lambda: random_program(rng, most).workload()] * 2,
+            lambda: random_rows(rng, most),
+            lambda: random_matmul(rng)[0],
+            lambda: random_window(rng)[0],
+        ],
+    )()
+
+
+def check(seed, target):
+    """Yields None for each pair that is right, and otherwise what is wrong."""
+    rng, simulated = np.random.default_rng(seed), target == "cuda-sim"
+    workload = draw(rng, 1000 if simulated else 20_000)
+    machine = planned_for = resolve_target(target)
+    if target == "cpu":
+        planned_for = replace(pick(rng, [machine, AVX2, AVX512, NEON]), threads=3)
+        machine = replace(machine, threads=pick(rng, [1, 2, 3]))
+    template, checker = template_for(workload.definition, planned_for), Checker(workload, seed)
+    configs = template.space.sample(CONFIGS, seed)
+    if template.space.default not in configs and rng.random() < 0.5:
+        configs[-1] = template.space.default
+    for config in configs:
+        if simulated and "reduction" in template.name and not quick_to_simulate(workload, config):
+            continue
+        kernel = build_kernel(workload, template.plan(config), machine)
+
+        def after_a_fence(*arrays, out, kernel=kernel):  # the checker's own lie before one
+            kernel(*(against_a_fence(array, at_end=False) for array in arrays), out=out)
+
+        fault = checker.fault(after_a_fence if rng.random() < 0.3 else kernel)
+        yield fault and f"{workload} {config}: {fault}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target")
+    parser.add_argument("pairs", type=int)
+    parser.add_argument("--first", type=int, default=0)
+    given = parser.parse_args()
+    warnings.simplefilter("ignore")
+    sys.exit(run_seeds(lambda seed: check(seed, given.target), given.pairs, given.first, 300))
+
+
+if __name__ == "__main__":
+    main()
