@@ -21,7 +21,7 @@ class Database:
 
     def __init__(self, path: Place | None, *, write: bool, error: Refuse) -> None:
         self.file = File(path, error)
-        if write and self.file.path and not self.file.path.exists():
+        if write and self.file.path and not os.path.exists(self.file.path):
             _create(self.file.path, error)
         self.driver = self.file.connect(write=write)
         self._engine = create_engine("sqlite://", creator=lambda: self.driver, poolclass=StaticPool)

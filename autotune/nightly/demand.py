@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -113,7 +114,9 @@ def _add_misses(demand: Demand, counted: Counter[tuple[str, str]]) -> None:
 
 
 def _counted(job: Job, folder: Path) -> Counter[tuple[str, str]]:
-    patterns = (str(Path(glob.escape(str(folder)), Path(each).expanduser())) for each in job.misses)
+    patterns = (
+        str(Path(glob.escape(str(folder)), os.path.expanduser(each))) for each in job.misses
+    )
     found = {
         Path(name).resolve() for pattern in patterns for name in glob.glob(pattern, recursive=True)
     }

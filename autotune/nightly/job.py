@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,7 +31,12 @@ MAX_BYTES = 16 << 20
 
 def _beside_job(path: Path, info: ValidationInfo) -> Path:
     assert info.context
-    return Path(info.context["folder"], path.expanduser())
+    whole = Path(info.context["folder"], os.path.expanduser(path))
+    try:
+        whole.resolve().exists()
+    except (OSError, RuntimeError) as error:  # too long a name, or a circle of links
+        raise ValueError(f"it cannot be a file's name: {error}.") from None
+    return whole
 
 
 def _target(text: str) -> str:
@@ -109,7 +115,9 @@ class Job(_Table):
         BeforeValidator(_listed),
     ] = []
     modules: Annotated[list[Place], BeforeValidator(_listed)] = []
-    misses: Annotated[list[str], BeforeValidator(_listed)] = []
+    misses: Annotated[
+        list[Annotated[str, Field(pattern=r"^[^\x00]*$")]], BeforeValidator(_listed)
+    ] = []
     targets: Annotated[
         list[Annotated[str, AfterValidator(_target)]], BeforeValidator(_listed), Field(min_length=1)
     ] = ["cpu"]

@@ -94,7 +94,7 @@ class CpuTiles:
             )
         }
         others = [axis for axis in stage.kept if axis is not vector and axis.extent > 1]
-        if strided := self._transposed(stage, vector):
+        if (strided := self._transposed(stage, vector)) and strided.extent:
             whole = strided.extent <= MAX_TRANSPOSED
             return cuts | {
                 strided.name: Cut(copies=strided.extent if whole else MAX_TRANSPOSED // 2)

@@ -298,3 +298,11 @@ def test_pruning_takes_only_old_losers(job, night, db):
     assert night(job('misses = ["none/*"]', "prune_after_days = 30"))[1]["pruned"] == 8
     left = [json.loads(config)["n"] for config in stored(db)]
     assert left == [*range(KEPT_TRIALS), KEPT_TRIALS + 5, 39, -1]
+
+
+@pytest.mark.parametrize("name", ["x" * 900, "a\\u0000b"])
+@pytest.mark.parametrize("key", ["log", "modules", "models"])
+def test_a_path_that_no_file_can_have_is_named(cli, tmp_path, key, name):
+    (tmp_path / "job.toml").write_text(f'db = "t.db"\nworkloads = "sum(f32[9])"\n{key} = "{name}"')
+    code, _, message = cli("nightly", "job.toml", "--dry-run")
+    assert code == 2 and f"job.toml: {key}" in message

@@ -229,3 +229,10 @@ def test_tensor_cores_are_for_narrow_floats_or_on_request(arguments, instruction
         done = run(["ptxas", "-v", "-arch=sm_80", source, "-o", tmp_path / "kernel.cubin"])
         assert done.returncode == 0, done.stderr
         assert set(re.findall(r"(\d+) bytes spill", done.stderr)) == {"0"}
+
+
+@pytest.mark.parametrize("empty", "bmkn")
+def test_a_product_with_an_empty_axis(target, empty):
+    b, m, k, n = ({"b": 2, "m": 20, "k": 9, "n": 33}[axis] * (axis != empty) for axis in "bmkn")
+    x, y = np.ones((b, m, k), "f4"), np.ones((b, k, n), "f4")
+    np.testing.assert_array_equal(autotune.Library(None, target).matmul(x, y), x @ y, strict=True)

@@ -202,3 +202,9 @@ def test_a_huge_row_is_split_and_an_online_reducer_saves_a_phase(target, online,
     assert len(tasks) == phases
     assert min(tasks) >= 8
     assert sum(buffer.nbytes for buffer in program.buffers(Scope.WORKSPACE)) < 1000
+
+
+def test_every_layout_of_a_norm_takes_empty_rows():
+    x, weight = np.ones((50, 0), "f4"), np.ones(0, "f4")
+    for kernel in built_variously(workload_for("layer_norm", x, weight, weight), "cpu"):
+        assert kernel(x, weight, weight).shape == (50, 0)

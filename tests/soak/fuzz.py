@@ -28,7 +28,7 @@ from tests.support import ROOT
 
 SECONDS, ADDRESS_SPACE, RUN_BYTES = 20, 4 << 30, 1 << 20
 RELEASED = ROOT / "tests" / "released"
-NUMBERS = [0, 1, 2, 3, 7, 64, 65, 2**15, 2**31 - 1, 2**31, 2**40, 2**63, 10**30, -1, -(2**31)]
+NUMBERS = [0, 0, 1, 2, 3, 7, 64, 65, 2**15, 2**31 - 1, 2**31, 2**40, 2**63, 10**30, -1, -(2**31)]
 WORDS = [
     *"[](){},:=-.'\"#\\\0\n",
     "nan",
@@ -40,6 +40,8 @@ WORDS = [
     "é",
     "\\ud800",
     "0.5",
+    "~nobody9/",
+    "\\u0000",
 ]
 WORDS += [
     "[" * 500,

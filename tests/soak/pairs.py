@@ -34,6 +34,8 @@ def random_rows(rng, most):
     while np.prod(shape) > most:
         shape = [pick(rng, pick(rng, [SHORT, LONG])) for _ in range(rng.integers(1, 4))]
     options = {"axis": (axis := int(rng.integers(len(shape))))}
+    if name != "topk" and rng.random() < 0.05:
+        shape[rng.integers(len(shape))] = 0
     if name == "topk":
         options["k"] = int(rng.integers(1, min(shape[axis], 64) + 1))
     dtype = pick(rng, [DType.f32, DType.f32, DType.f16, DType.bf16, DType.f64])
