@@ -4,20 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import fields
-from importlib.util import find_spec
 from typing import Any
 
-from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknown
+from autotune.compiler.errors import InvalidTypeError, require, unknown
 from autotune.measure.farm.settings import FarmSettings
 from autotune.measure.local import LocalSite
 from autotune.measure.measurer import Site
-
-
-def require(extra: str, *modules: str) -> None:
-    for name in (name for name in modules if not find_spec(name)):
-        raise InvalidValueError(
-            f"this needs {name}. In autotune's folder, run: pip install '.[{extra}]'"
-        )
 
 
 def farm_settings(given: Mapping[str, Any]) -> FarmSettings:

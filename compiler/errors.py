@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -40,3 +41,11 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name, choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}"
+
+
+def require(extra: str, *modules: str) -> None:
+    """Refuse to go on without the modules that an extra installs."""
+    for name in (name for name in modules if not find_spec(name)):
+        raise InvalidValueError(
+            f"this needs {name}. In autotune's folder, run: pip install '.[{extra}]'"
+        )

@@ -62,6 +62,11 @@ def _rows(workload: Workload, binary: Binary) -> tuple[int, ...]:
     return workload.output.shape[: binary.batched]
 
 
+def _numbers(workload: Workload, binary: Binary) -> list[float]:
+    """What a launch takes by value."""
+    return [*workload.scalars.values(), *_rows(workload, binary)]
+
+
 def _evictor(station: Station, cache_bytes: int) -> Run:
     # It reads, because lines left dirty would be written back during the timing.
     words = np.ones(min(EVICTION_FACTOR * cache_bytes, MAX_EVICTION_BYTES) // 4, np.uint32)
@@ -131,18 +136,14 @@ class GpuStation:
                     for a, h in zip([*inputs, *outputs], hosts, strict=True)
                 )
                 pointers = list(map(operator.add, copies, inside))
-                self._launcher(binary).launch(
-                    pointers, 0, [*workload.scalars.values(), *_rows(workload, binary)]
-                )
+                self._launcher(binary).launch(pointers, 0, _numbers(workload, binary))
                 for copy, host in zip(copies, hosts, strict=True):
                     device.download(host, copy)
 
         return kernel
 
     def timeable(self, workload: Workload, binary: Binary, arrays: Sequence[Array]) -> Run:
-        return functools.partial(
-            self._bound(binary, *arrays), 0, [*workload.scalars.values(), *_rows(workload, binary)]
-        )
+        return functools.partial(self._bound(binary, *arrays), 0, _numbers(workload, binary))
 
     def evictor(self) -> Run:
         return _evictor(self, self.target.l2_bytes)

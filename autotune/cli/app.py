@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from autotune.cli import doctor, inspecting, logs, measuring, models, nights, shipping
+from autotune.cli import coverage, doctor, inspecting, logs, measuring, nights, shipping
 from autotune.compiler.errors import Error
 from autotune.measure.errors import MeasureError
 
@@ -25,7 +25,7 @@ for verb in (measuring.tune, inspecting.best, inspecting.show, inspecting.space,
     app.command()(verb)
 for other in (shipping.export, shipping.rollback, nights.nightly, nights.report):
     app.command()(other)
-app.command()(models.coverage)
+app.command()(coverage.coverage)
 app.command()(doctor.doctor)
 app.add_typer(logs.app, name="log")
 
@@ -40,6 +40,7 @@ def _unraisable(report: Any) -> None:
 
 def main() -> None:
     sys.unraisablehook = _unraisable
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="autotune")
     except Error as error:

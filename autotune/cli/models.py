@@ -1,22 +1,17 @@
-"""What `tune` and `bench` do with a model's file, and `coverage`."""
+"""What `tune` and `bench` do with a model's file."""
 
 import sys
-from collections import Counter
-from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Argument, Option
+from typing import Any
 
 from autotune.applying.dispatch import Dispatch
-from autotune.cli import options
 from autotune.cli.output import print_json, print_table, trial_facts
-from autotune.compiler.graph.readers import FORMATS, open_model, reader_of
-from autotune.compiler.graph.readers.source import Problem, listed
+from autotune.compiler.graph.readers import open_model
+from autotune.compiler.graph.readers.source import listed
 from autotune.formats import format_seconds
 from autotune.models.model import Model
 from autotune.models.network import Network
 from autotune.models.profile import profile, sample_input
-from autotune.models.shapes import FreeShapeError, Shapes, input_types, parse_shapes
+from autotune.models.shapes import Shapes, input_types
 from autotune.tuner.budget import Budget
 from autotune.tuner.portfolio import Holding, Portfolio
 
@@ -49,7 +44,7 @@ def tune_model(
             {"model": name, "target": task.target.key, "cache": task.cache, "workloads": rows}
             | {"trials": [*map(trial_facts, result.trials)], "total_trials": portfolio.done}
             | {"best_seconds": best, "default_seconds": default, "stopped": result.stopped}
-            | {"problems": [*map(_problem, network.problems)]}
+            | {"problems": [problem.summary() for problem in network.problems]}
         )
         return
     print(f"{name} on {task.target.key}, {task.cache} cache")
@@ -126,72 +121,3 @@ def bench_model(name: str, shapes: Shapes, dispatch: Dispatch, as_json: bool) ->
         f"A run takes {format_seconds(whole)}. With the clock stopped at each, "
         f"its layers take {format_seconds(total)}."
     )
-
-
-def coverage(
-    model: Annotated[Path | None, Argument(help="A .tflite or .onnx file.")] = None,
-    kind: Annotated[str | None, Option("--format", help="tflite or onnx. Default: both.")] = None,
-    shapes: options.Shapes = None,
-    as_json: options.Json = False,
-) -> None:
-    """List a format's operators as supported, partly or not; or those of one model."""
-    if model:
-        _cover_file(model, parse_shapes(shapes or ()), as_json)
-        return
-    tables = {own.lower(): reader_of(own).coverage() for own in ([kind] if kind else FORMATS)}
-    if as_json:
-        print_json(
-            {own: {n: s._asdict() for n, s in table.items()} for own, table in tables.items()}
-        )
-        return
-    print_table(
-        [(own, n, *support) for own, table in tables.items() for n, support in table.items()]
-    )
-    for own, table in tables.items():
-        counts = Counter(support.status for support in table.values())
-        print(
-            f"{own}: of {len(table)}, {counts['supported']} supported, "
-            f"{counts['partly']} partly, {counts['not']} not."
-        )
-
-
-def _cover_file(path: Path, shapes: Shapes, as_json: bool) -> None:
-    source, table = open_model(path), reader_of(path.suffix[1:]).coverage()
-    try:
-        problems, free = Network(source, input_types(source.inputs, shapes)).problems, None
-    except FreeShapeError as error:
-        problems, free = source.unsupported(), str(error)
-    refused = Counter(problem.operator for problem in problems)
-    operators = {
-        name: {
-            "count": count,
-            "status": table[name].status if name in table else "not",
-            "refused": refused[name],
-        }
-        for name, count in sorted(source.operators.items())
-    }
-    if as_json:
-        runs = False if problems else None if free else True
-        print_json(
-            {
-                "model": str(path),
-                "runs": runs,
-                "operators": operators,
-                "problems": [*map(_problem, problems)],
-            }
-        )
-        return
-    rows = (
-        (name, own["count"], own["status"], own["refused"] or "") for name, own in operators.items()
-    )
-    print_table([("operator", "count", "status", "refused"), *rows])
-    if problems:
-        print("\n  ".join(["It cannot be run:", *listed(problems)]))
-    else:
-        print(
-            f"Its operators are known. To check their use too: {free}" if free else "It can be run."
-        )
-
-
-def _problem(problem: Problem) -> dict[str, str]:
-    return {"operator": problem.operator, "node": problem.node, "cause": problem.cause}

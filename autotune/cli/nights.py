@@ -12,13 +12,12 @@ from typer import Argument, Exit, Option
 
 from autotune.cli import options
 from autotune.cli.output import print_json, print_table
-from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.errors import InvalidValueError, require
 from autotune.db.files import File
 from autotune.db.reading import is_database
 from autotune.formats import format_seconds
 from autotune.nightly.clock import Clock
 from autotune.records import DatabaseError, open_store, read_bests
-from autotune.sites import require
 from autotune.tuner.allocation import Prospect, guessed_seconds, saving_rate
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ class Chore:
     """It holds no space and no arrays, so a job of many stays small."""
 
     def __init__(self, task: Task, visit: Visit, job: Job, store: Store, night: Night) -> None:
-        self.task, self.visit, self._job, self._store, self._night = task, visit, job, store, night
+        self.task, self.visit, self._job, self._store = task, visit, job, store
         template, self._nights = template_of(task.workload, task.target), Nights(store.database)
         self.key = visit.key = key_for(task.workload, task.target, template, task.cache)
         visit.trials, visit.failure = self._nights.trials_since(self.key, night), None

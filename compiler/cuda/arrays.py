@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from autotune.compiler.cuda.driver import current_ordinal, open_device, ordinal_of
-from autotune.compiler.dtypes import ArrayType, DType
+from autotune.compiler.dtypes import ArrayType
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
-from autotune.compiler.runtime.hosts import DLPACK_GPUS, refuse_grad
+from autotune.compiler.runtime.hosts import DLPACK_GPUS, refuse_grad, tensor_type
 from autotune.compiler.runtime.strides import span_bytes
 
 
@@ -22,8 +22,8 @@ class DeviceArray(ABC):
     contiguous: bool
     strides: tuple[int, ...] | None  # in bytes; None if the memory does not hold the values
 
-    def __init__(self, array: Any, dtype: str) -> None:
-        self.array, self.type = array, ArrayType(DType.named(dtype), tuple(array.shape))
+    def __init__(self, array: Any, own: ArrayType) -> None:
+        self.array, self.type = array, own
 
     def overlaps(self, other: DeviceArray) -> bool:
         return self.pointer < other.end and other.pointer < self.end
@@ -57,7 +57,7 @@ class DeviceArray(ABC):
 
 class _Torch(DeviceArray):
     def __init__(self, array: Any) -> None:
-        super().__init__(array, str(array.dtype).removeprefix("torch."))
+        super().__init__(array, tensor_type(array))
         self.torch = sys.modules["torch"]
         if not array.is_cuda:
             raise InvalidValueError(
@@ -81,7 +81,7 @@ class _Torch(DeviceArray):
 
 class _CuPy(DeviceArray):
     def __init__(self, array: Any) -> None:
-        super().__init__(array, array.dtype.name)
+        super().__init__(array, ArrayType.of(array))
         self.cupy = sys.modules["cupy"]
         self.ordinal, self.pointer = array.device.id, array.data.ptr
         self.contiguous, self.strides = array.flags.c_contiguous, array.strides
@@ -106,7 +106,7 @@ class _PyCuda(DeviceArray):
     """PyCUDA has no current stream, so its arrays use the default one."""
 
     def __init__(self, array: Any) -> None:
-        super().__init__(array, array.dtype.name)
+        super().__init__(array, ArrayType.of(array))
         self.pointer = array.ptr if array.size else 0
         self.ordinal = ordinal_of(self.pointer) if array.size else current_ordinal()
         self.contiguous, self.strides = array.flags.c_contiguous, array.strides

@@ -64,6 +64,9 @@ class Structure:
         places, output = self.placement.places, self.definition.output
         if self.in_output is None or self.in_output not in self.placement.stages:
             return False
+        point = tuple(axis.name for axis in output.axes)  # inlining may have added other reads
+        if any(r.source.name == self.in_output and r.plain_axes != point for r in output.reads):
+            return False
         own = places.get(self.in_output)
         if own and (own.host is not output or any(a != b for a, b in own.leaders.items())):
             return False

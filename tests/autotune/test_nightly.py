@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import sqlite3
 import subprocess
@@ -21,7 +22,7 @@ from autotune.tuner.allocation import Prospect, saving_rate
 from tests.autotune.test_library import KEY, WORKLOAD
 from tests.autotune.test_logs import A, B, C, best, promote
 from tests.autotune.test_tune import stored
-from tests.support import ROOT, command, wait_until
+from tests.support import ROOT, command, run, wait_until
 
 SMALL = "sum(f32[9,500], axis=1)"
 
@@ -306,3 +307,11 @@ def test_a_path_that_no_file_can_have_is_named(cli, tmp_path, key, name):
     (tmp_path / "job.toml").write_text(f'db = "t.db"\nworkloads = "sum(f32[9])"\n{key} = "{name}"')
     code, _, message = cli("nightly", "job.toml", "--dry-run")
     assert code == 2 and f"job.toml: {key}" in message
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    (job := tmp_path / "job.toml").write_text(
+        'name = "Zoë"\ndb = "t.db"\nworkloads = "sum(f32[9])"', "utf-8"
+    )
+    done = run(command("nightly", job, "--dry-run"), env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, done.stdout[:6]) == (0, "Zo\\xeb")

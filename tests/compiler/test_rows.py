@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autotune
+from autotune import te
 from autotune.compiler.loopir import Scope, loads
 from autotune.compiler.lowering import lower
 from autotune.compiler.targets import resolve_target
@@ -208,3 +209,14 @@ def test_every_layout_of_a_norm_takes_empty_rows():
     x, weight = np.ones((50, 0), "f4"), np.ones(0, "f4")
     for kernel in built_variously(workload_for("layer_norm", x, weight, weight), "cpu"):
         assert kernel(x, weight, weight).shape == (50, 0)
+
+
+def test_a_stage_that_the_output_reads_at_other_places_is_not_kept_in_it():
+    def with_its_mirror(x):
+        shares = te.exp(x) / te.sum(te.exp(x), axis=0, keepdims=True)
+        return shares + shares[::-1]
+
+    x = np.random.default_rng(0).standard_normal((8, 257), np.float32)
+    shares = np.exp(x) / np.exp(x).sum(0)
+    for kernel in built_variously(workload_for(with_its_mirror, x), "cpu"):
+        np.testing.assert_allclose(kernel(x), shares + shares[::-1], 1e-5)

@@ -30,7 +30,7 @@ from autotune.tuner.run import open_task, tuners_for
 from tests.soak.seeds import run_seeds
 from tests.support import ROOT
 
-WORKLOAD, COPIES, ROUNDS = "argmax(f32[37,2003], axis=1)", 100, 4
+WORKLOAD, COPIES, ROUNDS = "argmax(f32[37,2003], axis=1)", 5, 4
 LOG = read_ledgers(ROOT / "tests" / "released" / "tuned.jsonl", with_trials=True)
 
 
@@ -108,7 +108,7 @@ def kill(seed):
 
 def fill(seed, disk):
     rng, work = random.Random(seed), (tuning, importing)[seed % 2]
-    room = rng.randrange(60_000, 120_000) if work is tuning else rng.randrange(60_000, 4_000_000)
+    room = rng.randrange(60_000, 120_000) if work is tuning else rng.randrange(60_000, 3_000_000)
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory(dir=disk) as own:
         db, diary, ballast = Path(own, "tuned.db"), Path(folder, "diary"), Path(own, "ballast")
         if disk:

@@ -2,11 +2,10 @@
 
 import os
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from autotune.compiler.errors import InvalidValueError, unknown
+from autotune.compiler.errors import InvalidValueError, require, unknown
 from autotune.compiler.graph.readers.source import ModelFileError, Source
 
 FORMATS = ("tflite", "onnx")  # each is a suffix, a package that it needs, and a folder here
@@ -22,10 +21,7 @@ def reader_of(kind: str) -> ModuleType:
     """It has `open_file(path) -> Source`, and `coverage() -> dict[str, Support]`."""
     if kind.lower() not in FORMATS:
         raise InvalidValueError(unknown("model format", kind, FORMATS))
-    if not find_spec(kind := kind.lower()):
-        raise InvalidValueError(
-            f"this needs {kind}. In autotune's folder, run: pip install '.[models]'"
-        )
+    require("models", kind := kind.lower())
     return import_module(f"{__name__}.{kind}")
 
 

@@ -45,6 +45,9 @@ class Problem(NamedTuple):
     cause: str
     dynamic: bool = False  # a shape depends on data
 
+    def summary(self) -> dict[str, str]:
+        return {"operator": self.operator, "node": self.node, "cause": self.cause}
+
 
 @dataclass(frozen=True)
 class Reading:

@@ -13,7 +13,7 @@ from autotune.compiler.dtypes import DType
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import lookups, maths, rows, shapes
 from autotune.compiler.graph.composites.einsum import einsum
-from autotune.compiler.graph.readers.onnx import control, layers, moving, resizing
+from autotune.compiler.graph.readers.onnx import control, layers, moving, reducing, resizing
 from autotune.compiler.graph.readers.onnx.context import Context, Translate, dtype_of, numbers
 from autotune.compiler.graph.readers.onnx.schemas import expanded
 
@@ -106,28 +106,28 @@ _ELEMENTWISE: dict[str, Translate] = {
     "Tan": lambda _, x: x.apply("sin") / x.apply("cos"),
 }
 _ROWS: dict[str, Translate] = {
-    "ArgMax": layers.location("argmax"),
-    "ArgMin": layers.location("argmin"),
-    "BatchNormalization": layers.batch_norm,
+    "ArgMax": reducing.location("argmax"),
+    "ArgMin": reducing.location("argmin"),
+    "BatchNormalization": reducing.batch_norm,
     "CumSum": _cumsum,
-    "Hardmax": layers.along_rows(layers.hardmax),
-    "InstanceNormalization": layers.instance_norm,
-    "LRN": layers.response_norm,
-    "LayerNormalization": layers.layer_norm,
-    "LogSoftmax": layers.along_rows(lambda x, axis: x.apply("log_softmax", axis=axis)),
-    "LpNormalization": layers.lp_norm,
-    "ReduceL1": layers.reduction("sum", lambda x: x.apply("abs")),
-    "ReduceL2": layers.reduction("sum", maths.square, "sqrt"),
-    "ReduceLogSum": layers.reduction("sum", after="log"),
-    "ReduceLogSumExp": layers.reduction("logsumexp"),
-    "ReduceMax": layers.reduction("max"),
-    "ReduceMean": layers.reduction("mean"),
-    "ReduceMin": layers.reduction("min"),
-    "ReduceProd": layers.reduction("prod"),
-    "ReduceSum": layers.reduction("sum"),
-    "ReduceSumSquare": layers.reduction("sum", maths.square),
-    "Softmax": layers.along_rows(lambda x, axis: x.apply("softmax", axis=axis)),
-    "TopK": layers.top,
+    "Hardmax": reducing.along_rows(reducing.hardmax),
+    "InstanceNormalization": reducing.instance_norm,
+    "LRN": reducing.response_norm,
+    "LayerNormalization": reducing.layer_norm,
+    "LogSoftmax": reducing.along_rows(lambda x, axis: x.apply("log_softmax", axis=axis)),
+    "LpNormalization": reducing.lp_norm,
+    "ReduceL1": reducing.reduction("sum", lambda x: x.apply("abs")),
+    "ReduceL2": reducing.reduction("sum", maths.square, "sqrt"),
+    "ReduceLogSum": reducing.reduction("sum", after="log"),
+    "ReduceLogSumExp": reducing.reduction("logsumexp"),
+    "ReduceMax": reducing.reduction("max"),
+    "ReduceMean": reducing.reduction("mean"),
+    "ReduceMin": reducing.reduction("min"),
+    "ReduceProd": reducing.reduction("prod"),
+    "ReduceSum": reducing.reduction("sum"),
+    "ReduceSumSquare": reducing.reduction("sum", maths.square),
+    "Softmax": reducing.along_rows(lambda x, axis: x.apply("softmax", axis=axis)),
+    "TopK": reducing.top,
 }
 _LAYERS: dict[str, Translate] = {
     "AveragePool": layers.average_pool,

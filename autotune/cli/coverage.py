@@ -1,0 +1,79 @@
+"""`coverage`: which operators of a format, or of one model, can be run."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from autotune.cli import options
+from autotune.cli.output import print_json, print_table
+from autotune.compiler.graph.readers import FORMATS, open_model, reader_of
+from autotune.compiler.graph.readers.source import listed
+from autotune.models.network import Network
+from autotune.models.shapes import FreeShapeError, Shapes, input_types, parse_shapes
+
+
+def coverage(
+    model: Annotated[Path | None, Argument(help="A .tflite or .onnx file.")] = None,
+    kind: Annotated[str | None, Option("--format", help="tflite or onnx. Default: both.")] = None,
+    shapes: options.Shapes = None,
+    as_json: options.Json = False,
+) -> None:
+    """List a format's operators as supported, partly or not; or those of one model."""
+    if model:
+        _cover_file(model, parse_shapes(shapes or ()), as_json)
+        return
+    tables = {own.lower(): reader_of(own).coverage() for own in ([kind] if kind else FORMATS)}
+    if as_json:
+        print_json(
+            {own: {n: s._asdict() for n, s in table.items()} for own, table in tables.items()}
+        )
+        return
+    print_table(
+        [(own, n, *support) for own, table in tables.items() for n, support in table.items()]
+    )
+    for own, table in tables.items():
+        counts = Counter(support.status for support in table.values())
+        print(
+            f"{own}: of {len(table)}, {counts['supported']} supported, "
+            f"{counts['partly']} partly, {counts['not']} not."
+        )
+
+
+def _cover_file(path: Path, shapes: Shapes, as_json: bool) -> None:
+    source, table = open_model(path), reader_of(path.suffix[1:]).coverage()
+    try:
+        problems, free = Network(source, input_types(source.inputs, shapes)).problems, None
+    except FreeShapeError as error:
+        problems, free = source.unsupported(), str(error)
+    refused = Counter(problem.operator for problem in problems)
+    operators = {
+        name: {
+            "count": count,
+            "status": table[name].status if name in table else "not",
+            "refused": refused[name],
+        }
+        for name, count in sorted(source.operators.items())
+    }
+    if as_json:
+        runs = False if problems else None if free else True
+        print_json(
+            {
+                "model": str(path),
+                "runs": runs,
+                "operators": operators,
+                "problems": [problem.summary() for problem in problems],
+            }
+        )
+        return
+    rows = (
+        (name, own["count"], own["status"], own["refused"] or "") for name, own in operators.items()
+    )
+    print_table([("operator", "count", "status", "refused"), *rows])
+    if problems:
+        print("\n  ".join(["It cannot be run:", *listed(problems)]))
+    else:
+        print(
+            f"Its operators are known. To check their use too: {free}" if free else "It can be run."
+        )
