@@ -39,10 +39,13 @@ def _log(count: int) -> str:
     autotune.tune("sum(f32[64,999], axis=1)", trials=16, db="one.db")
     (one,) = read_ledgers("one.db", with_trials=True)
     keys = (replace(one.key, workload=f"sum(f32[64,{1000 + n}], axis=1)") for n in range(count))
-    Path("many.jsonl").write_text(
-        "".join(log_lines([replace(one, key=key) for key in keys], everything=True))
-    )
+    with open("many.jsonl", "w") as file:
+        file.writelines(log_lines([replace(one, key=key) for key in keys], everything=True))
     return "many.jsonl"
+
+
+def _stored(count: int) -> None:
+    subprocess.run([sys.executable, "-m", "autotune", "log", "import", _log(count)], check=True)
 
 
 def trials(count: int) -> Work:
@@ -62,17 +65,17 @@ def imported_workloads(count: int) -> Work:
 
 
 def stored_workloads_when_tuning(count: int) -> Work:
-    imported_workloads(count)()
+    _stored(count)
     return lambda: autotune.tune("sum(f32[64,777], axis=1)", trials=32, db="tuned.db")
 
 
 def stored_workloads_when_applying(count: int) -> Work:
-    imported_workloads(count)()
+    _stored(count)
     return lambda: autotune.Library("tuned.db").sum(np.ones((64, 777), "f4"), axis=1)
 
 
 def stored_workloads_in_a_report(count: int) -> Work:
-    imported_workloads(count)()
+    _stored(count)
     return _cli("report", "-o", "page.html")
 
 
@@ -85,7 +88,7 @@ def model_layers(count: int) -> Work:
 
 JOBS = {
     trials: 64,
-    nightly_workloads: 10,
+    nightly_workloads: 20,
     imported_workloads: 200,
     stored_workloads_when_tuning: 200,
     stored_workloads_when_applying: 200,

@@ -80,7 +80,7 @@ def log_lines(ledgers: Iterable[Ledger], *, everything: bool = False) -> Iterato
         if everything:
             records += (("earlier", asdict(decision)) for decision in decisions[:-1])
             records += (
-                ("trial", asdict(trial) | {"created": created})
+                ("trial", vars(trial) | {"created": created})
                 for created, trial in sorted(
                     ledger.trials, key=lambda t: (t[0], config_text(t[1].config))
                 )

@@ -55,4 +55,4 @@ def trial_of(row: Row[Any]) -> Trial:
 
 def trial_row(trial: Trial, task: int, created: str) -> dict[str, Any]:
     texts = {"config": config_text(trial.config), "features": json.dumps(trial.features)}
-    return asdict(trial) | texts | {"task_id": task, "created": created}
+    return vars(trial) | texts | {"task_id": task, "created": created}

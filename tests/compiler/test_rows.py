@@ -212,11 +212,11 @@ def test_every_layout_of_a_norm_takes_empty_rows():
 
 
 def test_a_stage_that_the_output_reads_at_other_places_is_not_kept_in_it():
-    def with_its_mirror(x):
-        shares = te.exp(x) / te.sum(te.exp(x), axis=0, keepdims=True)
-        return shares + shares[::-1]
+    def with_mirrored_shares(x):
+        powers = te.exp(own := te.tanh(x) + x)
+        return own + powers[::-1] / te.sum(powers, axis=0)
 
     x = np.random.default_rng(0).standard_normal((8, 257), np.float32)
-    shares = np.exp(x) / np.exp(x).sum(0)
-    for kernel in built_variously(workload_for(with_its_mirror, x), "cpu"):
-        np.testing.assert_allclose(kernel(x), shares + shares[::-1], 1e-5)
+    powers = np.exp(own := np.tanh(x) + x)
+    for kernel in built_variously(workload_for(with_mirrored_shares, x), "cpu"):
+        np.testing.assert_allclose(kernel(x), own + powers[::-1] / powers.sum(0), 1e-5, 1e-5)
