@@ -13,7 +13,7 @@ from autotune.applying.nearness import Outline, remoteness, threads_of
 from autotune.compiler.calls import Call, Rows, parse_call
 from autotune.compiler.errors import Error
 from autotune.compiler.operators import BUILT_IN
-from autotune.compiler.plan import Plan
+from autotune.compiler.plan import Plan, power_of_two
 from autotune.compiler.ranges import agrees, bucket_of, bucketed, flattened
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
@@ -22,6 +22,7 @@ from autotune.compiler.workload import Workload, call_of, parse_workload
 from autotune.db.records import Best
 from autotune.search_space.knobs import Config
 from autotune.search_space.parts import SHARING
+from autotune.search_space.streaming import streamable
 from autotune.search_space.templates import TILED, Template
 from autotune.search_space.users import template_of
 
@@ -76,6 +77,9 @@ class Dispatch:
         bucket = None if sized or workload.rows else bucketed(flat)
         if bucket and self._template(flat).name in TILED:
             bucket = None
+        if bucket and bucket.rows and streamable(flat.definition):  # its size decides how to write
+            high = max(power_of_two(flat.output.shape[0]), 4)
+            bucket = bucket.over(replace(bucket.rows, low=high // 2 + (high > 4), high=high))
         return self._inexact(flat, bucket or flat, why)
 
     def choose_invariant(self, workload: Workload) -> Choice:

@@ -16,7 +16,7 @@ PARALLEL_WORK = 150_000  # instructions for single elements; a few microseconds 
 DEAR = 8  # instructions a point, from which a stage is better kept than worked out again
 SHORT = 32  # a row up to this long is quicker in one lane; a column, in registers than in strips
 PREFETCH_BYTES = 4 << 10
-STREAMED_SHARE = 0.7  # of the last cache; beyond it, little of an output would stay there
+STREAMED_SHARE = 0.5  # of the last cache; beyond it, little of an output would stay there
 NEXT_TILE_BYTES = 16 << 10  # a tile up to this size is fetched whole while the last is worked on
 
 
@@ -64,7 +64,9 @@ def wishes(template: CpuFused, now: Callable[[], View]) -> Iterator[Config]:
 
     if tile > l1 and now().config["keep"] == "none":
         yield {"online": True}
-    if not from_afar or (target.fetches_ahead and now().config["keep"] != "cache"):
+    config = now().config  # in these, a long while passes with no read for the hardware to follow
+    pauses = config["keep"] == "cache" or config["online"] or (config["bypass"] and tile > l1 // 4)
+    if not from_afar or (target.fetches_ahead and not pauses):
         return
     if template.sweeps_columns:
         yield {"prefetch": PREFETCH_BYTES // 8 if length <= SHORT else PREFETCH_BYTES}

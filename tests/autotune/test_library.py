@@ -16,6 +16,7 @@ import pytest
 import autotune
 from autotune import te
 from autotune.applying import shelf
+from autotune.applying.dispatch import Dispatch
 from autotune.compiler.printer import format_plan
 from autotune.compiler.targets import resolve_target
 from autotune.db.records import Trial
@@ -335,3 +336,15 @@ def test_the_public_names():
     ]
     assert all(callable(getattr(autotune, name)) for name in autotune.__all__ if name != "te")
     assert all(callable(getattr(autotune.te, name)) for name in autotune.te.__all__)
+
+
+def test_a_large_result_shares_its_kernel_with_sizes_within_a_factor_of_two():
+    dispatch = Dispatch([], resolve_target("cpu"))
+    chosen = (
+        dispatch.choose(autotune.workload(f"rms_norm(f32[{n},1024])")) for n in (1500, 2049, 4096)
+    )
+    assert [str(choice.workload.rows) for choice in chosen] == [
+        "1025:4096",
+        "2049:4096",
+        "2049:4096",
+    ]
