@@ -109,12 +109,9 @@ def run_list(path: Path, arguments: argparse.Namespace) -> bool:
     floors = ["move", *["arithmetic"] * (aims.get("arithmetic", False) and target == "cpu")]
     columns, digits = [*peers, "default", "tuned", *floors], int(target == "cuda")
     trials = arguments.trials or aims.get("trials", 64)
-    extras = [
-        "Fastest peer / tuned",
-        "Tuned / floor",
-        "Tuning, s",
-        *["Share of FMA peak"] * ("peak" in aims),
-    ]
+    has_floor = "floor" in aims  # the other lists have arithmetic that no floor here measures
+    extras = ["Fastest peer / tuned", *["Tuned / floor"] * has_floor, "Tuning, s"]
+    extras += ["Share of FMA peak"] * ("peak" in aims)
     print(f"Microseconds on {machine.key}, after {trials} trials\n")
     print("| Workload |", " | ".join([*columns, *extras]), "|")
     print("|---|" + "--:|" * (len(columns) + len(extras)))
@@ -141,7 +138,11 @@ def run_list(path: Path, arguments: argparse.Namespace) -> bool:
         over_floor.append(seconds["tuned"] / max(seconds[name] for name in floors))
         untuned.append(seconds["tuned"] / seconds["default"])
         cells = [f"{seconds[n] * 1e6:,.{digits}f}" if n in seconds else "" for n in columns]
-        cells += [f"{ratios['tuned'][-1]:.2f}", f"{over_floor[-1]:.2f}", f"{tuning:.0f}"]
+        cells += [
+            f"{ratios['tuned'][-1]:.2f}",
+            *[f"{over_floor[-1]:.2f}"] * has_floor,
+            f"{tuning:.0f}",
+        ]
         longest = max(longest, tuning)
         if "peak" in aims:
             time.sleep(PAUSE_SECONDS)
@@ -150,16 +151,10 @@ def run_list(path: Path, arguments: argparse.Namespace) -> bool:
         print(f"| `{workload}` |", " | ".join(cells), "|", flush=True)
     print()
     for name, own in ratios.items():
-        print(
-            f"Fastest peer / {name}: geometric mean {geometric_mean(own):.2f}, worst {min(own):.2f}"
-        )
-    print(
-        f"Tuned / floor: geometric mean {geometric_mean(over_floor):.2f}, "
-        f"worst {max(over_floor):.2f}"
-    )
-    print(
-        f"Tuned / default: geometric mean {geometric_mean(untuned):.2f}, worst {min(untuned):.2f}"
-    )
+        _summarize(f"Fastest peer / {name}", own, min(own))
+    _summarize("Tuned / default", untuned, min(untuned))
+    if has_floor:
+        _summarize("Tuned / floor", over_floor, max(over_floor))
     wanted, worst = aims.get(target, 1), aims.get("worst", 0)
     met = geometric_mean(ratios["tuned"]) >= wanted and min(ratios["tuned"]) >= worst
     met &= all(map(operator.ge, ratios["tuned"], aims.get("each", ())))
@@ -168,6 +163,10 @@ def run_list(path: Path, arguments: argparse.Namespace) -> bool:
     met &= target != "cpu" or geometric_mean(over_floor) <= aims.get("floor", math.inf)
     print(f"The list's targets are {'met' if met else 'missed'}.\n")
     return met
+
+
+def _summarize(title: str, ratios: list[float], worst: float) -> None:
+    print(f"{title}: geometric mean {geometric_mean(ratios):.2f}, worst {worst:.2f}")
 
 
 def main() -> None:
