@@ -11,7 +11,7 @@ demo: $(VENV)/core.stamp
 
 # The tests start hundreds of processes, and each would compile our source again without bytecode.
 test: $(VENV)/dev.stamp
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
@@ -21,6 +21,7 @@ lint: $(VENV)/dev.stamp
 
 # About half an hour on two cores.
 soak: $(VENV)/peers.stamp $(VENV)/dev.stamp
+	AUTOTUNE_EXAMPLES=500 $(BIN)/python -m pytest tests/models
 	$(BIN)/python -m tests.soak.pairs cpu 20000
 	$(BIN)/python -m tests.soak.pairs cuda-sim 2000
 	$(BIN)/python -m tests.soak.fuzz 20000

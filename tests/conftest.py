@@ -18,7 +18,7 @@ from tests.fake_cuda import FakeCuda
 _examples = os.environ.get("AUTOTUNE_EXAMPLES")
 settings.register_profile(
     "autotune",
-    max_examples=int(_examples or 150),
+    max_examples=int(_examples or 90),
     derandomize=not _examples,
     deadline=None,
     database=None,

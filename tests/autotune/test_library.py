@@ -327,6 +327,7 @@ def test_the_public_names():
         "Error",
         "Library",
         "build",
+        "load_model",
         "minimize",
         "operator",
         "space",

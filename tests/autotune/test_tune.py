@@ -236,7 +236,7 @@ def test_winners_seed_similar_workloads_and_new_template_versions(db, monkeypatc
     similar = tune_with(Scripted(lambda _: 1.0, text="argmax(f32[38,2003], axis=1)"), db, 2)
     assert similar.trials[1].config == winner
 
-    monkeypatch.setattr(CpuTemplate, "version", 2)
+    monkeypatch.setattr(CpuTemplate, "version", CpuTemplate.version + 1)
     assert autotune.Library(db).kernel(TEXT).origin == "default"
     assert tune_with(Scripted(lambda _: 1.0), db, 2).trials[1].config == winner
 

@@ -1,5 +1,10 @@
-"""The `onnx` package's own cases, for every operator that is claimed."""
+"""The `onnx` package's own cases, for every operator that is claimed.
 
+Two of each operator's run on kernels, and the rest on the interpreter. With AUTOTUNE_EXAMPLES set,
+all run on kernels.
+"""
+
+import os
 import re
 import warnings
 from functools import cache
@@ -13,8 +18,9 @@ import autotune
 from autotune.compiler.graph.readers.onnx.graphs import OLDEST_OPSET
 from autotune.compiler.graph.readers.onnx.protobuf import DTYPES
 from autotune.compiler.graph.readers.onnx.table import TABLE
-from tests.models.support import assert_same
+from tests.models.support import assert_same, interpreted
 
+EVERY = "AUTOTUNE_EXAMPLES" in os.environ
 # Inputs that decide a shape, by their names in the schemas. They are bound as constants.
 STATIC = {
     *("axes", "axis", "shape", "K", "starts", "ends", "steps", "pads", "split", "repeats"),
@@ -84,16 +90,18 @@ def bound(case, path):
     return given
 
 
-def check(case, path):
+def check(case, path, on_kernels):
     inputs = bound(case, path)
     if any(re.search(pattern, case.name) for pattern in REFUSED.values()):
         with pytest.raises(ValueError, match="the model cannot be run"):
             autotune.load_model(path).run(inputs)
-    else:
-        expected = arrays_of(case.data_sets[0][1])
-        assert_same(
-            autotune.load_model(path).run(inputs), expected, case.rtol, max(case.atol, 1e-6)
-        )
+        return
+    found = (
+        autotune.load_model(path).run(inputs)
+        if on_kernels
+        else interpreted(path, [*inputs.values()])
+    )
+    assert_same(found, arrays_of(case.data_sets[0][1]), case.rtol, max(case.atol, 1e-6))
 
 
 @pytest.mark.parametrize("kind", sorted(kind for kind in TABLE if not re.search(SEQUENCES, kind)))
@@ -101,9 +109,9 @@ def test_the_node_cases_pass(kind, tmp_path):
     own = [case for case in cases() if any(n.op_type == kind for n in case.model.graph.node)]
     assert own
     failures = []
-    for case in own:
+    for place, case in enumerate(own):
         try:
-            check(case, tmp_path / "case.onnx")
+            check(case, tmp_path / "case.onnx", EVERY or place in (0, len(own) // 2))
         except (AssertionError, autotune.Error) as error:
             failures.append(f"{case.name}: {' '.join(str(error).split())[:330]}")
     assert not failures, "\n".join(failures)
