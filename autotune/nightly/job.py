@@ -48,6 +48,11 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _bare(key: str) -> BeforeValidator:
+    """A text in place of a table is that key's value."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
 Place = Annotated[Path, Field(strict=False), AfterValidator(_beside_job)]
 Seconds = Annotated[float, BeforeValidator(seconds_of)]
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
@@ -98,22 +103,8 @@ class Farm(_Table):
 class Job(_Table):
     name: Annotated[str, Field(min_length=1)]
     db: Place
-    workloads: Annotated[
-        list[
-            Annotated[
-                Listed, BeforeValidator(lambda v: {"workload": v} if isinstance(v, str) else v)
-            ]
-        ],
-        BeforeValidator(_listed),
-    ] = []
-    models: Annotated[
-        list[
-            Annotated[
-                ListedModel, BeforeValidator(lambda v: {"model": v} if isinstance(v, str) else v)
-            ]
-        ],
-        BeforeValidator(_listed),
-    ] = []
+    workloads: Annotated[list[Annotated[Listed, _bare("workload")]], BeforeValidator(_listed)] = []
+    models: Annotated[list[Annotated[ListedModel, _bare("model")]], BeforeValidator(_listed)] = []
     modules: Annotated[list[Place], BeforeValidator(_listed)] = []
     misses: Annotated[
         list[Annotated[str, Field(pattern=r"^[^\x00]*$")]], BeforeValidator(_listed)

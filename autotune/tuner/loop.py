@@ -38,9 +38,7 @@ class Result:
     stopped: str  # why
     foresight: Foresight
     unsettled: bool  # other programs kept a challenger from a fair contest
-    buckets: Mapping[str, Result] = field(
-        default_factory=dict
-    )  # of a range or a model, by workload
+    buckets: Mapping[str, Result] = field(default_factory=dict)  # a range's or a model's workloads
 
 
 class Tuner:
