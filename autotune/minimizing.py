@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from autotune.compiler.errors import Error, InvalidTypeError, InvalidValueError
 from autotune.search import check_search, check_trials, make_strategy
 from autotune.search.listed import Given, ListedSpace
-from autotune.search.strategy import Problem, Strategy
+from autotune.search.strategy import KNOBS_BREADTH, KNOBS_SAMPLES, Problem, Strategy
+from autotune.search_space.knobs import Config
+from autotune.tuner.budget import Budget
+from autotune.tuner.trials import Cost, Round, run_trials
 
-BREADTH, SAMPLES = 48, 1024  # a listed config takes microseconds to draw and describe
 STARTS = 4
 
 Dict = TypeVar("Dict", bound=Given)
@@ -30,20 +33,23 @@ def minimize(
     history: History = (),
     *,
     strategy: str = "default",
+    time_limit: float | str | None = None,
 ) -> Dict:
     """The fastest of the configs that `trials` calls of `cost` find. None is tried twice.
 
     `cost(config)` gives seconds, or None for a failure. `history` holds earlier runs on related
-    problems, each a list of `(config, seconds or None)`.
+    problems, each a list of `(config, seconds or None)`. No call but the first starts after
+    `time_limit`, which is seconds or a text such as "5m".
     """
     check_search(strategy, seed)
     check_trials(trials)
+    budget = Budget(trials, time_limit)
     given = list(configs)
     if not given or not all(isinstance(config, Mapping) for config in given):
         raise InvalidTypeError("configs is a list of one or more dicts.")
     space = ListedSpace(given)
     search = make_strategy(strategy, listed_problem(space, int(seed), history))
-    run_search(search, lambda config: _seconds(cost(dict(space.given(config)))), trials)
+    run_search(search, lambda config: _seconds(cost(dict(space.given(config)))), budget)
     timed = [
         (seconds, place, c) for place, (c, seconds) in enumerate(search.told.values()) if seconds
     ]
@@ -66,17 +72,21 @@ def listed_problem(space: ListedSpace, seed: int, history: History) -> Problem:
         seed,
         [*filter(None, winners)][:STARTS],
         [*filter(None, described)],
-        BREADTH,
-        SAMPLES,
+        KNOBS_BREADTH,
+        KNOBS_SAMPLES,
     )
 
 
-def run_search(search: Strategy, cost: Callable[[Any], float | None], trials: int) -> None:
-    while (left := trials - len(search.told)) and (
-        batch := search.ask(min(search.batch, left), len(search.told) / trials)
-    ):
-        for config in batch:
-            search.tell(config, cost(config))
+def run_search(search: Strategy, cost: Callable[[Any], float | None], trials: int | Budget) -> None:
+    """Run the tuning loop with `cost`, in this process, in place of a measurement."""
+    budget = trials if isinstance(trials, Budget) else Budget(trials, None)
+
+    def measure(configs: Sequence[Config]) -> Iterator[Cost]:
+        for config in configs:
+            if budget.trials_left(len(search.told), 1):
+                yield config, cost(config)
+
+    run_trials(search, measure, budget, Round(len(search.told), sys.maxsize, search.batch))
 
 
 def _checked(run: Any) -> list[tuple[Given, float | None]]:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar, cast
+from functools import cached_property
+from typing import Any, TypeAlias, TypeGuard, TypeVar, cast
 
 from autotune.compiler.errors import Error
 
-Value = int | str | bool
+Value = int | float | str | bool
 Config = dict[str, Value]
 Settings = Mapping[str, Value]
 Pick = Callable[[Sequence[Value]], Value]
+
+SHORT = 256  # values; no built-in knob has more
 
 V = TypeVar("V", bound=Value)
 Preferred: TypeAlias = V | Callable[[], V]  # a function is called only if the value is needed
@@ -27,22 +31,35 @@ class Knob:
     default: Value
     meaning: str = ""
 
-    @property
+    @cached_property
     def ordered(self) -> bool:
-        return all(type(value) is int for value in self.values)
+        return {*map(type, self.values)} <= {int, float}
+
+    def place(self, value: Any) -> int:
+        """A value's position. A user's knob may have millions of numbers, which are bisected."""
+        if len(self.values) > SHORT and self.ordered:
+            return min(bisect_left(self.values, value), len(self.values) - 1)
+        return self.values.index(value)
+
+    def nearest(self, wanted: object) -> Value | None:
+        if len(self.values) <= SHORT or not self.ordered:
+            return nearest(self.values, wanted)
+        return self.values[self.place(wanted)] if type(wanted) in (int, float) else None
 
     def allows(self, value: object) -> bool:
-        return any(value == own and type(value) is type(own) for own in self.values)
+        return value == (own := self.nearest(value)) and type(value) is type(own)
 
     def neighbours(self, value: Value) -> list[Value]:
         """The other values, nearest first. An ordered knob reaches two steps each way."""
-        place = self.values.index(value)
-        others = sorted(range(len(self.values)), key=lambda other: abs(other - place))[1:]
-        return [self.values[o] for o in others if abs(o - place) <= 2 or not self.ordered]
+        place, reach = self.place(value), 2 if self.ordered else len(self.values)
+        near = range(max(place - reach, 0), min(place + reach + 1, len(self.values)))
+        return [self.values[other] for other in sorted(near, key=lambda n: abs(n - place))[1:]]
 
     def encode(self, value: Value) -> float:
         """A number for the cost model."""
-        return float(self.values.index(value)) if isinstance(value, str) else math.log2(1 + value)
+        if isinstance(value, str):
+            return float(self.place(value))
+        return math.copysign(math.log2(1 + abs(value)), value)
 
     @staticmethod
     def distance(one: Value, other: Value) -> float:
@@ -84,7 +101,7 @@ class Decisions:
         self.fixed: Config = {}  # the decisions that had no choice
 
     def take(self, knob: Knob) -> Value:
-        value = nearest(knob.values, self.given.get(knob.name))
+        value = knob.nearest(self.given.get(knob.name))
         if value is None:
             value = self._pick(knob.values) if self._pick else knob.default
         self.config[knob.name] = value
@@ -106,9 +123,13 @@ def nearest(values: Sequence[V], wanted: object) -> V | None:
     """The value that equals `wanted`, or among sizes the nearest on a log scale."""
     if wanted in values:
         return values[values.index(wanted)]
-    if type(wanted) is int and wanted >= 0 and all(type(value) is int for value in values):
+    if _is_size(wanted) and all(map(_is_size, values)):
         return min(values, key=lambda own: Knob.distance(own, wanted))
     return None
+
+
+def _is_size(value: object) -> TypeGuard[int]:
+    return type(value) is int and value >= 0
 
 
 def nearest_preferred(values: Sequence[V], preferred: Preferred[V]) -> V:

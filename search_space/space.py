@@ -13,6 +13,7 @@ from typing import Any
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknown
 from autotune.search_space.knobs import (
+    SHORT,
     Config,
     Decisions,
     IllegalError,
@@ -58,36 +59,21 @@ class Outcome:
 class Space:
     """The legal configs of a template. Each one compiles, runs and gives the right result."""
 
+    constraints: Sequence[str] = ()  # the rules that a user has given to tie knobs
+
     def __init__(
         self,
         generate: Callable[[Decisions], Any],
         max_listed: int = MAX_LISTED,
         upgrade: Callable[[Given, Space], Given] | None = None,
-        constraints: Sequence[str] = (),
     ) -> None:
         """`generate` declares knobs as it goes, and raises `IllegalError` if a rule is broken.
 
         `upgrade` rewrites a config of an earlier release. A space that has one also takes configs
-        that leave knobs out, as the earlier ones do. `constraints` names rules that tie knobs.
+        that leave knobs out, as the earlier ones do.
         """
         self._generate, self._max_listed, self._upgrade = generate, max_listed, upgrade
-        self.constraints = constraints
         self._cached = lru_cache(512)(lambda items: self._decide(dict(items)))
-
-    @staticmethod
-    def of_knobs(
-        knobs: Sequence[Knob],
-        constraints: Mapping[str, Callable[[Config], bool]],
-    ) -> Space:
-        """The combinations of fixed knobs for which every constraint holds."""
-
-        def generate(decisions: Decisions) -> None:
-            config = {knob.name: decisions.take(knob) for knob in knobs}
-            for sentence, holds in constraints.items():
-                if not holds(config):
-                    raise IllegalError(sentence)
-
-        return Space(generate, constraints=[*constraints])
 
     @property
     def default(self) -> Config:
@@ -157,7 +143,7 @@ class Space:
         own, found = self.outcome(config), dict[frozenset[object], Config]()
         for knob in own.knobs:
             for value in knob.neighbours(own.config[knob.name]):
-                if legal := self._repaired(own.config | {knob.name: value}, keep=knob.name):
+                if legal := self._legal(own.config | {knob.name: value}):
                     found[frozenset(legal.items())] = legal
         return list(found.values())
 
@@ -181,8 +167,7 @@ class Space:
             same = [knob for knob in knobs if stage_of(knob.name) == stage]
             for knob in rng.choices(same, k=rng.randint(1, 2)):
                 moved[knob.name] = rng.choice(knob.neighbours(own.config[knob.name]))
-        outcome = self.outcome(moved)
-        return None if outcome.fault else dict(outcome.config)
+        return self._legal(moved)
 
     def encode(self, config: Settings) -> dict[str, float]:
         own = self.outcome(config)
@@ -205,7 +190,7 @@ class Space:
 
     def refit(self, config: Given) -> Config | None:
         """A config from another space, carried over by knob name, if a near one is legal."""
-        return self._repaired(self.outcome(config).config)
+        return self._legal(self.outcome(config).config)
 
     def adopt(self, changes: Given) -> Config:
         """The default with changes from another space: all of them, or as many as are legal."""
@@ -246,8 +231,8 @@ class Space:
             yield (outcome := self._decide(given, lambda values: values[0]))
             given = dict(outcome.config)
             for knob in reversed(outcome.knobs):
-                if later := knob.values[knob.values.index(given.pop(knob.name)) + 1 :]:
-                    given[knob.name] = later[0]
+                if (later := knob.place(given.pop(knob.name)) + 1) < len(knob.values):
+                    given[knob.name] = knob.values[later]
                     break
             else:
                 return
@@ -265,13 +250,9 @@ class Space:
             last = self.mutate(last, rng) or last
         return last
 
-    def _repaired(self, config: Config, keep: str | None = None) -> Config | None:
-        """The config if it is legal. If constraints tie the knobs, a second one may move."""
-        own = self.outcome(config)
-        others = (knob for knob in own.knobs if knob.name != keep and self.constraints)
-        changed = (config | {k.name: v} for k in others for v in k.neighbours(config[k.name]))
-        tried = itertools.chain([own], map(self._decide, changed))
-        return next((dict(outcome.config) for outcome in tried if not outcome.fault), None)
+    def _legal(self, config: Given) -> Config | None:
+        outcome = self.outcome(config)
+        return None if outcome.fault else dict(outcome.config)
 
     def _fault(self, config: Given) -> str | None:
         try:
@@ -288,10 +269,16 @@ class Space:
             if name not in knobs:
                 return _unknown_knob(str(name), own.config)
             if not knobs[name].allows(value):
-                return f"{name} is {value!r}, not one of {list(knobs[name].values)}."
+                return f"{name} is {value!r}, not one of {_listed(knobs[name].values)}."
         for name in (name for name in own.config if name not in config and not self._upgrade):
             return f"it has no value for {name!r}."
         return own.fault and f"it breaks the constraint that {own.fault}."
+
+
+def _listed(values: Sequence[Value]) -> str:
+    if len(values) <= SHORT:
+        return str([*values])
+    return f"the {len(values):,} values from {values[0]!r} to {values[-1]!r}"
 
 
 def _unknown_knob(name: str, config: Config) -> str:

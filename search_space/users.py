@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, TypeVar
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknown
@@ -20,22 +19,21 @@ from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.workload import Workload
 from autotune.search_space.built_in import template_for
-from autotune.search_space.knobs import Config, Knob, Settings, Value
-from autotune.search_space.space import MAX_LISTED, Space
+from autotune.search_space.knobs import Config, Settings
+from autotune.search_space.space import Space
 from autotune.search_space.template import Template
+from autotune.search_space.users_knobs import Constraints, Knobs, users_grid
 
 KINDS = ("cpu", "cuda")
 
-Knobs = Mapping[str, Iterable[Value]]
-Constraints = Mapping[str, Callable[[Config], bool]]
 Function = TypeVar("Function", bound=Callable[[Schedule, Config], object])
 
 
 @dataclass(frozen=True)
 class _Entry:
     function: Callable[[Schedule, Config], object]
-    knobs: Knobs | Callable[[Workload], Knobs]
-    constraints: Constraints | Callable[[Workload], Constraints]
+    knobs: Knobs
+    constraints: Constraints
     version: int
     from_default: bool
 
@@ -46,8 +44,8 @@ _ENTRIES: dict[tuple[TracedOperator, str], _Entry] = {}
 def template(
     operator: Any,
     *,
-    knobs: Knobs | Callable[[Workload], Knobs],
-    constraints: Constraints | Callable[[Workload], Constraints] | None = None,
+    knobs: Knobs,
+    constraints: Constraints | None = None,
     target: str = "cpu",
     version: int = 1,
     from_default: bool = False,
@@ -115,22 +113,7 @@ class _UsersTemplate:
 
     @cached_property
     def space(self) -> Space:
-        with at_users_line():
-            given, tests = self.entry.knobs, self.entry.constraints
-            given = given(self.workload) if callable(given) else given
-            tests = tests(self.workload) if callable(tests) else tests
-        values = {name: self._checked(name, own) for name, own in given.items()}
-        constraints = {sentence: partial(_holds, test) for sentence, test in tests.items()}
-        in_order = itertools.islice(itertools.product(*values.values()), 10 * MAX_LISTED)
-        configs = (dict(zip(values, each, strict=True)) for each in in_order)
-        default = next((c for c in configs if all(test(c) for test in constraints.values())), None)
-        if default is None:
-            raise InvalidValueError(
-                f"no config of {self.name} for {self.workload} keeps its constraints."
-            )
-        rising = {n: tuple(sorted(v)) if {*map(type, v)} == {int} else v for n, v in values.items()}
-        knobs = [Knob(name, rising[name], default[name]) for name in values]
-        return Space.of_knobs(knobs, constraints)
+        return users_grid(self.name, self.entry.knobs, self.entry.constraints, self.workload)
 
     def plan(self, config: Settings) -> Plan:
         schedule = Schedule(self.workload.definition)
@@ -148,18 +131,3 @@ class _UsersTemplate:
     def _default(self) -> Plan:
         built_in = _built_in(self.workload, self.target)
         return built_in.plan(built_in.space.default)
-
-    def _checked(self, name: object, values: Any) -> tuple[Value, ...]:
-        own = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else ()
-        plain = all(isinstance(v, str) or (type(v) in (int, bool) and v >= 0) for v in own)
-        if not (isinstance(name, str) and own and plain):
-            raise InvalidValueError(
-                f"the knob {name!r} of {self.name} needs one or more values that are whole numbers "
-                f"of 0 or more, bools or strings, not {values!r}."
-            )
-        return tuple(dict.fromkeys(own))
-
-
-def _holds(test: Callable[[Config], bool], config: Config) -> bool:
-    with at_users_line():
-        return bool(test(config))

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from autotune.search_space.knob_features import ABSENT, KnobFeatures, label
 from autotune.search_space.knobs import Config, Knob, Settings
 
-MAX_PRODUCTS = 48  # pairs of knobs that become a feature
-
 Given = Mapping[Any, Any]
-_ABSENT: Any = object()
 
 
 class ListedSpace:
@@ -27,7 +22,7 @@ class ListedSpace:
     def __init__(self, configs: Sequence[Given], *, derived: bool = True) -> None:
         """With `derived`, features also say how numbers factor, and give their products."""
         names = dict.fromkeys(name for config in configs for name in config)
-        labels = [tuple(_label(config.get(name, _ABSENT)) for name in names) for config in configs]
+        labels = [tuple(label(config.get(name, ABSENT)) for name in names) for config in configs]
         self._values = {name: sorted({row[n] for row in labels}) for n, name in enumerate(names)}
         self._positions = [{v: n for n, v in enumerate(values)} for values in self._values.values()]
         self._names = [str(place) for place in range(len(names))]
@@ -41,15 +36,8 @@ class ListedSpace:
             Knob(own, tuple(range(len(values))), 0)
             for own, values in zip(self._names, self._values.values(), strict=True)
         ]
-        self._varied = [name for name, values in self._values.items() if len(values) > 1]
-        sizes = [
-            name
-            for name, values in self._values.items()
-            if derived
-            and len(values) > 2
-            and all(not is_text and value > 0 for is_text, value in values)
-        ]
-        self._sizes, self._pairs = sizes, list(combinations(sizes, 2))[:MAX_PRODUCTS]
+        values = {name: [value for _, value in own] for name, own in self._values.items()}
+        self.describe = KnobFeatures(values, derived=derived)
 
     def __iter__(self) -> Iterator[Config]:
         return iter(self._configs)
@@ -59,7 +47,7 @@ class ListedSpace:
 
     def own(self, given: Given) -> Config | None:
         """The config with the same values, if there is one."""
-        key = self._key(_label(given.get(name, _ABSENT)) for name in self._values)
+        key = self._key(label(given.get(name, ABSENT)) for name in self._values)
         return dict(zip(self._names, key, strict=True)) if key in self._given else None
 
     def sample(self, count: int, seed: int = 0) -> list[Config]:
@@ -85,31 +73,6 @@ class ListedSpace:
     def features(self, config: Settings) -> dict[str, float]:
         return self.describe(self.given(config))
 
-    def describe(self, given: Given) -> dict[str, float]:
-        """The features of any dict, so that trials of related problems can be described too."""
-        found: dict[str, float] = {}
-        for name in self._varied:
-            is_text, value = _label(given.get(name, _ABSENT))
-            if is_text:  # one-hot
-                found[f"{name!r}={value}"] = 1.0
-            else:
-                found[repr(name)] = value
-        for name in self._sizes:
-            if (value := found.get(repr(name), 0)) >= 1 and value % 1 == 0:
-                twos = int(value) & -int(value)
-                found[f"{name!r}.twos"], found[f"{name!r}.odd"] = twos, value / twos
-        for one, other in self._pairs:
-            product = found.get(repr(one), math.nan) * found.get(repr(other), math.nan)
-            found[f"{one!r}*{other!r}"] = product
-        return found
-
     def _key(self, labels: Iterable[tuple[bool, Any]]) -> tuple[Any, ...]:
         """Each value's position, or None for one that the list lacks."""
         return tuple(map(dict.get, self._positions, labels))
-
-
-def _label(value: Any) -> tuple[bool, Any]:
-    """A sort key: whether the value is taken as text, and then its number or its text."""
-    if isinstance(value, int | float | numbers.Real | np.bool) and abs(float(value)) < 1e15:
-        return False, float(value)
-    return True, "absent" if value is _ABSENT else repr(value)

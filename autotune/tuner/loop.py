@@ -1,4 +1,4 @@
-"""Batches of trials: ask, build, check, time, store, and hold a contest."""
+"""Tuning one task on a device: rounds of trials that are stored, and a contest after each."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from autotune.search_space.users import template_of
 from autotune.tuner.budget import PATIENCE, Budget
 from autotune.tuner.history import TrialHistory
 from autotune.tuner.transfer import make_problem
+from autotune.tuner.trials import Cost, Round, run_trials
 
 # Trials between contests, for each device. The later interval applies once a task has that many.
 EARLY_CONTEST_EVERY, LATE_CONTEST_EVERY = 8, 16
@@ -98,16 +99,18 @@ class Tuner:
         is_late = before >= width * LATE_CONTEST_EVERY
         until = before + width * (LATE_CONTEST_EVERY if is_late else EARLY_CONTEST_EVERY)
         since_best = self.store.trials_after_best(self.history.key) if stops_early else 0
-        batch = max(strategy.batch, 2 * width)
-        while True:
-            size = 2 * batch if self.done >= DOUBLE_BATCHES_FROM else batch
-            if not (count := budget.trials_left(self.done, min(size, until - self.done))):
-                return None
-            self._tell_stored(strategy)
-            if not (configs := strategy.ask(count, budget.progress(self.done, first, since_best))):
-                return None if self.done > before else "every config has been tried"
+        batch = max(strategy.batch, 2 * width) * (2 if before >= DOUBLE_BATCHES_FROM else 1)
+
+        def measure(configs: Sequence[Config]) -> Iterator[Cost]:
             for trial in self._measure(configs, budget):
-                self._keep(trial, strategy, on_trial)
+                self._keep(trial, on_trial)
+                yield trial.config, trial.seconds and trial.steady_seconds
+
+        self._tell_stored(strategy)
+        has_more = run_trials(
+            strategy, measure, budget, Round(before, until, batch, first, since_best)
+        )
+        return None if has_more or self.done > before else "every config has been tried"
 
     def _tell_stored(self, strategy: Strategy) -> None:
         """Tell the strategy of the trials that earlier runs and other tuners have stored."""
@@ -118,10 +121,9 @@ class Tuner:
                 if space.contains(trial.config):
                     strategy.tell(space.check(trial.config), trial.seconds and trial.steady_seconds)
 
-    def _keep(self, trial: Trial, strategy: Strategy, on_trial: OnTrial | None) -> None:
+    def _keep(self, trial: Trial, on_trial: OnTrial | None) -> None:
         self.new.append(replace(trial, features=self.template.features(trial.config)))
         self.history.add(self.new[-1])
-        strategy.tell(trial.config, trial.seconds and trial.steady_seconds)
         self._told.add(config_text(trial.config))
         if on_trial:
             on_trial(trial, self.done)

@@ -16,6 +16,7 @@ from autotune.search.guided import GuidedSearch, Method
 from autotune.search.model import CostModel, ranks
 from autotune.search.process import GaussianProcess
 from autotune.search.strategy import Problem
+from autotune.search_space.grid import Grid
 from autotune.search_space.knobs import Knob
 from autotune.search_space.space import Space
 from benchmarks import shapes
@@ -23,9 +24,7 @@ from benchmarks.recorded import tables
 
 POWERS = (1, 2, 4, 8, 16, 32, 64)
 OPTIMUM = {"a": 16, "b": 2, "c": 32, "d": 8, "e": 4, "f": 16}
-SPACE = Space.of_knobs(
-    [Knob(n, POWERS, 1) for n in OPTIMUM], {"fits": lambda c: c["a"] * c["b"] <= 256}
-)
+SPACE = Grid([Knob(n, POWERS, 1) for n in OPTIMUM], {"fits": lambda c: c["a"] * c["b"] <= 256})
 
 
 def cost(config):
@@ -59,7 +58,7 @@ def test_the_default_comes_first_and_nothing_is_illegal_or_repeated(name):
 @pytest.mark.parametrize("name", STRATEGIES)
 @pytest.mark.parametrize("outcome", [1.0, None])
 def test_a_space_of_12_and_a_budget_of_50_gives_12_trials(name, outcome):
-    space = Space.of_knobs([Knob("a", (1, 2, 3, 4), 1), Knob("b", ("x", "y", "z"), "x")], {})
+    space = Grid([Knob("a", (1, 2, 3, 4), 1), Knob("b", ("x", "y", "z"), "x")], {})
     asked = search(name, space, 50, cost=lambda _: outcome)
     assert len(asked) == len({json.dumps(config) for config in asked}) == 12
 

@@ -19,6 +19,7 @@ from autotune.cli.streams import wrapped
 from autotune.measure.errors import BusyError
 from autotune.measure.measurer import Measurer
 from autotune.search_space.built_in import RuleTemplate
+from autotune.search_space.grid import Grid
 from autotune.search_space.knobs import Knob
 from autotune.search_space.space import Count, Space
 from tests.support import command
@@ -146,7 +147,7 @@ def test_space_counts_its_configs_and_hides_what_cannot_change(cli, monkeypatch)
     assert set(re.findall(r"\bT(?:\.\w+)+", out)) == {name for name in values if values[name] > 1}
 
     knobs = [Knob("free", (1, 2), 1), Knob("lone", (1,), 1), Knob("tied", (1, 2), 1)]
-    tied = Space.of_knobs(knobs, {"tied is 1": lambda config: config["tied"] == 1})
+    tied = Grid(knobs, {"tied is 1": lambda config: config["tied"] == 1})
     monkeypatch.setattr(RuleTemplate, "space", tied)
     assert [line.split()[0] for line in cli("space", text).out.splitlines()[3:]] == ["free"]
 
@@ -165,7 +166,7 @@ def test_space_rounds_an_estimate_and_shortens_a_long_list(cli, monkeypatch, cou
 
 def test_a_space_that_takes_too_long_to_count_is_estimated(monkeypatch):
     knobs = [Knob(name, tuple(range(30)), 0, "") for name in "abc"]
-    space = Space.of_knobs(knobs, {"a is at most b": lambda config: config["a"] <= config["b"]})
+    space = Grid(knobs, {"a is at most b": lambda config: config["a"] <= config["b"]})
     monkeypatch.setattr("time.process_time", itertools.count().__next__)
     count = space.count(seconds=2000)
     assert not count.exact and count.configs == pytest.approx(465 * 30, rel=0.05)

@@ -10,8 +10,8 @@ from autotune.compiler.lowering import lower
 from autotune.compiler.schedule.printer import format_plan
 from autotune.compiler.targets.cuda import CudaTarget
 from autotune.search_space.built_in import template_for
+from autotune.search_space.grid import Grid
 from autotune.search_space.knobs import Knob
-from autotune.search_space.space import Space
 from tests.compiler.test_properties import random_workload
 from tests.draws import draws
 from tests.support import AVX2, AVX512, NEON
@@ -22,7 +22,7 @@ DEMO = "argmax(f32[64,128256], axis=1)"
 @pytest.fixture
 def small():
     knobs = [Knob("a", (1, 2, 4, 8), 2), Knob("b", (1, 2, 4), 1), Knob("c", ("x", "y"), "x")]
-    return Space.of_knobs(knobs, {"a times b is at most 8": lambda c: c["a"] * c["b"] <= 8})
+    return Grid(knobs, {"a times b is at most 8": lambda c: c["a"] * c["b"] <= 8})
 
 
 def test_a_small_space_is_counted_exactly(small):
