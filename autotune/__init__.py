@@ -4,7 +4,8 @@ The names in `__all__` are public. Every module but `te` is internal.
 
 To follow one kernel, read `api` and `kernels`, then `compiler` and `search_space`. For tuning, read
 `tuner`, which joins `search`, `measure` and `db`. `applying` runs the stored winners, `models` does
-so for whole networks, and `exporting` writes them for C. `nightly`, `report` and `cli` sit on top.
+so for whole networks, and `exporting` writes them for C. `tunables` and `extern` take in the
+kernels that users have written themselves. `nightly`, `report` and `cli` sit on top.
 """
 
 import importlib
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from autotune.defining import operator
     from autotune.minimizing import minimize
     from autotune.models.model import load_model
+    from autotune.tunables import tunable, tunable_c, tunable_cuda
     from autotune.tuner.run import tune
 
 __all__ = [
@@ -29,6 +31,9 @@ __all__ = [
     "operator",
     "space",
     "te",
+    "tunable",
+    "tunable_c",
+    "tunable_cuda",
     "tune",
     "workload",
 ]
@@ -42,6 +47,9 @@ _HOMES = {
     "minimize": "autotune.minimizing",
     "operator": "autotune.defining",
     "space": "autotune.api",
+    "tunable": "autotune.tunables",
+    "tunable_c": "autotune.tunables",
+    "tunable_cuda": "autotune.tunables",
     "tune": "autotune.tuner.run",
     "workload": "autotune.api",
 }

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
+from autotune.compiler.runtime.base import BaseKernel
 from autotune.compiler.runtime.devices import find_target
-from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.ranged import RangeKernel
 from autotune.compiler.workloads.buckets import checked_at
 from autotune.compiler.workloads.workload import Workload, parse_workload
+from autotune.extern.operator import ExternOperator
 from autotune.kernels import make_kernel
 from autotune.search_space.space import Space
 from autotune.search_space.users import template_of
@@ -24,10 +25,13 @@ def space(workload: str | Workload, target: str = "cpu") -> Space:
 
 def build(
     workload: str | Workload, config: Mapping[str, object], target: str = "cpu"
-) -> Kernel | RangeKernel:
+) -> BaseKernel:
     """Compile one config of a workload's space."""
     parsed, resolved = parse_workload(workload), find_target(target)
     template = template_of(parsed, resolved)
+    if isinstance(operator := parsed.operator, ExternOperator):
+        recipe = operator.recipe(parsed, template.space.check(config))
+        return recipe.kernel(parsed, resolved, recipe.compile(resolved))
     kernel = make_kernel(parsed, template.plan(template.space.check(config)), resolved)
     if not parsed.rows:
         return kernel

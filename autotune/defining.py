@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 from autotune.compiler.errors import InvalidTypeError
@@ -11,8 +11,9 @@ from autotune.compiler.frontend.values import Traced
 from autotune.compiler.frontend.workload_text import Marked, gathered, parse_array_type
 from autotune.compiler.ir.dtypes import ArrayType
 from autotune.compiler.operators import define
+from autotune.compiler.operators.base import BaseOperator
 from autotune.compiler.operators.traced import TracedOperator
-from autotune.compiler.runtime.frameworks import uncompiled
+from autotune.compiler.runtime.frameworks import adapter_for, uncompiled
 from autotune.compiler.workloads.workload import Workload
 
 Function = Callable[..., Any]
@@ -39,11 +40,7 @@ class Operator:
 
     def workload(self, *arguments: Any, **named: Any) -> Workload:
         """The workload of a call. Give each array as a text like "f32[64,16]", or an example."""
-        values = self.traced.by_name(arguments, named)
-        types = {name: own for name, value in values.items() if (own := _typed(value))}
-        arrays, rows, constants = gathered([*types.values()])
-        typed = values | dict(zip(types, arrays, strict=True))
-        return Workload.of(self.traced, *self.traced.bind((), typed), rows, constants)
+        return workload_of(self.traced, arguments, named)
 
     @uncompiled
     def __call__(self, *arguments: Any, **named: Any) -> Any:
@@ -69,9 +66,21 @@ def operator(function: Function | None = None, *, reference: Function | None = N
     return Operator(function, reference)
 
 
+def workload_of(
+    operator: BaseOperator, arguments: Sequence[Any], named: Mapping[str, Any]
+) -> Workload:
+    values = operator.by_name(arguments, named)
+    types = {name: own for name, value in values.items() if (own := _typed(value))}
+    arrays, rows, constants = gathered([*types.values()])
+    typed = values | dict(zip(types, arrays, strict=True))
+    return Workload.of(operator, *operator.bind((), typed), rows, constants)
+
+
 def _typed(value: Any) -> Marked | None:
     if isinstance(value, ArrayType):
         return Marked(value)
     if isinstance(value, str):
         return parse_array_type(value)
+    if adapter := adapter_for(type(value)):
+        return Marked(adapter.type_and_strides(value)[0])
     return Marked(ArrayType.of(value)) if getattr(value, "ndim", 0) else None

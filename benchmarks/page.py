@@ -50,6 +50,9 @@ COMMANDS = {name: f"compare benchmarks/{name}.txt --json RESULTS/{name}.json" fo
     "applying": "applying",
     "replay": "replay SPACES --only default xgboost optuna random --plot docs/search.svg",
     "shapes": "shapes",
+    "kernel_tuner_replay": "kernel_tuner_replay SPACES",
+    "c_kernel": "c_kernel",
+    "tunables": "tunables",
 }
 _REGION = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 

@@ -30,10 +30,10 @@ class WaitingPool:
     """POSE_SECONDS is each job's wait. With POSE_DIARY it lists its jobs there, and the code whose
     hash is in `poison` beside that kills the worker."""
 
-    def build(self, spec: Any, plans: Sequence[Any], plan_of: Any) -> list[Binary]:
-        return [Binary(code_of(plan).encode(), 0) for plan in plans]
+    def build(self, spec: Any, builders: Sequence[Any], builder_of: Any) -> list[Binary]:
+        return [Binary(code_of(*builder.args).encode(), 0) for builder in builders]
 
-    def run(self, spec: Any, trials: int, job: Callable[..., Any], built: Any, *_: Any) -> Any:
+    def run(self, spec: Any, seconds: float, job: Callable[..., Any], built: Any, *_: Any) -> Any:
         start, code = time.time(), built.code.decode() if isinstance(built, Binary) else None
         poisoned = (diary := os.environ.get("POSE_DIARY")) and Path(diary, "poison").exists()
         dies = poisoned and Path(str(diary), "poison").read_text() == code

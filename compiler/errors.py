@@ -36,6 +36,18 @@ class ScheduleError(Error, ValueError):
     """A schedule step is illegal."""
 
 
+class WrongResultError(Error, ValueError):
+    """A user's function gave a result of the wrong kind, or one that its reference refutes."""
+
+
+class BuildError(Error, RuntimeError):
+    """A C or CUDA compiler refused a user's source."""
+
+
+class MissingToolError(Error, OSError):
+    """This machine lacks a program that building needs, which is no fault of a config."""
+
+
 class OutOfMemoryError(Error, MemoryError):
     """A workload does not fit in this machine's memory."""
 

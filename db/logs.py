@@ -17,7 +17,7 @@ from pydantic_core import core_schema as schema
 from autotune.db.files import File
 from autotune.db.records import STATUSES, Decision, Key, TaskRecords, Trial, config_text, time_text
 
-VERSION = 1
+VERSION = 2  # a line has the oldest format that can hold it: 2 only for a float in a config
 MAX_LINE = 1 << 20  # characters; a trial with all its features takes about 2,000
 SPARE_BYTES = 16 << 20  # of memory that must be free while a log is read
 SPARE_EVERY = 64  # lines between checks of it; that many usual lines take under 1 MB
@@ -29,19 +29,24 @@ def _object(**fields: Any) -> Any:
     return schema.typed_dict_schema(own, extra_behavior="forbid")
 
 
+def _a_float(value: object) -> object:
+    """Or a whole number that is too large would be rounded, and not refused."""
+    return value if isinstance(value, float) else None
+
+
 _TEXT, _BOOL = schema.str_schema(strict=True), schema.bool_schema(strict=True)
 _WHOLE = schema.int_schema(strict=True, ge=-(2**63), lt=2**63)
 _SECONDS = schema.float_schema(strict=True, gt=0, allow_inf_nan=False)
 _NUMBER = schema.float_schema(strict=True, allow_inf_nan=False)
 _TIME = schema.datetime_schema(tz_constraint="aware")
 _VALUE = schema.union_schema(
-    [_BOOL, _WHOLE, _TEXT],
+    [_BOOL, _WHOLE, _TEXT, schema.no_info_before_validator_function(_a_float, _NUMBER)],
     custom_error_type="knob",
-    custom_error_message="input should be a whole number, a boolean or a string",
+    custom_error_message="input should be a number, a boolean or a string",
 )
 _CONFIG = schema.dict_schema(_TEXT, _VALUE)
 _SHARED = {
-    "version": schema.literal_schema([VERSION]),
+    "version": schema.literal_schema([1, VERSION]),
     "kind": _TEXT,
     "workload": _TEXT,
     "target": _TEXT,
@@ -93,7 +98,9 @@ def log_lines(all_records: Iterable[TaskRecords], *, everything: bool = False) -
             )
         for kind, record in records:
             record["config"] = dict(sorted(record["config"].items()))
-            yield json.dumps({"version": VERSION, "kind": kind} | key | record) + "\n"
+            configs = (record["config"], *record.get("barred", ()))
+            has_float = any(type(value) is float for own in configs for value in own.values())
+            yield json.dumps({"version": 2 if has_float else 1, "kind": kind} | key | record) + "\n"
 
 
 def read_log(file: File, *, with_trials: bool) -> list[TaskRecords]:

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, delete, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from autotune.db.database import Database
@@ -82,6 +82,17 @@ class Store:
         with self.database.transaction(write=True) as connection:
             task = trials.c.task_id == task_id(connection, key)
             connection.execute(update(trials).where(task).values(contested=False))
+
+    def forget_errors(self, key: Key) -> None:
+        """If no trial has worked, drop the errors and timeouts, whose cause may since be mended."""
+        own = trials.c.task_id.in_(select(tasks.c.id).where(is_task(key)))
+        with self.database.transaction() as connection:
+            statuses = {
+                *connection.execute(select(trials.c.status).where(own).distinct()).scalars()
+            }
+        if "ok" not in statuses and not statuses.isdisjoint(mendable := ("error", "timeout")):
+            with self.database.transaction(write=True) as connection:
+                connection.execute(delete(trials).where(own, trials.c.status.in_(mendable)))
 
     def trials_after_best(self, key: Key) -> int:
         best = select(promotions.c.trial_id).join(tasks).where(is_task(key))

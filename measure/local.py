@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from autotune.compiler.codegen.binary import Binary
 from autotune.compiler.runtime.cuda.pycuda_context import import_pycuda
 from autotune.compiler.runtime.devices import device_name
 from autotune.compiler.targets import Target
@@ -15,6 +14,7 @@ from autotune.measure.devices import devices_for
 from autotune.measure.errors import NoDeviceError
 from autotune.measure.lock import device_lock
 from autotune.measure.measurer import Item, Measurer, Result
+from autotune.measure.timing.runner import Built
 from autotune.measure.workers.jobs import Failure, Task
 from autotune.measure.workers.pool import WorkerPool
 from autotune.search_space.knobs import Config
@@ -40,11 +40,11 @@ class LocalMeasurer(Measurer):
     def close(self) -> None:
         self._pool.close()
 
-    def _build(self, configs: Sequence[Config]) -> list[Binary | Failure]:
-        return self._pool.build(self.spec, configs, self._plan)
+    def _build(self, configs: Sequence[Config]) -> list[Built | Failure]:
+        return self._pool.build(self.spec, configs, self._builder)
 
     def _run(self, trials: int, job: Callable[..., Result], *args: Any) -> Result | Failure:
-        return self._pool.run(self.spec, trials, job, *args)
+        return self._pool.run(self.spec, self._seconds(trials), job, *args)
 
 
 class LocalBackend:

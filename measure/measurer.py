@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
-from autotune.compiler.codegen.binary import Binary
 from autotune.compiler.errors import Error
-from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.targets import Target
-from autotune.compiler.workloads.buckets import checked_at
-from autotune.measure.checker.references import users_references
+from autotune.measure.timing.runner import Built
 from autotune.measure.timing.timer import Timing
+from autotune.measure.tunables import tunable_for
 from autotune.measure.waiting import ATTEMPT_SECONDS, when_free
 from autotune.measure.workers import jobs
 from autotune.measure.workers.jobs import Baseline, Comparison, Failure, Task
 from autotune.measure.workers.peers import Peer
-from autotune.measure.workers.pool import LONG_JOB, TaskSpec
+from autotune.measure.workers.pool import LONG_JOB, Builder, TaskSpec, usual_trial_seconds
 from autotune.search_space.knobs import Config
-from autotune.search_space.users import template_of
 
 Result = TypeVar("Result")
 Item = TypeVar("Item")
@@ -32,11 +30,11 @@ class Measurer(ABC):
     width = 1  # how many trials it can time at once
 
     def __init__(self, task: Task) -> None:
-        self.task, self.template = task, template_of(task.source or task.workload, task.target)
-        workload, rows = task.workload, task.workload.rows
-        ends = [checked_at(workload, count) for count in ((rows.low, rows.high) if rows else ())]
-        self.spec = TaskSpec(task, [(w, users_references(w)) for w in (workload, *ends)])
-        self._built: dict[str, Binary | Failure] = {}  # cached, since contests need them again
+        self.task, self.tunable = task, tunable_for(task)
+        self.template = self.tunable.template
+        self.spec = TaskSpec(task, self.tunable.checkers(), self.tunable.largest)
+        self._longest: float | None = None  # the seconds of a trial whose kernel was right
+        self._built: dict[str, Built | Failure] = {}  # cached, since contests need them again
         self.is_up: Callable[[], bool] = lambda: False  # whether the time limit has passed
 
     @abstractmethod
@@ -51,7 +49,7 @@ class Measurer(ABC):
     def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         """Map `function` over `items`, up to `width` at a time. Yield results as they finish."""
 
-    def build(self, configs: Sequence[Config]) -> list[Binary | Failure]:
+    def build(self, configs: Sequence[Config]) -> list[Built | Failure]:
         if len(self._built) > KEPT_BUILDS * self.width:
             self._built.clear()
         # Skip an empty build: it could restart a worker, whose start-up would disturb a timing.
@@ -59,11 +57,18 @@ class Measurer(ABC):
             self._built.update(zip(map(_name, new), self._build(new), strict=True))
         return [self._built[_name(config)] for config in configs]
 
+    def check(self, binary: Built) -> Failure | None:
+        return self._run(1, jobs.check, binary)
+
     def check_and_time(
-        self, binary: Binary, best: float, baseline: Baseline | None = None
+        self, binary: Built, best: float, baseline: Baseline | None = None
     ) -> Timing | Failure:
         """A kernel much slower than `best` seconds is timed only briefly."""
-        return self._run(1, jobs.check_and_time, binary, best, baseline)
+        start = time.monotonic()
+        found = self._run(1, jobs.check_and_time, binary, best, baseline)
+        if not isinstance(found, Failure):
+            self._longest = max(self._longest or 0, time.monotonic() - start)
+        return found
 
     def contest(self, configs: Sequence[Config], *, to_win: bool = False) -> list[Timing] | Failure:
         """Time configs that have passed the checker, interleaved on one device."""
@@ -84,18 +89,22 @@ class Measurer(ABC):
         return self._run_on_built(jobs.compare, configs, numpy, peers)
 
     @abstractmethod
-    def _build(self, configs: Sequence[Config]) -> list[Binary | Failure]: ...
+    def _build(self, configs: Sequence[Config]) -> list[Built | Failure]: ...
 
     @abstractmethod
     def _run(self, trials: int, job: Callable[..., Result], *args: Any) -> Result | Failure:
         """Run `job` on the timing worker, with the time limit of `trials` trials."""
 
-    def _plan(self, config: Config) -> Plan | Failure:
-        """The template runs here, since it may be a user's code. A worker gets only its plan."""
+    def _builder(self, config: Config) -> Builder | Failure:
         try:
-            return self.template.plan(config)
+            return self.tunable.builder(config)
         except Error as error:
             return Failure("error", str(error))
+
+    def _seconds(self, trials: int) -> float:
+        """The time limit of a job that is as long as so many trials."""
+        usual = usual_trial_seconds(self.tunable.largest, self.task.target)
+        return trials * self.tunable.trial_seconds(usual, self._longest)
 
     def _run_on_built(
         self, job: Callable[..., Result], configs: Sequence[Config], *more: Any

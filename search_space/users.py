@@ -11,6 +11,7 @@ from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknow
 from autotune.compiler.frontend.workload_text import Rows
 from autotune.compiler.ir.source_locations import at_users_line
 from autotune.compiler.operators import operator_named
+from autotune.compiler.operators.base import BaseOperator
 from autotune.compiler.operators.traced import TracedOperator
 from autotune.compiler.schedule import Schedule
 from autotune.compiler.schedule.plan import Plan
@@ -22,23 +23,15 @@ from autotune.search_space.built_in import template_for
 from autotune.search_space.knobs import Config, Settings
 from autotune.search_space.space import Space
 from autotune.search_space.template import Template
-from autotune.search_space.users_knobs import Constraints, Knobs, users_grid
+from autotune.search_space.users_knobs import Constraints, Knobs, KnobTemplate
 
 KINDS = ("cpu", "cuda")
 
 Function = TypeVar("Function", bound=Callable[[Schedule, Config], object])
 
 
-@dataclass(frozen=True)
-class _Entry:
-    function: Callable[[Schedule, Config], object]
-    knobs: Knobs
-    constraints: Constraints
-    version: int
-    from_default: bool
-
-
-_ENTRIES: dict[tuple[TracedOperator, str], _Entry] = {}
+# Users' templates, by their operator and the kind of target.
+TEMPLATES: dict[tuple[BaseOperator, str], Callable[[Workload, Target], Template]] = {}
 
 
 def template(
@@ -60,7 +53,7 @@ def template(
     found = (
         operator_named(operator) if isinstance(operator, str) else getattr(operator, "traced", None)
     )
-    if found is None:
+    if not isinstance(found, TracedOperator):
         raise InvalidTypeError(f"a template is for an operator or its name, not {operator!r}.")
     if target not in KINDS:
         raise InvalidValueError(unknown("kind of target", str(target), KINDS))
@@ -68,7 +61,10 @@ def template(
         raise InvalidTypeError(f"a template's version is a whole number, not {version!r}.")
 
     def register(function: Function) -> Function:
-        _ENTRIES[found, target] = _Entry(function, knobs, constraints or {}, version, from_default)
+        name = f"user:{function.__name__}"
+        TEMPLATES[found, target] = lambda workload, own: _UsersTemplate(
+            name, version, workload, knobs, constraints or {}, function, own, from_default
+        )
         return function
 
     return register
@@ -77,8 +73,10 @@ def template(
 def template_of(workload: Workload, target: Target) -> Template:
     """The user's template if the operator has one, and otherwise the one for its structure."""
     kind = "cpu" if isinstance(target, CpuTarget) else "cuda"
-    entry = _ENTRIES.get((workload.operator, kind))
-    own = _UsersTemplate(entry, workload, target) if entry else _built_in(workload, target)
+    if kind not in workload.operator.targets:
+        (only,) = workload.operator.targets
+        raise InvalidValueError(f"{workload.name} is not for the target {kind!r}. Use {only!r}.")
+    own = TEMPLATES.get((workload.operator, kind), _built_in)(workload, target)
     return _RangeTemplate(own, workload.rows) if workload.rows else own
 
 
@@ -106,26 +104,19 @@ class _RangeTemplate:
         return self._typical.features(config)
 
 
-class _UsersTemplate:
-    def __init__(self, entry: _Entry, workload: Workload, target: Target) -> None:
-        self.entry, self.workload, self.target = entry, workload, target
-        self.name, self.version = f"user:{entry.function.__name__}", entry.version
-
-    @cached_property
-    def space(self) -> Space:
-        return users_grid(self.name, self.entry.knobs, self.entry.constraints, self.workload)
+@dataclass
+class _UsersTemplate(KnobTemplate):
+    function: Callable[[Schedule, Config], object]
+    target: Target
+    from_default: bool
 
     def plan(self, config: Settings) -> Plan:
         schedule = Schedule(self.workload.definition)
-        if self.entry.from_default:
+        if self.from_default:
             schedule.plan = self._default
         with at_users_line():
-            self.entry.function(schedule, dict(config))
+            self.function(schedule, dict(config))
         return schedule.plan
-
-    def features(self, config: Settings) -> dict[str, float]:
-        size = sum(array.nbytes for array in self.workload.inputs)
-        return self.space.encode(config) | {"workload.input_bytes": float(size.bit_length())}
 
     @cached_property
     def _default(self) -> Plan:

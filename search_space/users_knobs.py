@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -10,9 +11,12 @@ import numpy as np
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.ir.source_locations import at_users_line
+from autotune.compiler.schedule import Schedule
+from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.workloads.workload import Workload
 from autotune.search_space.grid import Grid
-from autotune.search_space.knobs import Config, Value
+from autotune.search_space.knob_features import KnobFeatures
+from autotune.search_space.knobs import Config, Settings, Value
 
 MAX_KNOBS = 200
 MAX_VALUES = 10_000_000  # of one knob
@@ -24,16 +28,46 @@ Knobs = _Values | Callable[[Workload], _Values]
 Constraints = _Tests | Callable[[Workload], _Tests]
 
 
-def users_grid(owner: str, knobs: Knobs, constraints: Constraints, workload: Workload) -> Grid:
-    with at_users_line():
-        given = knobs(workload) if callable(knobs) else knobs
-    tests = _named_tests(owner, constraints, workload)
-    grid = Grid.of(knob_values(owner, given), {n: partial(_holds, t) for n, t in tests.items()})
-    if grid is None:
-        raise InvalidValueError(
-            f"no config of {owner} for {workload} keeps its constraints: {'; '.join(tests)}."
-        )
-    return grid
+@dataclass
+class KnobTemplate:
+    """A template whose space is a user's knobs, and whose features are their values."""
+
+    name: str
+    version: int
+    workload: Workload
+    knobs: Knobs
+    constraints: Constraints
+
+    @cached_property
+    def space(self) -> Grid:
+        with at_users_line():
+            given = self.knobs(self.workload) if callable(self.knobs) else self.knobs
+        tests = _named_tests(self.name, self.constraints, self.workload)
+        located = {sentence: partial(_holds, test) for sentence, test in tests.items()}
+        if (grid := Grid.of(knob_values(self.name, given), located)) is None:
+            raise InvalidValueError(
+                f"no config of {self.name} for {self.workload} keeps its constraints: "
+                f"{'; '.join(tests)}."
+            )
+        return grid
+
+    def plan(self, config: Settings) -> Plan:
+        """The unscheduled definition. A kernel with its own source has none, so this raises."""
+        return Schedule(self.workload.definition).plan
+
+    def features(self, config: Settings) -> dict[str, float]:
+        return self._knob_features(config) | self._sizes
+
+    @cached_property
+    def _knob_features(self) -> KnobFeatures:
+        return KnobFeatures({knob.name: knob.values for knob in self.space.knobs})
+
+    @cached_property
+    def _sizes(self) -> dict[str, float]:
+        inputs = self.workload.inputs
+        sizes = {f"{n}.{axis}": e for n, a in enumerate(inputs) for axis, e in enumerate(a.shape)}
+        sizes["input_bytes"] = sum(array.nbytes for array in inputs)
+        return {f"workload.{name}": math.log2(1 + size) for name, size in sizes.items()}
 
 
 def knob_values(owner: str, knobs: object) -> dict[str, tuple[Value, ...]]:
@@ -46,9 +80,16 @@ def knob_values(owner: str, knobs: object) -> dict[str, tuple[Value, ...]]:
     return {name: _values(owner, name, values) for name, values in knobs.items()}
 
 
+class _Checked(tuple[Value, ...]):
+    """Values that have been checked, which takes a while if there are millions."""
+
+
 def _values(owner: str, name: object, given: Any) -> tuple[Value, ...]:
-    several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    own = tuple(islice(given, MAX_VALUES + 1)) if several else ()
+    if isinstance(given, _Checked):
+        return given
+    listed = given.tolist() if isinstance(given, np.ndarray) else given
+    several = isinstance(listed, Iterable) and not isinstance(listed, str | bytes)
+    own = tuple(islice(listed, MAX_VALUES + 1)) if several else ()
     kinds = {*map(type, own)}
     if any(issubclass(kind, np.generic) for kind in kinds):
         own = tuple(value.item() if isinstance(value, np.generic) else value for value in own)
@@ -61,12 +102,12 @@ def _values(owner: str, name: object, given: Any) -> tuple[Value, ...]:
             f"(finite, and within 64 bits if whole), bools or strings, not {given!r:.200}. For "
             "any other object, list names and look it up."
         )
-    return own if isinstance(given, range) else tuple(dict.fromkeys(own))
+    return _Checked(own if isinstance(given, range) else dict.fromkeys(own))
 
 
-def _fit(values: Sequence[Any]) -> bool:
-    """Whether a record can hold these values."""
-    large = (value for value in values if not (isinstance(value, str) or abs(value) < 2**63))
+def _fit(values: Sequence[float]) -> bool:
+    """Whether a record can hold these numbers."""
+    large = (value for value in values if not abs(value) < 2**63)
     return all(isinstance(value, float) and math.isfinite(value) for value in large)
 
 

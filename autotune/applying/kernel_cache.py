@@ -9,10 +9,11 @@ from weakref import WeakValueDictionary
 
 from autotune.applying.dispatch import ORIGINS, Choice, Dispatch
 from autotune.applying.layouts import Permutation, Transposition
-from autotune.compiler.errors import Error, ScheduleError
+from autotune.compiler.errors import Error, InvalidValueError, ScheduleError
+from autotune.compiler.runtime.base import Usage
 from autotune.compiler.runtime.cpu.loader import compiling
 from autotune.compiler.runtime.devices import find_target
-from autotune.compiler.runtime.kernel import Kernel, Usage
+from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.ranged import RangeKernel
 from autotune.compiler.schedule.plan import Strides
 from autotune.compiler.targets import Target
@@ -86,6 +87,8 @@ class KernelCache:
 
     def kernel(self, workload: Workload) -> Kernel | RangeKernel:
         found: Kernel | RangeKernel | None = self.seen.get(workload)
+        if found is None and workload.is_extern:  # a check may take seconds, so it holds no lock
+            found = self.remember(workload, self._extern(workload))
         if found is None:
             with compiling:
                 make = self._ranged if workload.rows else self._sized
@@ -151,6 +154,10 @@ class KernelCache:
         return self._shared[origin].calls + sum(own)
 
     def _choose(self, workload: Workload) -> Choice:
+        if self._invariant and workload.is_extern:
+            raise InvalidValueError(
+                f"batch_invariant cannot hold for {workload.name}, which has its own source."
+            )
         if self._invariant:
             return self.dispatch.choose_invariant(workload)
         return self.dispatch.choose(workload)
@@ -158,6 +165,15 @@ class KernelCache:
     def _sized(self, workload: Workload) -> Kernel:
         choice, code = self.settled(workload, self._code)
         return self._bound(code, workload, choice.rows, choice)
+
+    def _extern(self, workload: Workload) -> Any:
+        from autotune.applying.extern import extern_kernel
+
+        choice = self.allowed(workload, self._choose(workload))
+        choice, kernel = extern_kernel(choice, self.dispatch.target)
+        kernel.origin, kernel.reason = choice.origin, choice.reason
+        kernel.usage = self._usage(workload, choice.origin)
+        return kernel
 
     def _ranged(self, workload: Workload) -> RangeKernel:
         choices = [(part, self.allowed(part, choice)) for part, choice in self.choices(workload)]

@@ -6,8 +6,8 @@ from autotune.applying.dispatch import ORIGINS
 from autotune.applying.kernel_cache import Settings
 from autotune.applying.methods import Function, method_of
 from autotune.compiler.errors import unknown
-from autotune.compiler.operators import BUILT_IN, HOLDERS, OPERATORS
-from autotune.compiler.operators.traced import TracedOperator
+from autotune.compiler.operators import HOLDERS, OPERATORS
+from autotune.compiler.operators.base import BaseOperator
 from autotune.compiler.runtime.frameworks import uncompiled
 from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.ranged import RangeKernel
@@ -43,7 +43,7 @@ class Library:
 
     def _open(self, settings: Settings) -> None:
         self._settings, self._kernel_cache = settings, settings.kernel_cache()
-        self._methods: dict[TracedOperator, Function] = {}
+        self._methods: dict[BaseOperator, Function] = {}
 
     __setstate__ = _open
 
@@ -69,16 +69,14 @@ class Library:
     def __getattr__(self, name: str) -> Function:
         if name.lower() not in OPERATORS:
             raise AttributeError(unknown("operator", name, OPERATORS))
-        method = self._method_of(operator := OPERATORS[name.lower()])
-        if operator is BUILT_IN.get(name):  # a user's may be defined again, so it is looked up
-            self.__dict__[name] = method
-            HOLDERS.add(self)
+        method = self.__dict__[name] = self._method_of(OPERATORS[name.lower()])
+        HOLDERS.add(self)  # so that it is forgotten if the name is defined again
         return method
 
     def __dir__(self) -> list[str]:
         return ["explain", "flush", "kernel", "stats", *(each.name for each in OPERATORS.values())]
 
-    def _method_of(self, operator: TracedOperator) -> Function:
+    def _method_of(self, operator: BaseOperator) -> Function:
         if operator not in self._methods:
             self._methods[operator] = method_of(operator, self._kernel_cache)
         return self._methods[operator]

@@ -5,15 +5,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.ir.dtypes import ArrayType
+from autotune.compiler.operators.base import BaseOperator
 from autotune.compiler.operators.reductions import NumpyReduction
-from autotune.compiler.operators.traced import TracedOperator
+from autotune.compiler.runtime.cpu.loader import conformity
 from autotune.compiler.runtime.frameworks import DYNAMO, adapter_for, is_compiling, uncompiled
 from autotune.compiler.runtime.hosts import on_arrays
 from autotune.compiler.schedule.plan import Strides
@@ -36,7 +37,7 @@ class Source(Protocol):
         """What runs the workload on arrays with these strides."""
 
 
-def method_of(operator: TracedOperator, source: Source) -> Function:
+def method_of(operator: BaseOperator, source: Source) -> Function:
     if isinstance(operator, NumpyReduction):
         method, about = _like_numpy(operator, source), f"As numpy.{operator.name}."
     else:
@@ -46,7 +47,7 @@ def method_of(operator: TracedOperator, source: Source) -> Function:
     return method
 
 
-def _like_numpy(operator: TracedOperator, source: Source) -> Function:
+def _like_numpy(operator: BaseOperator, source: Source) -> Function:
     """A method with a fast path for the usual call, which may take only a microsecond."""
     slow, find, name = _Method(operator, source), source.seen.get, operator.name
     general, layout_getter = slow.function(), slow.layout_getter
@@ -76,26 +77,31 @@ class _Route(NamedTuple):
     """What runs calls of one kind, and the positions of its arguments among a call's values."""
 
     run: Function
-    arrays: Sequence[int]
+    arrays: Callable[[Sequence[Any]], Sequence[Any]]  # picks them out
     floats: Sequence[int]
     names: Sequence[str]  # of the floats
     usual: list[float] | None  # the floats that `run` uses by default
+    fits: Function | None  # for a call of only contiguous NumPy arrays: a quick test for another
 
 
 class _Method:
-    def __init__(self, operator: TracedOperator, source: Source) -> None:
+    def __init__(self, operator: BaseOperator, source: Source) -> None:
         self.operator, self.source = operator, source
         self.layout_getter: Callable[[type], Callable[[Any], Hashable]]
         self.layout_getter = _on_gpu_layout if source.on_gpu else _on_host_layout
 
     def function(self) -> Function:
         operator, source, takes_floats = self.operator, self.source, not self.operator.spelling
-        layout_getter = self.layout_getter
+        layout_getter, find = self.layout_getter, source.seen.get
+        last: tuple[Function, Function] | None = None  # the `fits` and `run` of the latest route
 
         def method(*given: Any, out: Any = None, **named: Any) -> Any:
+            nonlocal last
             if DYNAMO in sys.modules and is_compiling():
                 return uncompiled(method)(*given, out=out, **named)
-            values = (*given, *named.values())
+            if (quick := last) and not named and quick[0](*given):
+                return quick[1](*given) if out is None else quick[1](*given, out=out)
+            values = (*given, *named.values()) if named else given
             call: list[Any] = [operator, *named]
             for value in values:
                 if (kind := type(value)) is _ARRAY:
@@ -112,14 +118,15 @@ class _Method:
                     return self._with_lists(method, given, named, out)
                 else:
                     return self._converted(method, given, named, out)
-            route = source.seen.get(key := tuple(call)) or self._route(key, given, named)
+            route = find(key := tuple(call)) or self._route(key, given, named)
             if route is None:
                 return self._converted(method, given, named, out)
-            run, arrays, floats, names, usual = route
-            if (own := [float(values[place]) for place in floats]) == usual:
-                return run(*[values[place] for place in arrays], out=out)
-            scalars = dict(zip(names, own, strict=True))
-            return run(*[values[place] for place in arrays], out=out, **scalars)
+            run, arrays, floats, names, usual, fits = route
+            if fits:
+                last = fits, run
+            if floats and (own := [float(values[place]) for place in floats]) != usual:
+                return run(*arrays(values), out=out, **dict(zip(names, own, strict=True)))
+            return run(*arrays(values)) if out is None else run(*arrays(values), out=out)
 
         return method
 
@@ -184,8 +191,12 @@ class _Method:
         floats = {name: places[name] for name in workload.scalars if name in places}
         usual = [float(values[place]) for place in floats.values()]
         run = self.source.runner(workload, [views[place][1] for place in arrays])
+        pick = itemgetter(*arrays) if arrays[1:] else itemgetter(slice(arrays[0], arrays[0] + 1))
+        fits = conformity(workload.inputs)
         # 0.0 equals -0.0 but is another value, so a zero is never taken for the default.
-        route = _Route(run, arrays, [*floats.values()], [*floats], usual if all(usual) else None)
+        defaults = usual if all(usual) else None
+        plain = not named and fits(*given)
+        route = _Route(run, pick, [*floats.values()], [*floats], defaults, fits if plain else None)
         self.source.remember(key, route)
         return route
 

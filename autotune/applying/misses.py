@@ -17,7 +17,7 @@ from itertools import starmap
 from multiprocessing import current_process, util
 from pathlib import Path
 
-from autotune.compiler.runtime.kernel import Usage
+from autotune.compiler.runtime.base import Usage
 from autotune.db.paths import path_of
 from autotune.files import write_whole
 from autotune.records import DatabaseError

@@ -173,7 +173,7 @@ def space(
         print_table([("knob", "values [default]", "meaning"), *map(_knob_row, knobs)])
     if count.others:
         print_text(f"\nOther values bring in other knobs, such as {', '.join(count.others[:3])}.")
-    if template.name.startswith("user:") and found.constraints:  # the others cannot be changed
+    if found.constraints:
         print_text("\n  ".join(["\nconstraints", *found.constraints]))
     if samples:
         print_text("\n  ".join(["\nsample", *map(json.dumps, samples)]))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from autotune.applying.dispatch import Dispatch
+from autotune.applying.dispatch import Choice, Dispatch
 from autotune.applying.kernel_cache import KernelCache
 from autotune.cli import options
 from autotune.cli.comparing import BUSY, compare, print_comparison, stored_comparison, was_busy
@@ -53,6 +53,9 @@ def tune(
     tls_ca: Annotated[Path | None, Option(help="For a tls:// scheduler: its authority.")] = None,
     tls_cert: Annotated[Path | None, Option(help="Our certificate.")] = None,
     tls_key: Annotated[Path | None, Option(help="Our private key.")] = None,
+    allow_user_code: Annotated[
+        bool, Option("--allow-user-code", help="Let the farm run a tunable's own code.")
+    ] = False,
     modules: options.Modules = None,
     as_json: options.Json = False,
     shapes: options.Shapes = None,
@@ -61,7 +64,7 @@ def tune(
     load_modules(modules)
     budget, reports = Budget(trials, time_limit), list[dict[str, Any]]()
     check_search(strategy, seed)
-    given = {
+    given: dict[str, Any] = {
         "scheduler": scheduler,
         "local_workers": local_workers,
         "tls_ca": tls_ca,
@@ -69,6 +72,7 @@ def tune(
         "tls_key": tls_key,
     }
     farm = {name: value for name, value in given.items() if value is not None} or None
+    farm = farm and farm | {"allow_user_code": allow_user_code}
     try:
         network, first = subject_of(workload, parse_shapes(shapes or ()))
         with (
@@ -176,7 +180,7 @@ def bench(
     kernel_cache = KernelCache(read_bests(options.db_to_read(db)), task.target, cache=task.cache)
     reports: list[dict[str, Any]] = []
     for part in buckets(task.workload):
-        choice, _ = kernel_cache.settled(part, lambda choice: lower(choice.plan()))
+        choice, _ = kernel_cache.settled(part, _lowered)
         timed = replace(
             task, workload=flattened(part) if choice.rows else part, source=choice.workload
         )
@@ -193,6 +197,11 @@ def bench(
         print_json(reports[-1] | {"buckets": reports} if task.workload.rows else reports[0])
     elif any(was_busy(each["comparison"]) for each in reports):
         print_text(BUSY)
+
+
+def _lowered(choice: Choice) -> object:
+    """Lowering shows whether a schedule can take its rows at run time."""
+    return choice.workload.is_extern or lower(choice.plan())
 
 
 def _heading(measurer: Measurer) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A tuning run's progress, on stderr."""
 
+import math
 import sys
 import threading
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ TICK_SECONDS = 1.0
 
 @contextmanager
 def progress_display(total: int | None) -> Iterator[OnTrial]:
-    """A bar on a terminal. Elsewhere, a line for each failure and each fastest trial so far."""
+    """A bar on a terminal. Elsewhere, a line for each new failure and each fastest trial so far."""
     console = Console(file=unescaped(sys.stderr), markup=False, highlight=False, soft_wrap=True)
     bar = Progress(
         "tuning",
@@ -33,15 +34,19 @@ def progress_display(total: int | None) -> Iterator[OnTrial]:
         transient=True,
         disable=not console.is_terminal,
     )
-    task, fastest = bar.add_task("preparing the first trial", total=total), float("inf")
-    preparing = ExitStack()
+    task, fastest = bar.add_task("preparing the first trial", total=total), math.inf
+    preparing, reasons, unsaid = ExitStack(), set[str | None](), list[str]()
 
     def on_trial(trial: Trial, number: int) -> None:
         nonlocal fastest
         preparing.close()
-        if trial.seconds is None:
-            print_message(f"trial {number}: {trial.status}: {trial.reason}")
-        elif trial.seconds < fastest:
+        if trial.seconds is None and trial.reason not in reasons:
+            reasons.add(trial.reason)
+            unsaid.append(f"trial {number}: {trial.status}: {trial.reason}")
+        # If every trial has an error, the run ends with the first, so that is not said here too.
+        while unsaid and (trial.status != "error" or fastest < math.inf):
+            print_message(unsaid.pop(0))
+        if trial.seconds and trial.seconds < fastest:
             fastest = trial.seconds
             bar.update(task, description=f"fastest so far {format_seconds(fastest)}")
             if not console.is_terminal:

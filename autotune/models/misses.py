@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from autotune.applying.dispatch import Dispatch
 from autotune.applying.kernel_cache import NotTunedError
-from autotune.compiler.runtime.kernel import Usage
+from autotune.compiler.runtime.base import Usage
 from autotune.models.network import Network
 
 if TYPE_CHECKING:

@@ -17,10 +17,10 @@ from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfM
 from autotune.compiler.graph.importers import open_model
 from autotune.compiler.graph.importers.source import Source, TensorSpec
 from autotune.compiler.ir.dtypes import Array, ArrayType
+from autotune.compiler.runtime.base import Usage
 from autotune.compiler.runtime.cpu.loader import conformity
 from autotune.compiler.runtime.frameworks import uncompiled
 from autotune.compiler.runtime.hosts import on_arrays
-from autotune.compiler.runtime.kernel import Usage
 from autotune.compiler.system.forks import lock_freed_in_child, lock_held_over_fork
 from autotune.db.paths import path_of
 from autotune.models.backends import backend_for

@@ -95,6 +95,7 @@ class Farm(_Table):
     tls_cert: Place | None = None
     tls_key: Place | None = None
     wait: Seconds = FarmSettings.wait
+    allow_user_code: bool = False
 
     @property
     def settings(self) -> FarmSettings:

@@ -59,6 +59,7 @@ class NightlyTask:
         )
         template, nights = template_of(task.workload, task.target), Nights(store.database)
         self.key = result.key = key_for(task.workload, task.target, template, task.cache, records)
+        store.forget_errors(self.key)
         result.trials, result.failure = nights.trials_since(self.key, night), None
         result.default_config = template.space.default
         self.last_checked, self._earlier = nights.last_measurements(self.key, night)
@@ -166,7 +167,7 @@ class NightlyTask:
                     return found
         limits, limit = found.roofline, found.roofline.limit_for(workload)
         # The time to read all the inputs is no ceiling for a kernel that may skip some.
-        has_ceiling = limit == ARITHMETIC or (limit and workload.definition.reads_all_inputs)
+        has_ceiling = limit == ARITHMETIC or (limit and workload.reads_all_inputs)
         return Measurements(
             best.config,
             found.kernels[0].seconds,

@@ -31,6 +31,8 @@ class WeightedTask:
     uses: list[tuple[str, Layer]] = field(default_factory=list)  # in models, by the same kinds
 
     def weight(self, target: str) -> float:
+        if _kind(target) not in self.workload.operator.targets:
+            return 0
         return self.calls[""] + self.calls[_kind(target)]
 
     def layers(self, target: str) -> list[Layer]:
@@ -90,7 +92,11 @@ def read_task_list(job: Job, path: Path) -> TaskList:
         try:
             if not (isinstance(weight, int | float) and 0 < weight <= 1e18):
                 raise InvalidValueError(f"a weight is a number above 0, not {weight!r}.")
-            task_list.add(parse_workload(text), weight, place.partition("[")[0])  # type: ignore[arg-type]
+            workload = parse_workload(text)  # type: ignore[arg-type]
+            if not any(_kind(target) in workload.operator.targets for target in job.targets):
+                (only,) = workload.operator.targets
+                raise InvalidValueError(f"{workload.name} needs {only!r} among the job's targets.")
+            task_list.add(workload, weight, place.partition("[")[0])
         except Error as error:
             faults.append(f"{place}: {error}")
     for number, entry in enumerate(job.models):

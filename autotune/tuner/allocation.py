@@ -56,6 +56,4 @@ def quota(estimate: GainEstimate, heaviest_load: float, most: int) -> int:
 
 
 def guessed_seconds(workload: Workload) -> float:
-    size = sum(array.nbytes for array in (*workload.inputs, *workload.outputs))
-    size += sum(stage.points for stage in workload.definition.stages)
-    return CALL_SECONDS + size / BYTES_PER_SECOND
+    return CALL_SECONDS + workload.work / BYTES_PER_SECOND

@@ -17,7 +17,6 @@ from autotune.records import key_for
 from autotune.search import make_strategy
 from autotune.search.strategy import RankAccuracy, Strategy
 from autotune.search_space.knobs import Config
-from autotune.search_space.users import template_of
 from autotune.tuner.budget import PATIENCE, Budget
 from autotune.tuner.history import TrialHistory
 from autotune.tuner.transfer import make_problem
@@ -26,6 +25,7 @@ from autotune.tuner.trials import Cost, Round, run_trials
 # Trials between contests, for each device. The later interval applies once a task has that many.
 EARLY_CONTEST_EVERY, LATE_CONTEST_EVERY = 8, 16
 DOUBLE_BATCHES_FROM = 32  # trials; one batch then teaches less, and a larger one builds sooner
+SAME_ERRORS = 24  # if so many trials all fail alike, the fault is in the source, not in a config
 CEILING_NOISE = (0.02, 0.08)  # the bounds on the relative noise that is allowed for
 
 OnTrial = Callable[[Trial, int], None]  # the trial, and how many its task now has
@@ -46,8 +46,8 @@ class Tuner:
     def __init__(self, store: Store, measurer: Measurer, strategy: str, seed: int) -> None:
         task = measurer.task
         self.store, self.measurer, self.strategy_name, self.seed = store, measurer, strategy, seed
-        self.template = template_of(task.workload, task.target)
-        self.template.plan(self.template.space.default)  # a user's mistake shows before any trial
+        self.template = measurer.template
+        measurer.tunable.builder(self.template.space.default)  # a user's mistake shows at once
         records = store.bests(workload=task.workload.key)
         key = key_for(task.workload, task.target, self.template, task.cache, records)
         self.history = TrialHistory(store, key, self.template.space)
@@ -95,6 +95,9 @@ class Tuner:
         stops_early = budget.trials is None and not strategy.thorough
         if reason := budget.spent(self.done) or (stops_early and self._nothing_to_gain()):
             return reason
+        errors = [trial.status == "error" and trial.reason for trial in self.history.trials]
+        if len(errors) >= SAME_ERRORS and len({*errors}) == 1 and errors[0]:
+            return "every config has the same error"
         before, width = self.done, self.measurer.width
         is_late = before >= width * LATE_CONTEST_EVERY
         until = before + width * (LATE_CONTEST_EVERY if is_late else EARLY_CONTEST_EVERY)
@@ -132,8 +135,8 @@ class Tuner:
         if self.store.trials_after_best(self.history.key) >= PATIENCE:
             return f"the last {PATIENCE} trials or more found nothing faster"
         best = self.store.best(self.history.key)
-        definition = self.measurer.task.workload.definition
-        if not best or best.config == self._compared or not definition.reads_all_inputs:
+        workload = self.measurer.task.workload
+        if not best or best.config == self._compared or not workload.reads_all_inputs:
             return None
         self._compared, found = best.config, self.measurer.share_of_ceiling(best.config)
         if isinstance(found, Failure):

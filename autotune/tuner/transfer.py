@@ -6,7 +6,7 @@ from contextlib import suppress
 from autotune.compiler.errors import InvalidValueError
 from autotune.db.records import Key
 from autotune.db.store import Store
-from autotune.search.strategy import Problem, Run
+from autotune.search.strategy import KNOBS_BREADTH, KNOBS_SAMPLES, Problem, Run
 from autotune.search_space.knobs import Config, stage_of
 from autotune.search_space.template import BUILT_IN, Template
 
@@ -19,7 +19,6 @@ NEAREST = 3  # tasks whose winners are measured first
 OTHER_OPERATOR, OTHER_TARGET, OTHER_CACHE = 2, 3, 1
 # A config costs more to decide the more knobs it has, so a long pipeline gets fewer candidates.
 KNOBS_PER_TRIAL, MIN_BREADTH, MAX_BREADTH = 96, 3, 16
-SAMPLES = 24  # for a template with fixed knobs, whose default may be far from its best
 
 
 def make_problem(store: Store, key: Key, template: Template, seed: int) -> Problem:
@@ -52,8 +51,11 @@ def make_problem(store: Store, key: Key, template: Template, seed: int) -> Probl
         ]
         for other in nearest[:HISTORY_TASKS]
     ]
-    breadth = min(max(KNOBS_PER_TRIAL // max(len(space.knobs), 1), MIN_BREADTH), MAX_BREADTH)
-    samples = 0 if template.name == BUILT_IN else SAMPLES
+    if template.name != BUILT_IN:
+        breadth, samples = KNOBS_BREADTH, KNOBS_SAMPLES
+    else:
+        breadth = min(max(KNOBS_PER_TRIAL // max(len(space.knobs), 1), MIN_BREADTH), MAX_BREADTH)
+        samples = 0
     return Problem(space, template.features, seed, starts, history, breadth, samples)
 
 

@@ -22,7 +22,9 @@ def at_users_line() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        line = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+        frames = list(traceback.walk_tb(error.__traceback__))[::-1]
+        frames.sort(key=lambda at: is_installed(at[0].f_code.co_filename))  # such as Numba's own
+        line = _users_line(frames)
         if line is None or hasattr(error, "users_line"):
             raise
         ours = isinstance(error, Error)
@@ -64,6 +66,11 @@ def _users_place(frames: Iterable[tuple[FrameType, int]]) -> tuple[str, int] | N
         if package not in ("autotune", "numpy") and not _is_pythons(path):
             return path, number
     return None
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file is Python's or an installed package's, rather than one that a user edits."""
+    return "-packages/" in path or _is_pythons(path)
 
 
 @functools.cache

@@ -1,34 +1,35 @@
 """The built-in operators, and the table of all operators by name.
 
-Read `rows` for what an operator looks like, then `traced` for how a call of one is traced.
-`reductions`, `selection` and `contractions` hold the others.
+Read `rows` for what an operator looks like, then `base` and `traced` for how a call is bound and
+traced. `reductions`, `selection` and `contractions` hold the others.
 """
 
 from collections import ChainMap
+from typing import Any, cast
 from weakref import WeakSet
 
 from autotune.compiler.errors import InvalidValueError, unknown
 from autotune.compiler.operators import contractions, reductions, rows, selection
+from autotune.compiler.operators.base import BaseOperator
 from autotune.compiler.operators.traced import BUILT_IN as BUILT_IN
-from autotune.compiler.operators.traced import TracedOperator
 
 _MODULES = (reductions, rows, selection, contractions)
 BUILT_IN.update({each.name: each for module in _MODULES for each in module.OPERATORS})
 # By name in lower case. Users' own come first, so that a later built-in never displaces one.
-OPERATORS: ChainMap[str, TracedOperator] = ChainMap({}, BUILT_IN)
+OPERATORS: ChainMap[str, BaseOperator] = ChainMap({}, cast(Any, BUILT_IN))
 LAYER_PREFIX = "fused_"  # starts the name of each operator that is a model's fused layer
-HOLDERS = WeakSet[object]()  # objects that cache a built-in's method, which `define` invalidates
+HOLDERS = WeakSet[object]()  # objects that cache operators' methods, which `define` invalidates
 
 
-def define(operator: TracedOperator) -> None:
+def define(operator: BaseOperator) -> None:
     """Register an operator under its name, in place of any earlier one."""
     OPERATORS[name := operator.name.lower()] = operator
-    if name in BUILT_IN:
-        for holder in list(HOLDERS):
-            vars(holder).pop(name, None)
+    for holder in list(HOLDERS):
+        for spelling in [own for own in vars(holder) if own.lower() == name]:
+            del vars(holder)[spelling]
 
 
-def operator_named(name: str) -> TracedOperator:
+def operator_named(name: str) -> BaseOperator:
     if name.lower() not in OPERATORS and name.startswith(LAYER_PREFIX):
         raise InvalidValueError(
             f"{name} is a model's layer, which only its model defines. Give the model's file to "

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
 from autotune.compiler.errors import InvalidTypeError
@@ -13,8 +14,14 @@ from autotune.compiler.runtime.packing import frozen
 from autotune.compiler.workloads.workload import Workload
 
 
+@dataclass(eq=False, slots=True)
+class Usage:
+    calls: int = 0
+
+
 class BaseKernel(ABC):
     workload: Workload
+    usage: Usage
     origin, reason = "built", "its config was given"  # a Library sets its own
 
     def __repr__(self) -> str:

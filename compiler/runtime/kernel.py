@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from types import BuiltinFunctionType
 from typing import Any, Self
@@ -21,7 +20,7 @@ from autotune.compiler.errors import (
 )
 from autotune.compiler.ir.dtypes import Array, ArrayType
 from autotune.compiler.runtime.arrays import check_type, maker_of
-from autotune.compiler.runtime.base import BaseKernel
+from autotune.compiler.runtime.base import BaseKernel, Usage
 from autotune.compiler.runtime.cpu.loader import Call, conformity
 from autotune.compiler.runtime.frameworks import (
     DYNAMO,
@@ -33,11 +32,6 @@ from autotune.compiler.runtime.frameworks import (
 from autotune.compiler.runtime.hosts import on_arrays
 from autotune.compiler.runtime.strides import Variants, refuse_self_overlap, spanned
 from autotune.compiler.workloads.workload import Workload
-
-
-@dataclass(eq=False, slots=True)
-class Usage:
-    calls: int = 0
 
 
 class Kernel(BaseKernel):

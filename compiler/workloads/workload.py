@@ -9,11 +9,11 @@ from typing import Any
 
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.frontend.workload_text import Call, Rows, parse_call
-from autotune.compiler.ir.definition import Definition
+from autotune.compiler.ir.definition import Definition, Stage
 from autotune.compiler.ir.dtypes import ArrayType
 from autotune.compiler.operators import operator_named
-from autotune.compiler.operators.operator import Computation
-from autotune.compiler.operators.traced import TracedOperator
+from autotune.compiler.operators.base import BaseOperator
+from autotune.compiler.operators.operator import Computation, ExternCall
 from autotune.compiler.transforms.batching import batch_dimensions
 
 
@@ -25,14 +25,14 @@ class Workload:
     inputs: tuple[ArrayType, ...]
     arguments: str  # as text, in which 1 and True differ, and so do 0.0 and -0.0
     digest: str | None  # of a user's definition
-    operator: TracedOperator = field(compare=False)
-    computation: Computation = field(compare=False)
+    operator: BaseOperator = field(compare=False)
+    computation: Computation | ExternCall = field(compare=False)
     rows: Rows | None = None  # a range; the inputs and the computation then have its typical size
     constants: tuple[int, ...] = ()  # the positions of the inputs that never change between calls
 
     @staticmethod
     def of(
-        operator: str | TracedOperator,
+        operator: str | BaseOperator,
         inputs: Sequence[ArrayType],
         options: Mapping[str, Any],
         rows: Rows | None = None,
@@ -41,7 +41,13 @@ class Workload:
         found = operator_named(operator) if isinstance(operator, str) else operator
         resolved = found.resolve(tuple(inputs), options)
         arguments = repr(resolved.options)
-        if constants:
+        if isinstance(resolved, ExternCall):
+            if rows or constants:
+                raise InvalidValueError(
+                    f"{found.name} is a kernel with its own source, so its workloads have no range "
+                    "of rows and no const(). Tune some shapes; others borrow from the nearest."
+                )
+        elif constants:
             names = tuple(resolved.definition.inputs[place].name for place in constants)
             resolved = replace(resolved, definition=replace(resolved.definition, constants=names))
         sized = Workload(
@@ -72,6 +78,8 @@ class Workload:
     @cached_property
     def batched(self) -> tuple[int, ...]:
         """The positions of the inputs whose leading axis is a batch axis of two or more rows."""
+        if self.is_extern:
+            return ()
         dimensions, sources = batch_dimensions(self.definition), self.definition.inputs
         places = tuple(place for place, source in enumerate(sources) if source.name in dimensions)
         places = places if all(place < len(self.inputs) for place in places) else ()
@@ -82,6 +90,26 @@ class Workload:
     @property
     def options(self) -> dict[str, Any]:
         return dict(self.computation.options)
+
+    @property
+    def is_extern(self) -> bool:
+        """Whether its kernel is a user's own, so that it has no definition."""
+        return isinstance(self.computation, ExternCall)
+
+    @property
+    def stages(self) -> Sequence[Stage]:
+        return () if self.is_extern else self.definition.stages
+
+    @property
+    def work(self) -> int:
+        """The bytes that a call moves plus the points that it computes, as a guide to its time."""
+        size = sum(array.nbytes for array in (*self.inputs, *self.outputs))
+        return size + sum(stage.points for stage in self.stages)
+
+    @property
+    def reads_all_inputs(self) -> bool:
+        """Whether it surely does, so that the time to read them bounds its own."""
+        return not self.is_extern and self.definition.reads_all_inputs
 
     @property
     def definition(self) -> Definition:
@@ -99,7 +127,7 @@ class Workload:
     @property
     def scalars(self) -> dict[str, float]:
         """The arguments that a kernel takes when it runs, in its order."""
-        return {name: self.options[name] for name in self.computation.formula.scalars}
+        return {name: self.options[name] for name in self.computation.scalars}
 
     @property
     def key(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,7 +29,66 @@ def poison_for(number: int) -> int:
     return POISONS[number % len(POISONS)]
 
 
-class Checker:
+class BaseChecker(ABC):
+    """Runs a kernel on test inputs, and holds each output against its bounds."""
+
+    workload: Workload
+    outputs: list[PoisonedOutput]
+    test_inputs: list[TestInput]
+    bounds: list[list[Bounds]]  # for each test input and output
+    checksums: list[int]
+
+    def fault(self, kernel: Callable[..., object]) -> str | None:
+        """Describe what is wrong with `kernel(*inputs, out=y)`, or return None if it is right."""
+        faults = (self._try(kernel, number) for number in range(len(self.test_inputs)))
+        try:
+            found = next(filter(None, faults), None)
+        finally:  # a user's function may write and then raise
+            wrote = self.restore_inputs()
+        return WROTE_TO_INPUT if wrote else found
+
+    def restore_inputs(self) -> bool:
+        """Refill the test inputs if something wrote to them, and say whether it did."""
+        if self._checksums() == self.checksums:
+            return False
+        self._fill_inputs()
+        return True
+
+    def wrong_element(self, number: int, place: int, result: Array) -> str | None:
+        """Describe where output `place` is out of bounds on test input `number`, if anywhere."""
+        wrong = outside(result, self.bounds[number][place])
+        output = f"output {place} at" if self.workload.computation.several else "output"
+        return wrong and f"on {self.test_inputs[number].name}, {output} {wrong}"
+
+    @abstractmethod
+    def _fill_inputs(self) -> None:
+        """Give the test inputs their first values again."""
+
+    def _try(self, kernel: Callable[..., object], number: int) -> str | None:
+        test_input, several = self.test_inputs[number], self.workload.computation.several
+        for output in self.outputs:
+            output.poison(poison_for(number))
+        results = tuple(output.array for output in self.outputs)
+        with test_input.applied() as arrays:
+            kernel(*arrays, out=results if several else results[0])
+        if not all(output.guards_intact() for output in self.outputs):
+            return OUTSIDE_OUTPUT
+        faults = (self.wrong_element(number, *each) for each in enumerate(results))
+        return next(filter(None, faults), None)
+
+    def _checksums(self) -> list[int]:
+        arrays = {
+            id(array): array for test_input in self.test_inputs for array in test_input.arrays
+        }.values()
+        if sum(array.nbytes for array in arrays) < THREADED_BYTES:
+            return [*map(_checksum, arrays)]
+        with ThreadPoolExecutor(len(arrays)) as threads:
+            return [*threads.map(_checksum, arrays)]
+
+
+class Checker(BaseChecker):
+    """For a definition, whose formula gives both the test inputs and the bounds."""
+
     def __init__(self, workload: Workload, seed: int = 0, references: References = ()) -> None:
         self.workload = workload
         self.outputs = [PoisonedOutput(output) for output in workload.outputs]
@@ -37,26 +97,9 @@ class Checker:
         self._choose_test_inputs(references)
         self.checksums = self._checksums()
 
-    def fault(self, kernel: Callable[..., object]) -> str | None:
-        """Describe what is wrong with `kernel(*inputs, out=y)`, or return None if it is right."""
-        found = next(
-            filter(None, (self._try(kernel, n) for n in range(len(self.test_inputs)))), None
-        )
-        return WROTE_TO_INPUT if self.restore_inputs() else found
-
-    def restore_inputs(self) -> bool:
-        """Refill the test inputs if something wrote to them, and say whether it did."""
-        if self._checksums() == self.checksums:
-            return False
+    def _fill_inputs(self) -> None:
         for test_input in self.test_inputs:
             self._generator.fill(test_input.kind, test_input.arrays)
-        return True
-
-    def wrong_element(self, number: int, place: int, result: Array) -> str | None:
-        """Describe where output `place` is out of bounds on test input `number`, if anywhere."""
-        wrong = outside(result, self.bounds[number][place])
-        output = f"output {place} at" if self.workload.computation.several else "output"
-        return wrong and f"on {self.test_inputs[number].name}, {output} {wrong}"
 
     def _choose_test_inputs(self, references: References) -> None:
         """Take the plain test inputs, then add fallbacks while a wrong kernel could still pass."""
@@ -84,27 +127,6 @@ class Checker:
                     f"{self.workload} cannot be checked: on every test input, rounding or overflow "
                     f"could give element {at[0]} of output {place} almost any value."
                 )
-
-    def _try(self, kernel: Callable[..., object], number: int) -> str | None:
-        test_input, several = self.test_inputs[number], self.workload.computation.several
-        for output in self.outputs:
-            output.poison(poison_for(number))
-        results = tuple(output.array for output in self.outputs)
-        with test_input.applied() as arrays:
-            kernel(*arrays, out=results if several else results[0])
-        if not all(output.guards_intact() for output in self.outputs):
-            return OUTSIDE_OUTPUT
-        faults = (self.wrong_element(number, *each) for each in enumerate(results))
-        return next(filter(None, faults), None)
-
-    def _checksums(self) -> list[int]:
-        arrays = {
-            id(array): array for test_input in self.test_inputs for array in test_input.arrays
-        }.values()
-        if sum(array.nbytes for array in arrays) < THREADED_BYTES:
-            return [*map(_checksum, arrays)]
-        with ThreadPoolExecutor(len(arrays)) as threads:
-            return [*threads.map(_checksum, arrays)]
 
 
 def outside(result: Array, allowed: Bounds) -> str | None:

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 from autotune.compiler.errors import OutOfMemoryError
-from autotune.compiler.ir.dtypes import Array, ArrayType
+from autotune.compiler.ir.dtypes import Array, ArrayType, DType
 from autotune.compiler.reference.storing import Storing
 from autotune.compiler.runtime.arrays import aligned
 from autotune.compiler.system.quotas import memory_left
@@ -18,10 +18,12 @@ GUARD_BYTES = 256  # more than the widest vector
 
 def check_fits(workload: Workload) -> None:
     """Refuse a workload whose test data would not fit, before anything is allocated."""
-    # Three sets of inputs, one f64 estimate at a time, and the bounds of each test input.
-    needed = sum(3 * array.nbytes for array in workload.inputs)
-    needed += sum(80 * output.elements for output in workload.outputs)
-    needed += Storing(workload.computation.formula).peak_bytes
+    if workload.is_extern:  # two sets, in the tuner, on their way and twice in the worker
+        needed = sum(8 * array.nbytes for array in workload.inputs)
+    else:  # three sets of inputs, one f64 estimate at a time, and the bounds of each test input
+        needed = sum(3 * array.nbytes for array in workload.inputs)
+        needed += sum(80 * output.elements for output in workload.outputs)
+        needed += Storing(workload.computation.formula).peak_bytes
     available = min(psutil.virtual_memory().available, memory_left())
     if needed > available:
         raise OutOfMemoryError(
@@ -30,32 +32,37 @@ def check_fits(workload: Workload) -> None:
         )
 
 
-def fenced(array: ArrayType, *, at_end: bool = True) -> Array:
-    """An array between two guard pages that fault when touched. It touches one of them."""
-    page = mmap.PAGESIZE
-    body = -(-array.nbytes // page) * page
-    region = np.frombuffer(mmap.mmap(-1, body + 2 * page, flags=mmap.MAP_PRIVATE), np.uint8)
-    for offset in (0, page + body):
+def fenced(array: ArrayType, *, at_end: bool = True, fence_bytes: int = mmap.PAGESIZE) -> Array:
+    """An array between two fences, of pages that fault when touched. It touches one of them."""
+    body = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    region = np.frombuffer(mmap.mmap(-1, body + 2 * fence_bytes, flags=mmap.MAP_PRIVATE), np.uint8)
+    for offset in (0, fence_bytes + body):
         address = ctypes.c_void_p(region.ctypes.data + offset)
-        if ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0):  # PROT_NONE
+        if ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(fence_bytes), 0):  # PROT_NONE
             raise MemoryError("cannot protect a guard page")
-    start = page + (body - array.nbytes if at_end else 0)
+    start = fence_bytes + (body - array.nbytes if at_end else 0)
     return region[start : start + array.nbytes].view(array.dtype.numpy).reshape(array.shape)
 
 
 class PoisonedOutput:
     """An output filled with a known byte, as are the guard zones on both sides of it."""
 
-    def __init__(self, array: ArrayType) -> None:
-        self._bytes = aligned((array.nbytes + 2 * GUARD_BYTES,), np.dtype(np.uint8))
-        inside = self._bytes[GUARD_BYTES:-GUARD_BYTES]
+    def __init__(self, array: ArrayType, fence_bytes: int = 0, offset: int = 0) -> None:
+        """It starts `offset` bytes into a cache line. With fences, its guard zones reach them."""
+        self._start, self._poison = GUARD_BYTES + offset, 0
+        self._end = self._start + array.nbytes
+        if fence_bytes:
+            size = -(-(self._end + GUARD_BYTES) // mmap.PAGESIZE) * mmap.PAGESIZE
+            self._bytes = fenced(ArrayType(DType.u8, (size,)), fence_bytes=fence_bytes)
+        else:
+            self._bytes = aligned((self._end + GUARD_BYTES,), np.dtype(np.uint8))
+        inside = self._bytes[self._start : self._end]
         self.array = inside.view(array.dtype.numpy).reshape(array.shape)
-        self._poison = 0
 
     def poison(self, byte: int) -> None:
         self._poison = byte
         self._bytes.fill(byte)
 
     def guards_intact(self) -> bool:
-        zones = (self._bytes[:GUARD_BYTES], self._bytes[-GUARD_BYTES:])
+        zones = (self._bytes[: self._start], self._bytes[self._end :])
         return all((zone == self._poison).all() for zone in zones)

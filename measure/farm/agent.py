@@ -9,17 +9,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autotune.compiler.codegen.binary import Binary
 from autotune.compiler.runtime.codecache import compiler_version
 from autotune.compiler.runtime.devices import device_name
-from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.targets import Target
 from autotune.measure.devices import devices_for
 from autotune.measure.errors import BusyError
 from autotune.measure.lock import device_lock
+from autotune.measure.timing.runner import Built
 from autotune.measure.waiting import ATTEMPT_SECONDS
 from autotune.measure.workers.jobs import Failure
-from autotune.measure.workers.pool import TaskSpec, WorkerPool
+from autotune.measure.workers.pool import Builder, TaskSpec, WorkerPool
 
 UNKNOWN = b"unknown"
 
@@ -66,9 +65,9 @@ def serve(request: bytes) -> bytes:
 
 
 def build(
-    pool: WorkerPool, spec: TaskSpec, plans: Sequence[Plan | Failure]
-) -> list[Binary | Failure]:
-    return pool.build(spec, plans, lambda plan: plan)
+    pool: WorkerPool, spec: TaskSpec, builders: Sequence[Builder | Failure]
+) -> list[Built | Failure]:
+    return pool.build(spec, builders, lambda builder: builder)
 
 
 def run(pool: WorkerPool, spec: TaskSpec, *job: Any) -> Any:

@@ -12,8 +12,7 @@ from typing import Any
 
 from distributed import KilledWorker
 
-from autotune.compiler.codegen.binary import Binary
-from autotune.compiler.schedule.plan import Plan
+from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.targets import Target
 from autotune.measure.errors import BusyError, FarmError
 from autotune.measure.farm import agent
@@ -21,8 +20,10 @@ from autotune.measure.farm.cluster import Cluster
 from autotune.measure.farm.settings import FarmSettings
 from autotune.measure.farm.tracker import REFRESH_SECONDS, SILENT_SECONDS, DeviceTracker, Lease
 from autotune.measure.measurer import Item, Measurer, Result
+from autotune.measure.timing.runner import Built
 from autotune.measure.waiting import when_free
 from autotune.measure.workers.jobs import Failure, Task
+from autotune.measure.workers.pool import Builder
 from autotune.search_space.knobs import Config
 
 ATTEMPTS = 2
@@ -33,7 +34,7 @@ _FROZEN = Failure("timeout", f"its worker was silent for {SILENT_SECONDS:g} s", 
 
 class Farm:
     def __init__(self, settings: FarmSettings) -> None:
-        self._cluster = Cluster(settings)
+        self._cluster, self._allows_user_code = Cluster(settings), settings.allow_user_code
         self._tracker, self._texts = DeviceTracker(self._cluster, settings.wait), dict[str, str]()
 
     def targets(self, text: str) -> list[Target]:
@@ -46,6 +47,11 @@ class Farm:
         return [kinds[key] for key in sorted(kinds)]
 
     def measurer(self, task: Task) -> Measurer:
+        if task.workload.is_extern and not self._allows_user_code:
+            raise InvalidValueError(
+                f"{task.workload.name} is your own code, and the farm's workers would run it. To "
+                "let them, set the farm's allow_user_code, or pass --allow-user-code."
+            )
         return _FarmMeasurer(task, self._tracker, self._texts[task.target.key])
 
     def close(self) -> None:
@@ -90,25 +96,27 @@ class _FarmMeasurer(Measurer):
         if faults:
             raise faults[0]
 
-    def _build(self, configs: Sequence[Config]) -> list[Binary | Failure]:
+    def _build(self, configs: Sequence[Config]) -> list[Built | Failure]:
         width = min(self.width, len(configs))
 
-        def share(place: int) -> tuple[int, list[Binary | Failure]]:
-            return place, self._build_remotely([*map(self._plan, configs[place::width])])
+        def share(place: int) -> tuple[int, list[Built | Failure]]:
+            return place, self._build_remotely([*map(self._builder, configs[place::width])])
 
         shares = dict(self.each(share, range(width)))
         return [shares[place % width][place // width] for place in range(len(configs))]
 
-    def _build_remotely(self, plans: Sequence[Plan | Failure]) -> list[Binary | Failure]:
-        """Build on one worker. If it is lost, retry each plan alone, to find the one at fault."""
-        built = self._attempt(1, agent.build, plans)
+    def _build_remotely(self, builders: Sequence[Builder | Failure]) -> list[Built | Failure]:
+        """Build on one worker. If it is lost, retry each config alone, to find the one at fault."""
+        built = self._attempt(1, agent.build, builders)
         if isinstance(built, Failure):
-            alone = (self._attempt(ATTEMPTS - 1, agent.build, [plan]) for plan in plans)
+            alone = (self._attempt(ATTEMPTS - 1, agent.build, [each]) for each in builders)
             return [each if isinstance(each, Failure) else each[0] for each in alone]
         return list(built)
 
     def _run(self, trials: int, job: Callable[..., Result], *args: Any) -> Result | Failure:
-        result: Result | Failure = self._attempt(ATTEMPTS, agent.run, trials, job, *args)
+        result: Result | Failure = self._attempt(
+            ATTEMPTS, agent.run, self._seconds(trials), job, *args
+        )
         return result
 
     def _attempt(self, attempts: int, work: Callable[..., Any], *arguments: Any) -> Any:

@@ -20,11 +20,16 @@ class FarmSettings:
     tls_cert: Path | None = None
     tls_key: Path | None = None
     wait: float = 30.0  # seconds, for the scheduler and for a target's first worker
+    allow_user_code: bool = False  # whether its workers may be sent users' own kernels
 
     def __post_init__(self) -> None:
         count, files = self.local_workers, [self.tls_ca, self.tls_cert, self.tls_key]
         if (self.scheduler is None) == (count is None):
             raise InvalidValueError("a farm has either a scheduler or local_workers.")
+        if type(self.allow_user_code) is not bool:
+            raise InvalidValueError(
+                f"allow_user_code is true or false, not {self.allow_user_code!r}."
+            )
         if count is not None and not (type(count) is int and 1 <= count <= MAX_LOCAL_WORKERS):
             raise InvalidValueError(
                 f"local_workers is from 1 to {MAX_LOCAL_WORKERS}, not {count!r}."

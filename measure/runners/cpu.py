@@ -5,23 +5,28 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from autotune.compiler.codegen.binary import Binary
+from threadpoolctl import threadpool_limits
+
 from autotune.compiler.codegen.pipeline import compile_program
 from autotune.compiler.ir.dtypes import Array
 from autotune.compiler.ir.loopir import Program
+from autotune.compiler.runtime.base import BaseKernel
 from autotune.compiler.runtime.cpu.loader import load
 from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.packing import frozen
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.workload import Workload
-from autotune.measure.checker import Checker
+from autotune.extern.operator import ExternBinary
+from autotune.measure.checker.checker import BaseChecker
 from autotune.measure.timing.microbenchmarks import evictor
+from autotune.measure.timing.runner import Built
 from autotune.measure.timing.timer import Run, Timer
 
 
 class CpuRunner:
     def __init__(self, target: CpuTarget) -> None:
         self.target = target
+        self._extern_kernel = functools.cache(self._loaded)  # since a library is never unloaded
 
     def check_room(self, workload: Workload) -> None:
         """Nothing to do: the tuner has already checked the host's memory."""
@@ -30,11 +35,13 @@ class CpuRunner:
         call = load(compile_program(program, self.target), self.target.threads)
         return functools.partial(call, *arrays)
 
-    def checking(self, checker: Checker) -> Callable[[Binary], str | None]:
+    def checking(self, checker: BaseChecker) -> Callable[[Built], str | None]:
         return lambda binary: checker.fault(self._kernel(checker.workload, binary))
 
-    def timeable(self, workload: Workload, binary: Binary, arrays: Sequence[Array]) -> Run:
-        inputs, outputs = arrays[: -binary.outputs], tuple(arrays[-binary.outputs :])
+    def timeable(self, workload: Workload, binary: Built, arrays: Sequence[Array]) -> Run:
+        inputs, outputs = arrays[: len(workload.inputs)], tuple(arrays[len(workload.inputs) :])
+        if isinstance(binary, ExternBinary) and not binary.recipe.writes_out:
+            return functools.partial(self._kernel(workload, binary), *inputs)
         inputs = [frozen(a) if n in workload.constants else a for n, a in enumerate(inputs)]
         out = outputs if workload.computation.several else outputs[0]
         return functools.partial(self._kernel(workload, binary), *inputs, out=out)
@@ -46,6 +53,14 @@ class CpuRunner:
     def timer(self, evict: Run | None) -> Timer:
         return Timer(evict)
 
-    def _kernel(self, workload: Workload, binary: Binary) -> Kernel:
+    def _kernel(self, workload: Workload, binary: Built) -> BaseKernel:
+        if isinstance(binary, ExternBinary):
+            return self._extern_kernel(workload, binary)
         rows = workload.output.shape[0] if binary.batched else None
         return Kernel(workload, load(binary, self.target.threads), rows)
+
+    def _loaded(self, workload: Workload, binary: ExternBinary) -> BaseKernel:
+        kernel = binary.recipe.kernel(workload, self.target, binary.code)
+        if not binary.recipe.is_native:  # a worker starts with one BLAS thread
+            threadpool_limits(self.target.threads)
+        return kernel

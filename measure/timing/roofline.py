@@ -38,10 +38,12 @@ class Roofline:
         return max(self._moving_seconds(workload), 2 * multiply_adds(workload) / self.fma_flops)
 
     def limit_for(self, workload: Workload) -> str | None:
-        """Which rate sets `seconds_for`. None if most of the work is arithmetic that it ignores."""
+        """Which rate sets `seconds_for`. None if the work may be arithmetic that it ignores."""
         elements = sum(math.prod(array.shape) for array in (*workload.inputs, *workload.outputs))
-        others = (stage.points for stage in workload.definition.stages if not _is_counted(stage))
-        if max(others, default=0) > max(MAX_REUSE * elements, multiply_adds(workload)):
+        others = (stage.points for stage in workload.stages if not _is_counted(stage))
+        if workload.is_extern or max(others, default=0) > max(
+            MAX_REUSE * elements, multiply_adds(workload)
+        ):
             return None
         by_memory = self.seconds_for(workload) == self._moving_seconds(workload)
         return MEMORY if by_memory else ARITHMETIC
@@ -55,7 +57,7 @@ class Roofline:
 
 def multiply_adds(workload: Workload) -> int:
     """Count the multiply-adds in f32 sums of products, except those that suit tensor cores."""
-    return sum(stage.points for stage in workload.definition.stages if _is_counted(stage))
+    return sum(stage.points for stage in workload.stages if _is_counted(stage))
 
 
 def _is_counted(stage: Stage) -> bool:

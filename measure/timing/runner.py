@@ -10,8 +10,11 @@ from autotune.compiler.ir.dtypes import Array
 from autotune.compiler.ir.loopir import Program
 from autotune.compiler.targets import Target
 from autotune.compiler.workloads.workload import Workload
-from autotune.measure.checker.checker import Checker
+from autotune.extern.operator import ExternBinary
+from autotune.measure.checker.checker import BaseChecker
 from autotune.measure.timing.timer import Run, Timer
+
+Built = Binary | ExternBinary
 
 
 class DeviceRunner(Protocol):
@@ -24,10 +27,10 @@ class DeviceRunner(Protocol):
     def bind(self, program: Program, *arrays: Array) -> Run:
         """A run of `program` on these arrays, or on the device's copies of them."""
 
-    def checking(self, checker: Checker) -> Callable[[Binary], str | None]:
+    def checking(self, checker: BaseChecker) -> Callable[[Built], str | None]:
         """A function that says what is wrong with a kernel on the checker's inputs, if anything."""
 
-    def timeable(self, workload: Workload, binary: Binary, arrays: Sequence[Array]) -> Run:
+    def timeable(self, workload: Workload, binary: Built, arrays: Sequence[Array]) -> Run:
         """A run on these inputs and then outputs."""
 
     def evictor(self) -> Run:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import functools
 import gc
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import TypeGuard
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from autotune.compiler.codegen.binary import Binary
 from autotune.compiler.codegen.pipeline import compile_program
+from autotune.compiler.errors import InvalidValueError, WrongResultError
+from autotune.compiler.ir.source_locations import at_users_line
 from autotune.compiler.lowering import lower
 from autotune.compiler.operators.reductions import NumpyReduction
 from autotune.compiler.runtime.arrays import aligned
@@ -20,12 +24,14 @@ from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.workload import Workload
+from autotune.extern.operator import ExternBinary
 from autotune.measure.checker import Checker
-from autotune.measure.checker.checker import References
+from autotune.measure.checker.checker import BaseChecker
 from autotune.measure.errors import MeasureError
 from autotune.measure.runners import runner_for
 from autotune.measure.timing.contention import Contention
 from autotune.measure.timing.roofline import Roofline, measure_roofline
+from autotune.measure.timing.runner import Built
 from autotune.measure.timing.timer import Run, Timer, Timing
 from autotune.measure.workers.peers import Peer, checked_run
 
@@ -58,7 +64,7 @@ class Failure:
 class Baseline:
     """The default and its first time, to tell how a device's speed has drifted since."""
 
-    binary: Binary
+    binary: Built
     seconds: float
     batch: int  # identifies the batch; the baseline is timed again for each
 
@@ -78,13 +84,13 @@ def build(plan: Plan, target: Target) -> Binary:
     return compile_program(lower(plan), target)
 
 
-def prepare(task: Task, checked: Sequence[tuple[Workload, References]]) -> None:
+def prepare(task: Task, checkers: Sequence[Callable[[], BaseChecker]]) -> None:
     """Make the inputs and their bounds now, so that no candidate's time limit pays for them.
 
     The task's own workload comes first, and then any other sizes that its code must be right at.
     """
     bench = _bench(task)
-    bench.checker, *others = (Checker(own, references=given) for own, given in checked)
+    bench.checker, *others = (make() for make in checkers)
     bench.checks = {each: bench.runner.checking(each) for each in (bench.checker, *others)}
 
 
@@ -94,8 +100,12 @@ def forget() -> None:
     gc.collect()
 
 
+def check(task: Task, binary: Built) -> Failure | None:
+    return _bench(task).check(binary)
+
+
 def check_and_time(
-    task: Task, binary: Binary, best: float, baseline: Baseline | None = None
+    task: Task, binary: Built, best: float, baseline: Baseline | None = None
 ) -> Timing | Failure:
     bench = _bench(task)
     if failure := bench.check(binary):
@@ -112,22 +122,22 @@ def check_and_time(
         )
     drift = bench.drift if baseline else 1.0
     timing = bench.timer.time(bench.run(binary), best * drift)
-    _check_on_time([timing])
+    bench.check_on_time([timing])
     return replace(timing, drift=drift)
 
 
-def contest(task: Task, binaries: Sequence[Binary], to_win: bool) -> list[Timing]:
+def contest(task: Task, binaries: Sequence[Built], to_win: bool) -> list[Timing]:
     """Time the binaries interleaved. If the first one loses, measure the contention too."""
     bench = _bench(task)
     timings = bench.timer.contest([bench.run(binary) for binary in binaries], to_win=to_win)
-    _check_on_time(timings)
+    bench.check_on_time(timings)
     if not any(timing.beats(timings[0]) for timing in timings[1:]):
         return timings
     slowdown = bench.contention.slowdown()
     return [replace(timing, slowdown=slowdown) for timing in timings]
 
 
-def share_of_ceiling(task: Task, binaries: Sequence[Binary]) -> tuple[float, float]:
+def share_of_ceiling(task: Task, binaries: Sequence[Built]) -> tuple[float, float]:
     """The fraction of the roofline that a kernel reaches, and the relative noise of its timing."""
     bench = _bench(task)
     roofline, (timing,) = bench.roofline([bench.run(*binaries)])
@@ -140,7 +150,7 @@ def check_peer(task: Task, peer: Peer) -> Failure | None:
 
 
 def compare(
-    task: Task, binaries: Sequence[Binary], with_numpy: bool = True, peers: Sequence[Peer] = ()
+    task: Task, binaries: Sequence[Built], with_numpy: bool = True, peers: Sequence[Peer] = ()
 ) -> Comparison | Failure:
     bench, workload = _bench(task), task.workload
     if failure := next(filter(None, map(bench.check, binaries)), None):
@@ -160,14 +170,6 @@ def compare(
     return Comparison(ours, numpy, roofline, bench.contention.slowdown(), theirs)
 
 
-def _check_on_time(timings: Sequence[Timing]) -> None:
-    if any(timing.late for timing in timings):
-        raise MeasureError(
-            "the GPU kept waiting for the host to queue launches, so their times would include "
-            "the host's. Stop any profiler or debugger, and whatever keeps all cores busy."
-        )
-
-
 class _Bench:
     """A worker's state for one task: its runner, timer, test inputs and outputs."""
 
@@ -177,17 +179,18 @@ class _Bench:
         self.runner.check_room(task.workload)
         self.baseline: Baseline | None = None
         self.drift = 1.0
+        self._called: set[ExternBinary] = set()  # Python functions, whose JIT compilers are done
         self.timer = self.runner.timer(self.runner.evictor() if task.cache == "cold" else None)
         self.outputs = [aligned(each.shape, each.dtype.numpy) for each in task.workload.outputs]
         for output in self.outputs:
             output.fill(0)  # untouched pages would all map to the one zero page
 
     @functools.cached_property
-    def checker(self) -> Checker:
+    def checker(self) -> BaseChecker:
         return Checker(self.workload)
 
     @functools.cached_property
-    def checks(self) -> dict[Checker, Callable[[Binary], str | None]]:
+    def checks(self) -> dict[BaseChecker, Callable[[Built], str | None]]:
         return {self.checker: self.runner.checking(self.checker)}
 
     @functools.cached_property
@@ -199,19 +202,36 @@ class _Bench:
             [*self.checker.test_inputs[0].arrays, *self.outputs], key=lambda array: array.nbytes
         )
         roofline, timings = measure_roofline(data, self.runner, self.timer, beside)
-        _check_on_time(timings)
+        self.check_on_time(timings)
         return roofline, timings
 
-    def check(self, binary: Binary) -> Failure | None:
+    def check(self, binary: Built) -> Failure | None:
         for checker, check in self.checks.items():
-            if fault := check(binary):
+            try:
+                with self._calling(binary):
+                    fault = check(binary)
+            except WrongResultError as error:
+                fault = str(error)
+            if fault:
                 size = "" if checker is self.checker else f"for {checker.workload}, "
                 return Failure("wrong", size + fault)
         return None
 
-    def run(self, binary: Binary) -> Run:
+    def run(self, binary: Built) -> Run:
         arrays = [*self.checker.test_inputs[0].arrays, *self.outputs]
-        return self.runner.timeable(self.workload, binary, arrays)
+        run = self.runner.timeable(self.workload, binary, arrays)
+        if _is_python(binary) and binary not in self._called:  # another worker has checked it
+            with self._calling(binary):
+                run()
+        return run
+
+    def check_on_time(self, timings: Sequence[Timing]) -> None:
+        """A Python function may make the GPU wait for the host, and that is part of its time."""
+        if not self._called and any(timing.late for timing in timings):
+            raise MeasureError(
+                "the GPU kept waiting for the host to queue launches, so their times would include "
+                "the host's. Stop any profiler or debugger, and whatever keeps all cores busy."
+            )
 
     def peer_run(self, peer: Peer) -> Run | Failure:
         if peer not in self._peer_runs:
@@ -221,6 +241,23 @@ class _Bench:
             assert isinstance(target, CpuTarget)
             threadpool_limits(target.threads)
         return self._peer_runs[peer]
+
+    @contextmanager
+    def _calling(self, binary: Built) -> Iterator[None]:
+        """Whatever a user's function raises, a lack of memory too, fails only its own trial."""
+        if not _is_python(binary):
+            yield
+            return
+        self._called.add(binary)
+        try:
+            with at_users_line():
+                yield
+        except MemoryError as error:
+            raise InvalidValueError(str(error)) from None
+
+
+def _is_python(binary: Built) -> TypeGuard[ExternBinary]:
+    return isinstance(binary, ExternBinary) and not binary.recipe.is_native
 
 
 _bench = functools.lru_cache(maxsize=1)(_Bench)

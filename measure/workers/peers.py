@@ -11,12 +11,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from autotune.compiler.errors import Error, InvalidValueError
-from autotune.compiler.ir.dtypes import Array
-from autotune.measure.checker import Checker
-from autotune.measure.checker.checker import WROTE_TO_INPUT
+from autotune.compiler.errors import Error, InvalidValueError, WrongResultError
+from autotune.extern.results import as_outputs
+from autotune.measure.checker.checker import WROTE_TO_INPUT, BaseChecker
 from autotune.measure.checker.tolerance import far_outside
 from autotune.measure.timing.timer import Run
 from autotune.modules import load_modules
@@ -43,7 +40,7 @@ class Peer:
         return f"{self.module}:{self.function}"
 
 
-def checked_run(peer: Peer, checker: Checker) -> Run | str:
+def checked_run(peer: Peer, checker: BaseChecker) -> Run | str:
     """Its call on the inputs that kernels are timed on, or why it cannot be timed.
 
     The check makes the first call, so that no timing includes a JIT compiler's work.
@@ -77,34 +74,17 @@ def _import(module: str) -> ModuleType:
     return importlib.import_module(module)
 
 
-def _fault(result: object, checker: Checker) -> str | None:
+def _fault(result: object, checker: BaseChecker) -> str | None:
     workload, test_input = checker.workload, checker.test_inputs[0]
-    several = workload.computation.several and isinstance(result, tuple | list)
-    results: Any = result if several else [result]
-    if len(results) != len(workload.outputs):
-        return f"the workload has {len(workload.outputs)} results, and it gave {len(results)}"
+    try:
+        results = as_outputs(result, workload)
+    except WrongResultError as error:
+        return str(error)
     from_floats = any(each.dtype.is_float for each in workload.inputs)
-    for place, (given, output) in enumerate(zip(results, workload.outputs, strict=True)):
-        name = f"its result {place}" if several else "its result"
-        if (array := _as_numbers(given)) is None:
-            return f"{name} is of type {type(given).__name__}, and should be an array of {output}"
-        if array.shape != output.shape:
-            return f"{name} has the shape {list(array.shape)}, and should be {output}"
-        # A cast to an integer would hide a fraction, or a value that is out of range.
-        stored = array.astype(output.dtype.numpy)
-        if not output.dtype.is_float and not np.array_equal(stored, array):
-            return f"{name} has {array.dtype} values that {output} cannot hold"
-        if wrong := far_outside(stored, checker.bounds[0][place], from_floats=from_floats):
+    for (name, array), bounds in zip(results.items(), checker.bounds[0], strict=True):
+        if wrong := far_outside(array, bounds, from_floats=from_floats):
             return f"{name} differs from the reference: on {test_input.name}, element {wrong}"
     return None
-
-
-def _as_numbers(result: object) -> Array | None:
-    try:
-        array = np.asarray(result)
-    except (TypeError, ValueError, RuntimeError):  # ragged, or a tensor that NumPy cannot read
-        return None
-    return array if np.can_cast(array.dtype, np.float64, "same_kind") else None
 
 
 def _describe(error: Exception) -> str:

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from autotune.compiler.codegen.binary import Binary
-from autotune.compiler.schedule.plan import Plan
+from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget, usable_cores
 from autotune.compiler.workloads.workload import Workload
-from autotune.measure.checker.checker import References
+from autotune.measure.checker.checker import BaseChecker
 from autotune.measure.checker.memory import check_fits
 from autotune.measure.errors import MeasureError
+from autotune.measure.timing.runner import Built
 from autotune.measure.waiting import announced
 from autotune.measure.workers import jobs
 from autotune.measure.workers.jobs import Failure, Task
@@ -28,7 +28,7 @@ Item = TypeVar("Item")
 
 MAX_WORKERS = 4  # each takes about 130 MB, and a batch has only a few builds for each
 WORKER_CALLS = 1000  # LLVM leaks about 57 KiB a build, so workers are replaced
-BUILD_SECONDS = 60.0
+BUILD_SECONDS = 120.0
 TRIAL_SECONDS = 10.0
 # A trial's time limit grows with its bytes and loop iterations, at these rates a second. The GPU's
 # rate allows ten runs of a schedule that has one warp on each multiprocessor.
@@ -36,36 +36,29 @@ SLOWEST_CPU_RATE, SLOWEST_GPU_RATE = 20e6, 4e9
 LONG_JOB = 20  # preparing and contests get this many times a trial's limit
 
 
+Builder = Callable[[Target], Built]
+
+
 @dataclass(frozen=True)
 class TaskSpec:
-    """A task, and the sizes that its code is checked at: its own first, and the largest last."""
+    """A task, the makers of its checkers, and the largest call that they check."""
 
     task: Task
-    checked: Sequence[tuple[Workload, References]]
+    checkers: Sequence[Callable[[], BaseChecker]]
+    largest: Workload
     name: str = field(default_factory=lambda: uuid4().hex)
 
-    @property
-    def trial_seconds(self) -> float:
-        on_cpu = isinstance(self.task.target, CpuTarget)
-        return self._seconds_at(SLOWEST_CPU_RATE if on_cpu else SLOWEST_GPU_RATE)
 
-    @property
-    def prepare_seconds(self) -> float:
-        """The host computes the references, whatever the target."""
-        return LONG_JOB * self._seconds_at(SLOWEST_CPU_RATE)
-
-    def _seconds_at(self, rate: float) -> float:
-        workload = self.checked[-1][0]
-        size = sum(array.nbytes for array in (*workload.inputs, *workload.outputs))
-        size += sum(stage.points for stage in workload.definition.stages)
-        return TRIAL_SECONDS + size / rate
+def usual_trial_seconds(workload: Workload, target: Target) -> float:
+    rate = SLOWEST_CPU_RATE if isinstance(target, CpuTarget) else SLOWEST_GPU_RATE
+    return TRIAL_SECONDS + workload.work / rate
 
 
 class WorkerPool:
     """Serves one task spec after another, and keeps the test inputs of the last."""
 
-    def __init__(self) -> None:
-        self._workers: list[Worker | None] = [None] * min(usable_cores(), MAX_WORKERS)
+    def __init__(self, most: int = MAX_WORKERS) -> None:
+        self._workers: list[Worker | None] = [None] * min(usable_cores(), most)
         self._prepared: tuple[Worker, str] | None = None
         self._threads = ThreadPoolExecutor(len(self._workers))
         self._changing, self._closed = threading.Lock(), False
@@ -79,10 +72,10 @@ class WorkerPool:
         self,
         spec: TaskSpec,
         items: Sequence[Item],
-        plan_of: Callable[[Item], Plan | Failure],
-    ) -> list[Binary | Failure]:
+        builder_of: Callable[[Item], Builder | Failure],
+    ) -> list[Built | Failure]:
         """Build on every core. Meanwhile the timing worker makes its test inputs, if it must."""
-        waiting, built = deque(enumerate(items)), dict[int, Binary | Failure]()
+        waiting, built = deque(enumerate(items)), dict[int, Built | Failure]()
 
         def drain(place: int) -> None:
             if place == 0:
@@ -90,12 +83,13 @@ class WorkerPool:
             while waiting:
                 with suppress(IndexError):
                     number, item = waiting.popleft()
-                    plan, target = plan_of(item), spec.task.target
-                    call = self._worker(place).call
+                    builder, call = builder_of(item), self._worker(place).call
                     built[number] = (
-                        plan
-                        if isinstance(plan, Failure)
-                        else call(BUILD_SECONDS, jobs.build, plan, target)
+                        builder
+                        if isinstance(builder, Failure)
+                        else _unless_machines_fault(
+                            call(BUILD_SECONDS, builder, spec.task.target), spec
+                        )
                     )
 
         self.start()
@@ -103,14 +97,11 @@ class WorkerPool:
         return [built[number] for number in range(len(items))]
 
     def run(
-        self, spec: TaskSpec, trials: int, job: Callable[..., Result], *args: Any
+        self, spec: TaskSpec, seconds: float, job: Callable[..., Result], *args: Any
     ) -> Result | Failure:
-        """Run `job(task, *args)` on the timing worker, with the time limit of `trials` trials."""
-        seconds = trials * spec.trial_seconds
+        """Run `job(task, *args)` on the timing worker, with a time limit."""
         result = self._timing_worker(spec).call(seconds, job, spec.task, *args)
-        if isinstance(result, Failure) and result.status == "error" and result.from_outside:
-            raise MeasureError(f"cannot measure {spec.task.workload}: {result.reason}")
-        return result
+        return _unless_machines_fault(result, spec)
 
     def close(self) -> None:
         with self._changing:
@@ -128,12 +119,14 @@ class WorkerPool:
             return worker
         self._prepared = None
         worker.call(TRIAL_SECONDS * LONG_JOB, jobs.forget)
-        check_fits(spec.checked[-1][0])
+        check_fits(spec.largest)
         with announced(
             f"computing NumPy's results for {task.workload.call}, to check kernels by. "
             "A time limit does not cut this short."
         ):
-            failure = worker.call(spec.prepare_seconds, jobs.prepare, task, spec.checked)
+            # The host computes the references, whatever the target.
+            seconds = LONG_JOB * (TRIAL_SECONDS + spec.largest.work / SLOWEST_CPU_RATE)
+            failure = worker.call(seconds, jobs.prepare, task, spec.checkers)
         if failure:
             raise MeasureError(f"cannot make inputs for {task.workload}: {failure.reason}")
         self._prepared = worker, spec.name
@@ -149,3 +142,10 @@ class WorkerPool:
                 worker = None
             worker = self._workers[place] = worker or Worker()
             return worker
+
+
+def _unless_machines_fault(result: Result, spec: TaskSpec) -> Result:
+    """Raise for a failure that any config would have, so that none is stored as having it."""
+    if isinstance(result, Failure) and result.status == "error" and result.from_outside:
+        raise MeasureError(f"cannot measure {spec.task.workload}: {result.reason}")
+    return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import gc
 import json
 import os
@@ -12,9 +13,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
+from autotune.compiler.errors import Error, MissingToolError
 from autotune.compiler.runtime.cuda.driver import CudaError
 from autotune.measure.errors import MeasureError
 from autotune.measure.workers.jobs import Failure
@@ -37,6 +40,9 @@ _ENVIRONMENT = {
 }
 _TRIMMING = "MALLOC_TRIM_THRESHOLD_"  # Dask's nanny sets it, and each large malloc then faults
 ORPHAN_CHECK_SECONDS = 0.25
+ORPHAN_SECONDS = 5.0  # past a job's time limit, by when a living tuner has ended its worker
+MAX_SECONDS = 1e6  # for one job; `poll` takes no more
+MAX_REASON = 2000  # characters; a JIT compiler's error can run to pages
 
 
 class Worker:
@@ -64,9 +70,9 @@ class Worker:
 
     def call(self, seconds: float, function: Callable[..., Result], *args: Any) -> Result | Failure:
         """`function(*args)` in the worker, or why that gave no result within `seconds`."""
-        self.calls += 1
+        self.calls, seconds = self.calls + 1, min(seconds, MAX_SECONDS)
         try:
-            self._connection.send((function, args))
+            self._connection.send((seconds, function, args))
             if self._connection.poll(seconds):
                 result: Result | Failure = self._connection.recv()
                 if isinstance(result, Failure) and result.status == "crashed":
@@ -81,7 +87,9 @@ class Worker:
         return failure
 
     def kill(self) -> None:
-        self._process.kill()
+        if self._process.returncode is None:  # so its number is still its own
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)  # with any compiler that it runs
         self._process.wait()
 
     def close(self) -> None:
@@ -104,16 +112,20 @@ def serve(descriptor: int, parent: int) -> None:
     gc.freeze()  # or every build pays to scan the imported modules again
     gc.set_threshold(100_000)
     while True:
-        function, args = connection.recv()
+        seconds, function, args = connection.recv()
+        # If the tuner dies while a user's code hangs holding the GIL, only this can end us.
+        faulthandler.dump_traceback_later(seconds + ORPHAN_SECONDS, exit=True)
         try:
             result = function(*args)
         # A fault ruins the CUDA context, so this process must be replaced.
         except CudaError as error:
             result = Failure("crashed", str(error))
-        except (MeasureError, MemoryError) as error:
+        except (MeasureError, MissingToolError, MemoryError) as error:
             result = Failure("error", str(error) or "the host is out of memory.", from_outside=True)
         except Exception as error:
-            result = Failure("error", f"{type(error).__name__}: {error}")
+            kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+            result = Failure("error", f"{kind}{error}"[:MAX_REASON])
+        faulthandler.cancel_dump_traceback_later()
         connection.send(result)
 
 

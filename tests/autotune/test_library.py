@@ -336,6 +336,9 @@ def test_the_public_names():
         "operator",
         "space",
         "te",
+        "tunable",
+        "tunable_c",
+        "tunable_cuda",
         "tune",
         "workload",
     ]

@@ -149,7 +149,8 @@ def test_space_counts_its_configs_and_hides_what_cannot_change(cli, monkeypatch)
     knobs = [Knob("free", (1, 2), 1), Knob("lone", (1,), 1), Knob("tied", (1, 2), 1)]
     tied = Grid(knobs, {"tied is 1": lambda config: config["tied"] == 1})
     monkeypatch.setattr(RuleTemplate, "space", tied)
-    assert [line.split()[0] for line in cli("space", text).out.splitlines()[3:]] == ["free"]
+    table = cli("space", text).out.split("\n\n")[1]
+    assert [line.split()[0] for line in table.splitlines()[1:]] == ["free"]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from autotune.compiler.codegen.binary import Binary
 from autotune.measure.local import LocalMeasurer
 from autotune.measure.lock import device_lock
 from autotune.measure.timing.timer import Timing
+from autotune.measure.tunables import tunable_for
 from autotune.measure.workers import jobs
 from autotune.measure.workers.jobs import Failure
 from autotune.measure.workers.worker import Worker
@@ -103,6 +104,8 @@ class Scripted:
     def __init__(self, alone, contested=None, text=TEXT, same_code=False):
         self.ceiling, self.slowdown = 0.01, 1.0
         self.task, self.same_code = make_task(text), same_code
+        self.tunable = tunable_for(self.task)
+        self.template = self.tunable.template
         self.alone, self.contested, self.timed = alone, contested or alone, 0
         self.configs, self.rng = {}, np.random.default_rng(0)
 

@@ -74,6 +74,10 @@ def fake_pycuda(cuda):
             self.gpudata = allocator(like.nbytes) if gpudata is None else gpudata
 
         @property
+        def __cuda_array_interface__(self):
+            return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.ptr, False)}
+
+        @property
         def ptr(self):
             return int(self.gpudata)
 

@@ -20,6 +20,7 @@ from autotune.measure.runners.gpu.buffers import DeviceBuffer
 from autotune.measure.runners.gpu.checker import DeviceSums
 from autotune.measure.runners.gpu.runner import WORKSPACE_ROOM
 from autotune.measure.runners.gpu.timer import STALLS
+from autotune.measure.tunables import tunable_for
 from autotune.measure.workers import jobs
 from autotune.measure.workers import pool as pool
 from autotune.measure.workers.worker import Worker
@@ -76,7 +77,7 @@ def test_a_host_that_is_always_late_is_reported(fake_cuda, monkeypatch):
 @pytest.mark.parametrize("text", ["argmax(f32[4,4000], axis=1)", "softmax(f16[8,2000])"])
 def test_a_trial_moves_no_array_between_host_and_device(fake_cuda, text):
     task, binary = built(text)
-    jobs.prepare(task, [(task.workload, ())])
+    jobs.prepare(task, tunable_for(task).checkers())
     jobs._bench(task).run(binary)
     fake_cuda.log.clear()
     assert jobs._bench(task).check(binary) is None
@@ -134,7 +135,7 @@ def test_what_a_kernel_does_in_device_memory_is_checked(
 
 def test_a_fault_is_a_cuda_error(fake_cuda):
     task, binary = built()
-    jobs.prepare(task, [(task.workload, ())])
+    jobs.prepare(task, tunable_for(task).checkers())
     fake_cuda.fault = True
     with pytest.raises(CudaError, match="ILLEGAL_ADDRESS"):
         jobs.check_and_time(task, binary, 1.0)
@@ -169,7 +170,7 @@ def test_memory_is_freed_after_each_run_and_after_the_task(fake_cuda):
 
 def test_a_config_is_blamed_for_memory_only_if_its_own_workspace_is_large(fake_cuda):
     task, binary = built()
-    jobs.prepare(task, [(task.workload, ())])
+    jobs.prepare(task, tunable_for(task).checkers())
     fake_cuda.memory_bytes = fake_cuda.used_bytes()
     with pytest.raises(OutOfMemoryError):
         jobs.check_and_time(task, binary, 1.0)
@@ -189,8 +190,7 @@ def test_running_out_of_memory_ends_the_task_and_fails_no_trial():
 
 def test_a_hang_in_a_large_matmul_is_given_up_within_a_minute():
     workload = autotune.workload("matmul(f16[4096,4096], f16[4096,4096])")
-    task = jobs.Task(workload, find_target("cuda"))
-    assert pool.TaskSpec(task, [(workload, ())]).trial_seconds < 60
+    assert pool.usual_trial_seconds(workload, find_target("cuda")) < 60
 
 
 class InProcess:

@@ -43,7 +43,7 @@ def register_torch_op(name: str, kernel: Callable[..., Any], workload: Workload)
         with torch._C._AutoDispatchBelowAutograd():
             return operator.default.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
-    parameters = [f"Tensor {source.name}" for source in workload.definition.inputs[:count]]
+    parameters = [f"Tensor {name}" for name in [*workload.operator.parameters][:count]]
     parameters += [f"float? {scalar}=None" for scalar in floats]
     results = ", ".join(["Tensor"] * len(workload.outputs))
     library = torch.library.Library(namespace, "FRAGMENT")

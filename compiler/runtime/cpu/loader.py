@@ -71,6 +71,14 @@ def load(binary: Binary, threads: int) -> Call:
     return Packing(call, packers) if packers else call
 
 
+def foreign_call(address: int, threads: int, outputs: int, owner: object) -> Call:
+    """A function with a kernel's signature that another compiler built. It keeps `owner` alive."""
+    with compiling:
+        runtime = _runtime()
+    launch = Launch(address, runtime.pool, threads, 0, outputs)
+    return runtime.bind("method", _LAUNCH.pack(*launch), owner)
+
+
 def chain_call(launches: Sequence[Launch], owner: object) -> Call:
     """The kernel of chain.ll, with a workspace for any of these. It keeps `owner` alive."""
     with compiling:

@@ -18,8 +18,8 @@ from autotune.compiler.lowering import lower
 from autotune.compiler.runtime.arrays import check_type
 from autotune.compiler.runtime.cpu.loader import Call
 from autotune.compiler.runtime.cuda.arrays import DeviceArray, device_array
-from autotune.compiler.runtime.cuda.driver import NoGpuError, current_ordinal, open_device
-from autotune.compiler.runtime.cuda.launcher import Launcher, launcher_for
+from autotune.compiler.runtime.cuda.driver import Device, NoGpuError, current_ordinal, open_device
+from autotune.compiler.runtime.cuda.launcher import Launchable, launcher_for
 from autotune.compiler.runtime.cuda.repeats import Repeat, repeated_call
 from autotune.compiler.runtime.frameworks import DYNAMO, is_compiling, uncompiled
 from autotune.compiler.runtime.kernel import Kernel
@@ -45,7 +45,7 @@ class CudaKernel(Kernel):
     ) -> None:
         super().__init__(workload, self._call_on_copies, rows)
         self.binary, self._ordinal = binary, ordinal
-        self._launchers: dict[int, Launcher] = {}
+        self._launchers: dict[int, Launchable] = {}
         with suppress(NoGpuError):  # building needs no GPU; calling says what is missing
             self._launcher(self._home())
 
@@ -136,10 +136,13 @@ class CudaKernel(Kernel):
     def _home(self) -> int:
         return current_ordinal() if self._ordinal is None else self._ordinal
 
-    def _launcher(self, ordinal: int) -> Launcher:
+    def _launcher(self, ordinal: int) -> Launchable:
         if ordinal not in self._launchers:
-            self._launchers[ordinal] = launcher_for(open_device(ordinal), self.binary)
+            self._launchers[ordinal] = self._load(open_device(ordinal))
         return self._launchers[ordinal]
+
+    def _load(self, device: Device) -> Launchable:
+        return launcher_for(device, self.binary)
 
 
 def simulated(plan: Plan, target: Target) -> Call:

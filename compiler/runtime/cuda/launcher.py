@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from autotune.compiler.codegen.binary import Binary, entry_name
 from autotune.compiler.runtime.cpu.loader import native_function
@@ -21,6 +22,15 @@ from autotune.compiler.system.forks import lock_freed_in_child
 KEPT_SIZES = 1024  # batch sizes whose launch grids are cached
 
 _KERNEL, _GRID = struct.Struct("Pqq"), struct.Struct("PPIIII")  # %Kernel and %Grid of cuda.ll
+
+
+class Launchable(Protocol):
+    device: Device
+
+    def launch(
+        self, pointers: Sequence[int], stream: int = 0, scalars: Sequence[float] = ()
+    ) -> None:
+        """Queue the kernel on the inputs and then the outputs at these addresses."""
 
 
 class Launcher:

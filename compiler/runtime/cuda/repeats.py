@@ -9,7 +9,7 @@ from typing import Any
 
 from autotune.compiler.runtime.cpu.loader import native_function
 from autotune.compiler.runtime.cuda.arrays import DeviceArray
-from autotune.compiler.runtime.cuda.launcher import Launcher
+from autotune.compiler.runtime.cuda.launcher import Launchable
 from autotune.compiler.workloads.workload import Workload
 
 # (inputs, out, scalars) -> the result. It returns None, having done nothing, unless the arrays have
@@ -17,7 +17,7 @@ from autotune.compiler.workloads.workload import Workload
 Repeat = Callable[[tuple[Any, ...], Any, Sequence[float]], Any]
 
 
-def repeated_call(workload: Workload, like: DeviceArray, launcher: Launcher) -> Repeat:
+def repeated_call(workload: Workload, like: DeviceArray, launcher: Launchable) -> Repeat:
     """For contiguous arrays of the library and the device of `like`."""
     types, count = (*workload.inputs, *workload.outputs), len(workload.inputs)
     getters = [like.address_getter(array) for array in types]

@@ -9,7 +9,7 @@ from autotune.compiler.codegen.binary import Binary
 from autotune.compiler.ir.dtypes import Array
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES
 from autotune.compiler.runtime.cuda.driver import Device
-from autotune.compiler.runtime.cuda.launcher import Launcher
+from autotune.compiler.runtime.cuda.launcher import Launchable, Launcher
 from autotune.compiler.runtime.cuda.pycuda_context import pycuda_on
 from autotune.measure.timing.timer import Run
 
@@ -53,8 +53,12 @@ class LoadedKernel:
 
     def __init__(self, device: Device, binary: Binary) -> None:
         workspace = DeviceBuffer(device, binary.workspace_bytes)
+        self.device = device
         self.launch = Launcher(device, binary, lambda stream: workspace.pointer).launch
 
-    def bound(self, buffers: Sequence[DeviceBuffer], scalars: Sequence[float] = ()) -> Run:
-        """A run that keeps the buffers alive."""
-        return lambda: self.launch([buffer.pointer for buffer in buffers], 0, scalars)
+
+def bound(
+    kernel: Launchable, buffers: Sequence[DeviceBuffer], scalars: Sequence[float] = ()
+) -> Run:
+    """A run that keeps the buffers alive."""
+    return lambda: kernel.launch([buffer.pointer for buffer in buffers], 0, scalars)

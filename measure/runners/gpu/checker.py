@@ -13,11 +13,11 @@ from autotune.compiler.ir.dtypes import Array, ArrayType, DType
 from autotune.compiler.ir.expr import Expr, cast, equal, is_nan
 from autotune.compiler.ir.reducers.folds import total
 from autotune.compiler.lowering import lower
-from autotune.compiler.runtime.cuda.driver import Device
+from autotune.compiler.runtime.cuda.driver import CudaError, Device
+from autotune.compiler.runtime.cuda.launcher import Launchable
 from autotune.compiler.targets.cuda import CudaTarget
-from autotune.measure.checker import Checker
 from autotune.measure.checker.bounds import Bounds
-from autotune.measure.checker.checker import OUTSIDE_OUTPUT, WROTE_TO_INPUT, poison_for
+from autotune.measure.checker.checker import OUTSIDE_OUTPUT, WROTE_TO_INPUT, BaseChecker, poison_for
 from autotune.measure.checker.inputs import TestInput
 from autotune.measure.checker.memory import GUARD_BYTES
 from autotune.measure.runners.gpu.buffers import DeviceBuffer, LoadedKernel, Mirror
@@ -27,7 +27,7 @@ from autotune.search_space.built_in import template_for
 class DeviceChecker:
     """Holds a device copy of the host checker's inputs and bounds, and gives the same verdicts."""
 
-    def __init__(self, checker: Checker, mirror: Mirror, target: CudaTarget) -> None:
+    def __init__(self, checker: BaseChecker, mirror: Mirror, target: CudaTarget) -> None:
         self._checker, self._mirror, self._device = checker, mirror, mirror.device
         self._sums = DeviceSums(self._device, target)
         self._outputs = [
@@ -41,21 +41,30 @@ class DeviceChecker:
         with self._device.current():
             self._checksums = self._current_checksums()
 
-    def fault(self, kernel: LoadedKernel, scalars: Sequence[float]) -> str | None:
+    def fault(self, kernel: Launchable, scalars: Sequence[float]) -> str | None:
         """What is wrong with the kernel, if anything."""
         with self._device.current():
             faults = (self._try(kernel, scalars, number) for number in range(len(self._inputs)))
-            found = next(filter(None, faults), None)
-            if self._current_checksums() == self._checksums:
-                return found
-            for test_input, copies in zip(self._checker.test_inputs, self._inputs, strict=True):
-                with test_input.applied() as arrays:
-                    for copy, array in zip(copies, arrays, strict=True):
-                        self._device.fill(copy.pointer, 0, copy.size)
-                        self._device.upload(copy.pointer, array)
-            return WROTE_TO_INPUT
+            try:
+                found = next(filter(None, faults), None)
+            except CudaError:
+                raise
+            except Exception:  # a user's function may write and then raise
+                self._restore_inputs()
+                raise
+            return WROTE_TO_INPUT if self._restore_inputs() else found
 
-    def _try(self, kernel: LoadedKernel, scalars: Sequence[float], number: int) -> str | None:
+    def _restore_inputs(self) -> bool:
+        if self._current_checksums() == self._checksums:
+            return False
+        for test_input, copies in zip(self._checker.test_inputs, self._inputs, strict=True):
+            with test_input.applied() as arrays:
+                for copy, array in zip(copies, arrays, strict=True):
+                    self._device.fill(copy.pointer, 0, copy.size)
+                    self._device.upload(copy.pointer, array)
+        return True
+
+    def _try(self, kernel: Launchable, scalars: Sequence[float], number: int) -> str | None:
         poison, types = poison_for(number), self._checker.workload.outputs
         for output in self._outputs:
             self._device.fill(output.pointer, poison, output.size)

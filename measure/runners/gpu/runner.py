@@ -13,14 +13,17 @@ from autotune.compiler.errors import OutOfMemoryError, ScheduleError
 from autotune.compiler.ir.dtypes import Array
 from autotune.compiler.ir.loopir import Program
 from autotune.compiler.runtime.cuda.driver import Device, open_device
+from autotune.compiler.runtime.cuda.launcher import Launchable
 from autotune.compiler.runtime.cuda.pycuda_context import import_pycuda
 from autotune.compiler.targets.cuda import CudaTarget
 from autotune.compiler.workloads.workload import Workload
-from autotune.measure.checker import Checker
-from autotune.measure.runners.gpu.buffers import DeviceBuffer, LoadedKernel, Mirror
+from autotune.extern.operator import ExternBinary
+from autotune.measure.checker.checker import BaseChecker
+from autotune.measure.runners.gpu.buffers import DeviceBuffer, LoadedKernel, Mirror, bound
 from autotune.measure.runners.gpu.checker import DeviceChecker
 from autotune.measure.runners.gpu.timer import EventTimer
 from autotune.measure.timing.microbenchmarks import EVICTION_FACTOR, evictor, fma_loop
+from autotune.measure.timing.runner import Built
 from autotune.measure.timing.timer import Run, Timer
 
 STALL_ITERATIONS = 512  # about 0.1 ms of multiply-adds on a large GPU
@@ -35,7 +38,8 @@ class GpuRunner:
         self.target, self.device = target, open_device(target.ordinal or 0)
         import_pycuda()
         self._mirror = Mirror(self.device)
-        self._kernel = functools.lru_cache(KEPT_KERNELS)(functools.partial(_loaded, self.device))
+        self._ours = functools.lru_cache(KEPT_KERNELS)(functools.partial(_loaded, self.device))
+        self._extern = functools.cache(self._launcher)  # since a module is never unloaded
         self._timed: list[DeviceBuffer] = []  # held, so that the next run finds them on the device
 
     def check_room(self, workload: Workload) -> None:
@@ -52,17 +56,19 @@ class GpuRunner:
 
     def bind(self, program: Program, *arrays: Array) -> Run:
         kernel = LoadedKernel(self.device, compile_program(program, self.target))
-        return kernel.bound([*map(self._mirror.copy_of, arrays)])
+        return bound(kernel, [*map(self._mirror.copy_of, arrays)])
 
-    def checking(self, checker: Checker) -> Callable[[Binary], str | None]:
+    def checking(self, checker: BaseChecker) -> Callable[[Built], str | None]:
         on_device = DeviceChecker(checker, self._mirror, self.target)
         return lambda binary: on_device.fault(
-            self._kernel(binary), _scalars(checker.workload, binary)
+            self._kernel(checker.workload, binary), _scalars(checker.workload, binary)
         )
 
-    def timeable(self, workload: Workload, binary: Binary, arrays: Sequence[Array]) -> Run:
+    def timeable(self, workload: Workload, binary: Built, arrays: Sequence[Array]) -> Run:
         self._timed = [*map(self._mirror.copy_of, arrays)]
-        return self._kernel(binary).bound(self._timed, _scalars(workload, binary))
+        makes_results = isinstance(binary, ExternBinary) and not binary.recipe.writes_out
+        buffers = self._timed[: len(workload.inputs)] if makes_results else self._timed
+        return bound(self._kernel(workload, binary), buffers, _scalars(workload, binary))
 
     def evictor(self) -> Run:
         program, arrays = evictor(self.target, self.target.l2_bytes)
@@ -72,6 +78,12 @@ class GpuRunner:
         program, _ = fma_loop(self.target, STALL_ITERATIONS)
         stall = self.bind(program, np.ones(program.arguments[0].length, np.float32))
         return EventTimer(self.device, stall, evict)
+
+    def _kernel(self, workload: Workload, binary: Built) -> Launchable:
+        return self._ours(binary) if isinstance(binary, Binary) else self._extern(workload, binary)
+
+    def _launcher(self, workload: Workload, binary: ExternBinary) -> Launchable:
+        return binary.recipe.launcher(workload, self.device, binary.code)
 
 
 def _loaded(device: Device, binary: Binary) -> LoadedKernel:
@@ -85,7 +97,7 @@ def _loaded(device: Device, binary: Binary) -> LoadedKernel:
         ) from None
 
 
-def _scalars(workload: Workload, binary: Binary) -> list[float]:
+def _scalars(workload: Workload, binary: Built) -> list[float]:
     """The arguments that a launch takes by value."""
-    rows = workload.output.shape[:1] if binary.batched else ()
+    rows = workload.output.shape[:1] if isinstance(binary, Binary) and binary.batched else ()
     return [*map(float, workload.scalars.values()), *rows]
