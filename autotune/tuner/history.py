@@ -8,7 +8,7 @@ from dataclasses import replace
 from autotune.db.records import Best, Key, Trial, config_text
 from autotune.db.store import Store
 from autotune.measure.errors import MeasureError
-from autotune.measure.timing.timer import Timing
+from autotune.measure.timing.timer import Timing, is_loser
 from autotune.measure.workers.jobs import Failure
 from autotune.records import upgraded
 from autotune.search_space.knobs import Config
@@ -83,6 +83,11 @@ class TrialHistory:
             if trial.steady_seconds < BENEFIT_OF_DOUBT * incumbent_seconds
         )
         challengers = sorted(close, key=lambda trial: trial.steady_seconds)[:CHALLENGERS]
+        challengers = [
+            trial
+            for trial in challengers
+            if not is_loser(trial.steady_seconds, challengers[0].steady_seconds)
+        ]
         if challengers:
             contestants += challengers
             self._hold_contest(contest, [trial.config for trial in contestants])

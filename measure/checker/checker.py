@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -37,9 +39,11 @@ class BaseChecker(ABC):
     test_inputs: list[TestInput]
     bounds: list[list[Bounds]]  # for each test input and output
     checksums: list[int]
+    fastest_run = math.inf  # the seconds of the last kernel's, if it ran on the host
 
     def fault(self, kernel: Callable[..., object]) -> str | None:
         """Describe what is wrong with `kernel(*inputs, out=y)`, or return None if it is right."""
+        self.fastest_run = math.inf
         faults = (self._try(kernel, number) for number in range(len(self.test_inputs)))
         try:
             found = next(filter(None, faults), None)
@@ -70,7 +74,9 @@ class BaseChecker(ABC):
             output.poison(poison_for(number))
         results = tuple(output.array for output in self.outputs)
         with test_input.applied() as arrays:
+            start = time.perf_counter()
             kernel(*arrays, out=results if several else results[0])
+            self.fastest_run = min(self.fastest_run, time.perf_counter() - start)
         if not all(output.guards_intact() for output in self.outputs):
             return OUTSIDE_OUTPUT
         faults = (self.wrong_element(number, *each) for each in enumerate(results))

@@ -14,11 +14,14 @@ Run = Callable[[], object]
 SAMPLE_SECONDS = 200e-6  # calls are grouped up to this, so that the clock's own cost vanishes
 REPEATS = range(5, 16)  # always the minimum, and up to the maximum while time remains
 TIMING_SECONDS = 0.01
+# Samples that have taken this long have averaged out brief disturbances, so a few will do.
+SLOW_SECONDS, SLOW_REPEATS = 0.04, 3
 LONG_SECONDS = 1.5e-3  # a run this long hardly depends on what ran before it
 LOSER = 1.5  # a kernel this much slower than the best is dropped after a few samples
 LOSER_SAMPLES = 2
 ROUNDS = range(9, 42)
 TRAILING_ROUNDS = 5
+LOSER_ROUNDS = 3  # after which a slow contestant that is far behind is left out
 CONTEST_SECONDS = 0.15
 MIN_GAIN = 0.01  # code placement alone moves a timing by this much
 
@@ -75,25 +78,33 @@ class Timer:
         while not _enough(len(samples), REPEATS, start + TIMING_SECONDS):
             if len(samples) >= LOSER_SAMPLES and min(samples) > LOSER * best:
                 break
+            if len(samples) >= SLOW_REPEATS and time.perf_counter() > start + SLOW_SECONDS:
+                break
             samples.append(self._sample(run, calls))
         return Timing(tuple(samples))
 
     def contest(self, runs: Sequence[Run], *, to_win: bool = False) -> list[Timing]:
         """Take one sample of each run in every round, so that drift affects all of them alike.
 
-        With `to_win`, the contest ends early once every challenger trails the first run.
+        With `to_win`, the contest ends early once every challenger trails the first run, and a
+        long run that is far behind the fastest gets only the first few samples.
         """
         calls = [self._calls(run) for run in runs]
         samples: list[list[float]] = [[] for _ in runs]
-        start, rounds = time.perf_counter(), 0
+        start, rounds, playing = time.perf_counter(), 0, [*range(len(runs))]
         while not _enough(rounds, ROUNDS, start + CONTEST_SECONDS):
-            for offset in range(len(runs)):
-                who = (offset + rounds) % len(runs)
+            for offset in range(len(playing)):
+                who = playing[(offset + rounds) % len(playing)]
                 # An untimed call warms the caches and the thread pool for the timed one.
                 if not self.evict and min(samples[who], default=0) < LONG_SECONDS:
                     self._sample(runs[who], calls[who])
                 samples[who].append(self._sample(runs[who], calls[who]))
             rounds += 1
+            if to_win and rounds == LOSER_ROUNDS:
+                best = min(map(max, samples))
+                playing = [who for who in playing if not is_loser(min(samples[who]), best)]
+                if len(playing) == 1:
+                    break
             gains = (median(_gains(own, samples[0])) for own in samples[1:])
             if to_win and rounds >= TRAILING_ROUNDS and all(gain < 0 for gain in gains):
                 break
@@ -116,12 +127,17 @@ class Timer:
         return (time.perf_counter() - start) / calls
 
 
+def is_loser(seconds: float, best: float) -> bool:
+    """Whether a run is long enough to trust, and so slow that it needs no more samples."""
+    return seconds > max(LOSER * best, LONG_SECONDS)
+
+
 def _enough(count: int, wanted: range, deadline: float) -> bool:
     return count >= wanted[-1] or (count >= wanted[0] and time.perf_counter() > deadline)
 
 
 def _gains(own: Sequence[float], theirs: Sequence[float]) -> list[float]:
-    return [math.log(b / a) for a, b in zip(own, theirs, strict=True)]
+    return [math.log(b / a) for a, b in zip(own, theirs, strict=False)]
 
 
 def _deviation(values: Sequence[float]) -> float:

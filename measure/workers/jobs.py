@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import gc
+import math
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -32,10 +34,11 @@ from autotune.measure.runners import runner_for
 from autotune.measure.timing.contention import Contention
 from autotune.measure.timing.roofline import Roofline, measure_roofline
 from autotune.measure.timing.runner import Built
-from autotune.measure.timing.timer import Run, Timer, Timing
+from autotune.measure.timing.timer import Run, Timer, Timing, is_loser
 from autotune.measure.workers.peers import Peer, checked_run
 
 SUDDEN_DRIFT = 1.15  # if the baseline seems to have slowed by this factor, it is timed once more
+BASELINE_SHARE = 0.05  # of the tuning time, at most; a user's default may be very slow
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class Baseline:
 
     binary: Built
     seconds: float
-    batch: int  # identifies the batch; the baseline is timed again for each
+    batch: int  # identifies the batch; the baseline is timed at most once for each
 
 
 @dataclass(frozen=True)
@@ -110,17 +113,12 @@ def check_and_time(
     bench = _bench(task)
     if failure := bench.check(binary):
         return failure
-    if baseline and baseline != bench.baseline:
-        drifts = (
-            bench.timer.time(bench.run(baseline.binary)).seconds / baseline.seconds
-            for _ in range(2)
-        )
-        now = next(drifts)  # a moment's disturbance would make the whole batch look fast
-        bench.baseline, bench.drift = (
-            baseline,
-            min(now, *drifts) if now > SUDDEN_DRIFT * bench.drift else now,
-        )
-    drift = bench.drift if baseline else 1.0
+    drift = bench.drift_by(baseline) if baseline else 1.0
+    # A user's configs may be many times as slow as their best, and the check has shown how slow.
+    checked = bench.checker.fastest_run
+    is_warm_c = task.workload.is_extern and not _is_python(binary) and task.cache == "warm"
+    if is_warm_c and checked < math.inf and is_loser(checked, best * drift):
+        return Timing((checked,), drift=drift)
     timing = bench.timer.time(bench.run(binary), best * drift)
     bench.check_on_time([timing])
     return replace(timing, drift=drift)
@@ -177,8 +175,8 @@ class _Bench:
         self._peer_runs: dict[Peer, Run | Failure] = {}
         self.workload, self.runner = task.workload, runner_for(task.target)
         self.runner.check_room(task.workload)
-        self.baseline: Baseline | None = None
-        self.drift = 1.0
+        self._baseline: Baseline | None = None
+        self._drift, self._drift_due = 1.0, 0.0
         self._called: set[ExternBinary] = set()  # Python functions, whose JIT compilers are done
         self.timer = self.runner.timer(self.runner.evictor() if task.cache == "cold" else None)
         self.outputs = [aligned(each.shape, each.dtype.numpy) for each in task.workload.outputs]
@@ -224,6 +222,17 @@ class _Bench:
             with self._calling(binary):
                 run()
         return run
+
+    def drift_by(self, baseline: Baseline) -> float:
+        """The device's slowdown. It is measured for each batch, unless that would take too long."""
+        if baseline != self._baseline and (start := time.monotonic()) >= self._drift_due:
+            run = self.run(baseline.binary)
+            drifts = (self.timer.time(run).seconds / baseline.seconds for _ in range(2))
+            now = next(drifts)  # a moment's disturbance would make the whole batch look fast
+            self._drift = min(now, *drifts) if now > SUDDEN_DRIFT * self._drift else now
+            self._baseline = baseline
+            self._drift_due = start + (time.monotonic() - start) / BASELINE_SHARE
+        return self._drift
 
     def check_on_time(self, timings: Sequence[Timing]) -> None:
         """A Python function may make the GPU wait for the host, and that is part of its time."""
