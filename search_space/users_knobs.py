@@ -46,8 +46,8 @@ class KnobTemplate:
         located = {sentence: partial(_holds, test) for sentence, test in tests.items()}
         if (grid := Grid.of(knob_values(self.name, given), located)) is None:
             raise InvalidValueError(
-                f"no config of {self.name} for {self.workload} keeps its constraints: "
-                f"{'; '.join(tests)}."
+                f"no config of {self.name} for {self.workload} keeps its constraints, which "
+                f"demand that {'; and that '.join(tests)}."
             )
         return grid
 

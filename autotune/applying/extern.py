@@ -18,6 +18,7 @@ from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.db.records import config_text
 from autotune.extern.operator import ExternOperator
+from autotune.extern.results import output_hint
 from autotune.formats import format_config
 
 
@@ -25,22 +26,21 @@ def extern_kernel(choice: Choice, target: Target) -> tuple[Choice, BaseKernel]:
     """The kernel, and the choice that it has: the default, if a borrowed config fails its check."""
     default = choice.template.space.default
     try:
-        return choice, _kernel(choice, target)
+        return choice, _kernel(choice, target, choice.origin)
     except Error as error:
         if choice.config == default:
             raise
         reason = f"{choice.reason}, but {error}"
     choice = replace(choice, config=default, origin="default", reason=reason)
-    return choice, _kernel(choice, target)
+    return choice, _kernel(choice, target, "borrowed")
 
 
-def _kernel(choice: Choice, target: Target) -> BaseKernel:
+def _kernel(choice: Choice, target: Target, origin: str) -> BaseKernel:
     workload, config = choice.workload, choice.config
     assert isinstance(workload.operator, ExternOperator)
     recipe = workload.operator.recipe(workload, config)
-    # A Python function with its default config is just what its author would call by hand.
-    is_plain_call = not recipe.is_native and config == choice.template.space.default
-    is_trusted = choice.origin == "tuned" or is_plain_call
+    # A Python function that was never tuned is just what its author would call by hand.
+    is_trusted = origin == "tuned" or (origin == "default" and not recipe.is_native)
 
     def make() -> Binary:
         return Binary(recipe.compile(target) if is_trusted else _checked(choice, target), 0)
@@ -65,7 +65,7 @@ def _checked(choice: Choice, target: Target) -> bytes:
     if failure:
         raise WrongResultError(
             f"the config {format_config(choice.config)} fails for {choice.workload}: "
-            f"{failure.status}: {failure.reason}"
+            f"{failure.status}: {failure.reason}{output_hint(choice.workload)}"
         )
     assert not isinstance(built, Failure)
     return built.code

@@ -21,6 +21,7 @@ from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.graph.workloads import is_layer
 from autotune.compiler.ir.printer import format_program
 from autotune.compiler.lowering import lower
+from autotune.compiler.operators import OPERATORS
 from autotune.compiler.runtime.devices import find_target
 from autotune.compiler.schedule.printer import format_plan
 from autotune.compiler.workloads.buckets import buckets
@@ -74,8 +75,9 @@ def best(
 
 
 def _records_of(text: str, records: list[Best]) -> tuple[str, list[Best]]:
-    """The workload's key and its records. A layer's hash may be left out, as `bench` prints it."""
-    own = [r for r in records if is_layer(key := r.key.workload) and text in (key, call_of(key))]
+    """The workload's key and its records. They are found by text if nothing here defines it."""
+    by_text = "#" in text or text.partition("(")[0].lower() not in OPERATORS
+    own = [r for r in records if by_text and text in (r.key.workload, call_of(r.key.workload))]
     if own or is_layer(text):
         return text, own
     parsed = options.one_workload(text)

@@ -24,7 +24,7 @@ from autotune.compiler.runtime.cuda.kernel import CudaKernel
 from autotune.compiler.runtime.cuda.launcher import Launchable
 from autotune.compiler.system.forks import lock_freed_in_child
 from autotune.compiler.workloads.workload import Workload
-from autotune.extern.native import Argument, NativeCall
+from autotune.extern.native import ALIGNMENT, Argument, NativeCall
 
 SLOT = 8  # bytes for each parameter
 # cuda.h's statuses for a launch that asks for too much. They leave the context usable.
@@ -151,6 +151,8 @@ def _function(device: Device, module: CudaModule, symbol: str, shared_bytes: int
 
 
 class CudaCKernel(CudaKernel):
+    alignment = ALIGNMENT
+
     def __init__(
         self, workload: Workload, load: Callable[[Device], Launchable], ordinal: int | None
     ) -> None:

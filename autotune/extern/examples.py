@@ -4,34 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from autotune.compiler.errors import Error, InvalidTypeError, InvalidValueError
+from autotune.compiler.errors import Error, InvalidTypeError, InvalidValueError, WrongResultError
 from autotune.compiler.ir.dtypes import Array, ArrayType, DType
 from autotune.compiler.ir.source_locations import at_users_line
 from autotune.compiler.operators.operator import Inputs, Options
 from autotune.compiler.runtime.arrays import check_type
 from autotune.compiler.workloads.workload import Workload
 from autotune.extern.callbacks import call_back
+from autotune.extern.draws import POSITIVE, SIGNED, Kind, Ranges, data_range, drawn
 from autotune.extern.results import as_numbers, as_outputs
 
 # By the coarsest float of a call. Each passes a plain loop that sums millions of terms, or a
 # result that is rounded a few times, and fails one that drops a term of a million.
 RTOL = {DType.bf16: 3e-2, DType.f16: 5e-3, DType.f32: 1e-4, DType.f64: 1e-10}
 SAMPLE = 4096  # results that their typical size is taken from
-
-# Each kind maps normal samples to its floats. Whole numbers have exact sums and many ties.
-_SIGNED: dict[str, Callable[[Array], Any]] = {
-    "random values": lambda x: x,
-    "small whole numbers": lambda x: np.copysign(np.float32(1) + (abs(x) > 0.7), x),
-}
-_POSITIVE: dict[str, Callable[[Array], Any]] = {
-    "values from 0 to 1": lambda x: np.tanh(x) * 0.45 + 0.5,
-    "other values from 0 to 1": lambda x: np.tanh(x) * 0.45 + 0.5,
-}
 
 
 @dataclass(frozen=True)
@@ -40,6 +32,7 @@ class Example:
 
     name: str
     arrays: Sequence[Array]
+    scalars: Options  # the call's floats
     bounds: Sequence[tuple[Array, Array]]
 
 
@@ -64,7 +57,7 @@ class Reference:
 
     def output_types(self, inputs: Inputs, options: Options) -> tuple[Inputs, bool]:
         """The types of the results, and whether they come as a tuple."""
-        result = self._run(self._arrays("random values", inputs, options), options)
+        result = self._run(self._valid(drawn(inputs, SIGNED[0]), inputs, options), options)
         several = isinstance(result, tuple | list)
         arrays = [*map(as_numbers, result if several else [result])]
         if not arrays or any(array is None for array in arrays):
@@ -75,12 +68,13 @@ class Reference:
 
     def examples(self, workload: Workload) -> list[Example]:
         """Two calls with different data, so that no result is right by being left over."""
-        calls = self._calls(_SIGNED, workload)
-        if any(_has_nan(result) for _, results in calls.values() for result in results):
-            calls = self._calls(_POSITIVE, workload)  # it may take a root or a logarithm
+        ranges = self._integer_ranges(workload)
+        calls = self._calls(SIGNED, workload, ranges)
+        if any(_has_nan(result) for _, results in calls for result in results):
+            calls = self._calls(POSITIVE, workload, ranges)  # it may take a root or a logarithm
         bounds = []
         for place, output in enumerate(workload.outputs):
-            expected = [results[place] for _, results in calls.values()]
+            expected = [results[place] for _, results in calls]
             if output.elements and not any(np.isfinite(each).any() for each in expected):
                 raise InvalidValueError(
                     f"{workload} cannot be checked: on random inputs, its reference gives only NaN "
@@ -88,26 +82,65 @@ class Reference:
                 )
             bounds.append(self._bounds(expected, output.dtype, workload.inputs))
         return [
-            Example(name, arrays, [own[number] for own in bounds])
-            for number, (name, (arrays, _)) in enumerate(calls.items())
+            replace(example, bounds=[own[number] for own in bounds])
+            for number, (example, _) in enumerate(calls)
         ]
 
     def _calls(
-        self, kinds: dict[str, Any], workload: Workload
-    ) -> dict[str, tuple[list[Array], list[Array]]]:
-        found = {}
-        for number, kind in enumerate(kinds, 1):
-            arrays = self._arrays(kind, workload.inputs, workload.options)
-            result = self._run(arrays, workload.options)
-            try:
-                results = [*as_outputs(result, workload).values()]
-            except Error as error:
-                raise InvalidValueError(
-                    f"the reference of {workload} gives results whose types depend on the data: "
-                    f"{error}."
-                ) from None
-            found[f"call {number} of inputs=" if self.inputs else kind] = arrays, results
+        self, kinds: Sequence[Kind], workload: Workload, ranges: Ranges
+    ) -> list[tuple[Example, list[Array]]]:
+        """The first has the widest integers. The second has other floats than the workload's."""
+        first, second = drawn(workload.inputs, kinds[0], ranges), drawn(workload.inputs, kinds[1])
+        # This keeps their order, and keeps a probability between 0 and 1.
+        moved = {name: 0.625 * value + 0.125 for name, value in workload.scalars.items()}
+        if moved and not self._accepts(second, moved, workload):
+            moved = workload.scalars
+        found = []
+        for kind, arrays, scalars in zip(
+            kinds, (first, second), (workload.scalars, moved), strict=True
+        ):
+            name = f"inputs({kind.name})" if self.inputs else kind.name
+            name += "".join(f", {n}={value:g}" for n, value in scalars.items())
+            arrays, results = self._call(arrays, scalars, workload)
+            found.append((Example(name, arrays, scalars, ()), results))
         return found
+
+    def _integer_ranges(self, workload: Workload) -> Ranges:
+        """An array holds indices if the reference refuses a large value in it, and else data."""
+        inputs, ranges = workload.inputs, dict[int, range]()
+        arrays = (*inputs, *workload.outputs)
+        extents = sorted({n for each in arrays for n in (*each.shape, each.elements) if n > 1})
+        for place, own in enumerate(inputs):
+            if own.dtype.is_float or own.dtype is DType.bool or not own.elements:
+                continue
+            probe, data = drawn(inputs, SIGNED[0]), data_range(own.dtype)
+            beyond = min(max([data.stop, *extents]), int(own.dtype.highest))
+            tried = [(beyond, data), *((n - 1, range(n)) for n in reversed(extents) if n <= beyond)]
+            for value, allowed in tried:
+                probe[place].flat[-1] = value
+                if self._accepts(probe, {}, workload):
+                    whole = drawn(inputs, SIGNED[0], ranges | {place: allowed})
+                    ranges |= {place: allowed} if self._accepts(whole, {}, workload) else {}
+                    break
+        return ranges
+
+    def _accepts(self, arrays: Sequence[Array], scalars: Options, workload: Workload) -> bool:
+        with suppress(Error):
+            return bool(self._call(arrays, scalars, workload))
+        return False
+
+    def _call(
+        self, arrays: Sequence[Array], scalars: Options, workload: Workload
+    ) -> tuple[list[Array], list[Array]]:
+        """The valid inputs that are made of these arrays, and the reference's results."""
+        options = workload.options | dict(scalars)
+        valid = self._valid(arrays, workload.inputs, options)
+        try:
+            return valid, [*as_outputs(self._run(valid, options), workload).values()]
+        except WrongResultError as error:
+            raise InvalidValueError(
+                f"the reference of {workload} has results whose types depend on the data: {error}."
+            ) from None
 
     def _run(self, arrays: Sequence[Array], options: Options) -> Any:
         copies = [array.copy() for array in arrays]
@@ -121,15 +154,10 @@ class Reference:
             types = ", ".join(str(ArrayType.of(array)) for array in arrays)
             raise InvalidValueError(f"the reference failed on {types}: {error}{hint}") from error
 
-    def _arrays(self, kind: str, inputs: Inputs, options: Options) -> list[Array]:
-        rng = np.random.default_rng([*kind.encode()])
-        # Integers may be indices, so they stay below the shortest axis that has a choice.
-        extents = (extent for each in inputs for extent in each.shape if extent > 1)
-        limit = min(extents, default=2)
-        arrays = [_drawn(each, rng, (_SIGNED | _POSITIVE)[kind], limit) for each in inputs]
+    def _valid(self, arrays: Sequence[Array], inputs: Inputs, options: Options) -> list[Array]:
         if not self.inputs:
-            return arrays
-        made = call_back("inputs", self.inputs, arrays, options)
+            return [*arrays]
+        made = call_back("inputs", self.inputs, [each.copy() for each in arrays], options)
         arrays = [
             np.array(a, order="C") for a in (made if isinstance(made, tuple | list) else [made])
         ]
@@ -156,25 +184,15 @@ class Reference:
             return [(v - margin, v + margin) for v, margin in zip(values, margins, strict=True)]
 
 
-def _drawn(
-    array: ArrayType, rng: np.random.Generator, floats: Callable[[Array], Any], limit: int
-) -> Array:
-    dtype = array.dtype
-    if dtype.is_float:
-        real = np.float64 if dtype is DType.f64 else np.float32
-        return np.array(floats(rng.standard_normal(array.shape, real)), dtype.numpy)
-    top = min(limit, int(dtype.highest) + 1)
-    return np.array(rng.integers(0, top, array.shape, dtype.numpy))
-
-
 def _has_nan(array: Array) -> bool:
     return bool((array != array).any())
 
 
 def _typical(values: Array) -> float:
-    """The median size of the results that are not 0. One that is near 0 has lost digits."""
+    """The median of the distinct sizes, so that neither zeros nor a mask's value decide it."""
     sizes = abs(values[np.isfinite(values) & (values != 0)])
-    return float(np.median(sizes[:: sizes.size // SAMPLE + 1])) if sizes.size else 0.0
+    distinct = np.unique(sizes[:: sizes.size // SAMPLE + 1 | 1])
+    return float(distinct[(distinct.size - 1) // 2]) if distinct.size else 0.0
 
 
 def _near_integers(values: Array, margin: int) -> tuple[Array, Array]:

@@ -6,22 +6,32 @@ differs between versions of Python.
 
 from __future__ import annotations
 
-import ast
-import dis
+import argparse
 import functools
-import linecache
-from collections.abc import Iterator
+import sys
 from contextlib import suppress
-from types import CodeType, FunctionType, MethodType, ModuleType
+from enum import Enum
+from importlib.util import find_spec
+from types import (
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
 
 from autotune.compiler.ir.source_locations import is_installed
+from autotune.extern.code_objects import names_in, syntax_of
 
 _CONSTANTS = (bool, int, float, complex, str, bytes, type(None), range, np.number, np.dtype)
-# Where a wrapper keeps its code: functools, Numba, Triton and its constexpr, and CuPy's RawKernel.
-_INNER = ("__wrapped__", "py_func", "fn", "value", "code")
+# Where a wrapper keeps its code: Python's, Numba, Triton and its constexpr, and CuPy's RawKernel.
+_INNER = ("__wrapped__", "fget", "func", "py_func", "fn", "value", "code")
+_DESCRIPTORS = (FunctionType, property, staticmethod, classmethod)
+_NAMESPACES = (SimpleNamespace, argparse.Namespace)
+_CONSTRUCTORS, _SPECIAL = ("__init__", "__post_init__"), ("__call__", "__getitem__")
 _WRAPPERS = ("functools", "numba", "triton", "cupy")
 
 
@@ -31,15 +41,23 @@ class Reach:
     def __init__(self, function: object, module: str) -> None:
         """`module` defines the tunable. Its package is entered, whether installed or not."""
         self.modules: set[str] = set()  # the top-level packages that it uses
-        self._seen: dict[int, object] = {}
         self._package, self._root = module.partition(".")[0], function
-        self.identity = self._of(function)  # JSON data that changes when the code does
+        # An attribute counts if any code that is reached names it, and none assigns it later.
+        self._named, self._assigned, known = set[str](), set[str](), -1
+        while known < (known := len(self._named) + len(self._assigned)):
+            self._seen: dict[int, object] = {}
+            self._attributes = frozenset(self._named - self._assigned)
+            self.identity = self._of(function)  # JSON data that changes when the code does
 
     def _of(self, value: Any) -> object:
+        if isinstance(value, Enum):
+            return self._of(value.value)
         if isinstance(value, _CONSTANTS):
             return str(value) if isinstance(value, np.number | np.dtype) else repr(value)
         if isinstance(value, tuple):
             return [*map(self._of, value)]
+        if isinstance(value, frozenset):
+            return sorted(repr(each) for each in value if isinstance(each, _CONSTANTS))
         if id(value) in self._seen:
             return None
         self._seen[id(value)] = value
@@ -47,55 +65,90 @@ class Reach:
         if isinstance(value, functools.partial):
             return self._of((value.func, value.args, *value.keywords.items()))
         if isinstance(value, MethodType):
-            return self._of(value.__self__)
-        if isinstance(value, FunctionType) and self._is_users(value, value.__code__.co_filename):
+            return self._of((value.__func__, value.__self__))
+        if isinstance(value, FunctionType) and self._holds_users(value):
             return self._of_function(value)
-        if isinstance(value, FunctionType) or _package_of(type(value)) in _WRAPPERS:
+        if isinstance(value, _DESCRIPTORS) or _package_of(type(value)) in _WRAPPERS:
             inner = (getattr(value, name, None) for name in _INNER)
-            if code := next((own for own in inner if own is not None), None):
+            if (code := next((own for own in inner if own is not None), None)) is not None:
                 return self._of(code) if self._holds_users(code) else _name_of(value)
         # Lists and dicts may change as a program runs, so only the functions in them count.
         if isinstance(value, dict | list):
             items = value.values() if isinstance(value, dict) else value
             return [self._of(item) for item in items if callable(item)] or None
-        return self._of_object(value)
+        return self._of_members(value) or (_name_of(value) if callable(value) else None)
 
     def _of_function(self, function: FunctionType) -> object:
         code = function.__code__
-        read, written = _global_names(code)
-        named = {n: function.__globals__[n] for n in read if n in function.__globals__}
+        names = names_in(code)
+        self._named |= names.attributes
+        self._assigned |= set() if code.co_name in _CONSTRUCTORS else names.assigned_attributes
+        outer = {n: function.__globals__[n] for n in names.read if n in function.__globals__}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # it is not assigned yet
-                named[name] = cell.cell_contents
-        attributes = sorted({name for own in _nested(code) for name in own.co_names})
-        found = {}
-        for name in sorted(named.keys() - written):
-            if isinstance(value := named[name], ModuleType):
-                self.modules.add(value.__name__.partition(".")[0])
-                own = vars(value) if self._is_users(value, getattr(value, "__file__", "")) else {}
-                value = tuple(own[each] for each in attributes if each in own)
-            found[name] = self._of(value)
-        imports = (i.argval for i in _instructions(code) if i.opname == "IMPORT_NAME")
-        self.modules.update(name.partition(".")[0] for name in imports)
+                outer[name] = cell.cell_contents
+        found = {name: self._of(outer[name]) for name in sorted(outer.keys() - names.assigned)}
+        imported = [self._of(self._imported(function, *each)) for each in names.imports]
         defaults = (function.__defaults__, *sorted((function.__kwdefaults__ or {}).items()))
         # The decorators of the tunable itself hold its knobs, which may change freely.
-        return [_source(code, decorated=function is not self._root), found, self._of(defaults)]
+        source = syntax_of(code, decorated=function is not self._root)
+        return [source, found, imported, self._of(defaults)]
 
-    def _of_object(self, value: Any) -> object:
-        """A user's class counts by its methods. Any other function counts by its name."""
-        kind = value if isinstance(value, type) else type(value)
-        members = (getattr(own, "__func__", own) for own in vars(kind).values())
-        methods = [own for own in members if isinstance(own, FunctionType)]
-        users = [self._of(m) for m in methods if self._is_users(m, m.__code__.co_filename)]
-        return users or (_name_of(value) if callable(value) else None)
+    def _imported(self, function: FunctionType, level: int, members: Any, name: str) -> object:
+        """A user's module that a function imports when it runs. It may not have run yet."""
+        if not level:
+            self.modules.add(package := name.partition(".")[0])
+        with suppress(ImportError, ValueError):
+            spec = None if level else find_spec(package)
+            places = (spec.origin, *(spec.submodule_search_locations or ())) if spec else ()
+            if level or any(self._is_users(package, path) for path in places):
+                return __import__(name, function.__globals__, None, members, level)
+        return None
+
+    def _of_members(self, value: Any) -> dict[str, object]:
+        """The named attributes of a user's module, class or object, and its special methods."""
+        members: dict[str, Any] = {}
+        if isinstance(value, ModuleType):
+            places = (vars(value).get("__file__"), *vars(value).get("__path__", ()))
+            if any(self._is_users(_package_of(value), path) for path in places):
+                members = vars(value)
+        else:
+            kinds = reversed((value if isinstance(value, type) else type(value)).__mro__)
+            for kind in filter(self._is_users_class, kinds):
+                # An overridden method still counts, as `super()` may call it.
+                members |= {f"{n} {kind.__name__}": members[n] for n in vars(kind) if n in members}
+                members |= vars(kind)
+            if not isinstance(value, type) and (members or isinstance(value, _NAMESPACES)):
+                slots = (n for n, own in members.items() if isinstance(own, MemberDescriptorType))
+                members |= {name: getattr(value, name, None) for name in slots}
+                members |= getattr(value, "__dict__", {})
+        wanted = {*_CONSTRUCTORS, *_SPECIAL, *self._attributes}
+        return {
+            name: self._of(members[name])
+            for name in sorted(members)
+            if name.split()[0] in wanted
+            if not _is_generated(name, members[name])
+        }
+
+    def _is_users_class(self, kind: type) -> bool:
+        path = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        return self._is_users(_package_of(kind), path or (kind.__module__ == "__main__" and "."))
 
     def _holds_users(self, code: object) -> bool:
-        return not isinstance(code, FunctionType) or self._is_users(code, code.__code__.co_filename)
+        if not isinstance(code, FunctionType):
+            return True
+        return self._is_users(_package_of(code), code.__code__.co_filename)
 
-    def _is_users(self, value: object, path: str | None) -> bool:
-        if not path or (package := _package_of(value)) == "autotune":
+    def _is_users(self, package: str, path: object) -> bool:
+        if not isinstance(path, str) or path in ("built-in", "frozen") or package == "autotune":
             return False
         return package == self._package or not is_installed(path)
+
+
+def _is_generated(name: str, member: object) -> bool:
+    """Such as `__file__` or a dataclass's `__init__`, which differ by machine or by Python."""
+    is_written = isinstance(member, FunctionType) and member.__code__.co_filename != "<string>"
+    return name.startswith("__") and not is_written
 
 
 def _name_of(value: object) -> str:
@@ -105,69 +158,3 @@ def _name_of(value: object) -> str:
 def _package_of(value: object) -> str:
     name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
     return str(name).partition(".")[0]
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    return (each for own in _nested(code) for each in dis.get_instructions(own))
-
-
-@functools.lru_cache(1024)
-def _global_names(code: CodeType) -> tuple[set[str], set[str]]:
-    """The outer names that it reads, and those that it assigns, which are no constants."""
-    steps = [*_instructions(code)]
-    read = {each.argval for each in steps if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    return read, {each.argval for each in steps if each.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-
-
-def _source(code: CodeType, *, decorated: bool) -> object:
-    """Its syntax tree, or its bytecode if it has no source, as in `python -c`."""
-    if not (nodes := _definitions(code, code.co_filename)):
-        constants = (c for own in _nested(code) for c in own.co_consts if type(c) is not CodeType)
-        texts = [repr(sorted(c, key=repr) if type(c) is frozenset else c) for c in constants]
-        return [[(own.co_code.hex(), own.co_names) for own in _nested(code)], texts]
-    return [_tree(node, () if decorated else ("decorator_list",)) for node in nodes]
-
-
-@functools.lru_cache(1024)
-def _definitions(code: CodeType, path: str) -> list[ast.AST]:
-    """The first answer is kept, since a file may be edited while its old code goes on running."""
-    linecache.checkcache(path)
-    try:
-        module = _parsed("".join(linecache.getlines(path)))
-    except (SyntaxError, ValueError):
-        return []
-    found: list[ast.AST] = []
-    for node in ast.walk(module):
-        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
-            found += [node] if first_line == code.co_firstlineno else []
-        elif isinstance(node, ast.Lambda) and code.co_name == "<lambda>":
-            found += [node] if _is_code_of(node.body, node.lineno, code) else []
-    return found
-
-
-def _is_code_of(body: ast.expr, line: int, code: CodeType) -> bool:
-    """Tell a lambda from others on its line, by where its instructions come from."""
-    places = {(row, column) for row, _, column, _ in code.co_positions()}
-    starts = {(n.lineno, n.col_offset) for n in ast.walk(body) if isinstance(n, ast.expr)}
-    return line == code.co_firstlineno and not places.isdisjoint(starts)
-
-
-_parsed = functools.lru_cache(8)(ast.parse)
-
-
-def _tree(node: object, left_out: tuple[str, ...] = ()) -> object:
-    """As `ast.dump`, but without empty fields, which each version of Python adds to."""
-    if isinstance(node, list):
-        return [*map(_tree, node)]
-    if not isinstance(node, ast.AST):
-        return repr(node)
-    fields = ((n, v) for n, v in ast.iter_fields(node) if v not in (None, []) and n not in left_out)
-    return [type(node).__name__, {name: _tree(value) for name, value in sorted(fields)}]

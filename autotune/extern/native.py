@@ -21,6 +21,8 @@ from autotune.extern.operator import ExternOperator, source_of
 from autotune.extern.sources import SourceFiles
 from autotune.search_space.knobs import Settings, Value
 
+ALIGNMENT = 16  # bytes, as malloc gives. A kernel may assume this and no more, so others are copied
+
 Defines = Mapping[str, Value] | Callable[..., Mapping[str, Value]]
 
 # A line end, or a backslash or a comment that would reach into the next line.

@@ -63,14 +63,18 @@ class PythonOperator(ExternOperator):
     def _declared(self) -> dict[str, inspect.Parameter]:
         """All but `out` and the knobs. If those depend on the workload, they are keyword-only."""
 
-        def is_knob(own: inspect.Parameter) -> bool:
+        def is_left_out(own: inspect.Parameter) -> bool:
             listed = (
                 own.kind is own.KEYWORD_ONLY if callable(self.knobs) else own.name in self.knobs
             )
-            return listed or own.kind is own.VAR_KEYWORD
+            # A workload cannot hold a word or an object, so such a parameter keeps its default.
+            is_plain = own.default is own.empty or isinstance(
+                own.default, int | float | tuple | None
+            )
+            return listed or own.kind is own.VAR_KEYWORD or not is_plain
 
         parameters = self._signature.parameters.items()
-        return {name: own for name, own in parameters if name != "out" and not is_knob(own)}
+        return {name: own for name, own in parameters if name != "out" and not is_left_out(own)}
 
 
 @dataclass(eq=False)

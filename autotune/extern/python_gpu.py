@@ -95,13 +95,14 @@ class FunctionLauncher:
             arrays = [*map(self._array_at, pointers, (*workload.inputs, *workload.outputs))]
             inputs, outs = arrays[:count], tuple(arrays[count:])
             out = outs if several or not outs else outs[0]
+            floats = dict(zip(workload.scalars, scalars, strict=True))
             try:
                 if kernel.takes_out:
-                    kernel.function(*inputs, out=out)
+                    kernel.function(*inputs, out=out, **floats)
                 elif outs:
-                    copy_results(kernel.function(*inputs), out, workload)
+                    copy_results(kernel.function(*inputs, **floats), out, workload)
                 else:
-                    kernel.function(*inputs)
+                    kernel.function(*inputs, **floats)
             except Exception:
                 self.device.wait()  # raises if a fault has ruined the context for later trials
                 raise

@@ -59,3 +59,9 @@ def check_arguments(workload: Workload, arrays: Sequence[Any], scalars: Options)
         raise InvalidTypeError(
             f"{workload} takes {len(workload.inputs)} array(s), and perhaps out={names}."
         )
+
+
+def output_hint(workload: Workload) -> str:
+    """For a kernel that is never right, whose author may have assumed other types."""
+    types = ", ".join(map(str, workload.outputs))
+    return f"\nIts reference gives {types}." if workload.is_extern else ""

@@ -19,6 +19,7 @@ MESSAGE_LINES = 6
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n\0]+)[">]', re.MULTILINE)
 _ERROR = re.compile(r"\b(error|fatal)\b|undefined reference", re.IGNORECASE)
+_LINKER_FAILED = re.compile("ld returned|linker command failed")
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ class Copy:
         output = output.replace(f"{self.root}/", os.path.join(self.of.root, ""))
         lines = output.replace(f"{self.scratch}/", "").strip().splitlines()
         first, second, *_ = [n for n, line in enumerate(lines) if _ERROR.search(line)] + [0, 0]
+        if first and _LINKER_FAILED.search(lines[first]):  # its cause comes before
+            first, second = max(first - MESSAGE_LINES, 0), first
         end = second if second > first else len(lines)
         shown = [line for line in lines[first:end][:MESSAGE_LINES] if line.strip()]
         return BuildError("\n".join(shown) or "the compiler failed, and printed nothing")

@@ -113,12 +113,18 @@ class TrialHistory:
         if len(contestants) > 1:
             self._hold_contest(contest, contestants)
 
-    def best_and_default(self) -> tuple[Trial, Trial]:
-        """The best trial and the default's, as timed in the contest that promoted the best."""
+    def best_and_default(self, hint: str = "") -> tuple[Trial, Trial]:
+        """The best trial and the default's, as timed in the contest that promoted the best.
+
+        If there is none it raises, and adds `hint` if the first trial's result was wrong.
+        """
         best = self._incumbent()
         winner = best and self.trial_of(best.config)
         if not (best and winner):
             reason = self.trials[0].reason if self.trials else "there was no time for any"
+            reason = (
+                f"{reason}{hint}" if self.trials and self.trials[0].status == "wrong" else reason
+            )
             raise MeasureError(f"no config of {self.key.workload} worked. The first: {reason}")
         # If the default has changed since a run finished, its first trial is the one it had.
         default = self.trial_of(self.space.default) or self.trials[0]

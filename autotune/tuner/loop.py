@@ -10,6 +10,7 @@ from functools import partial
 
 from autotune.db.records import Trial, config_text
 from autotune.db.store import Store
+from autotune.extern.results import output_hint
 from autotune.measure.errors import NoDeviceError
 from autotune.measure.measurer import Measurer, wait_for_device
 from autotune.measure.workers.jobs import Baseline, Failure
@@ -85,7 +86,7 @@ class Tuner:
                 raise
             stopped = f"its time was up while it waited ({str(error).rstrip('.')})"
         foresight = strategy.rank_accuracy if strategy else RankAccuracy()
-        best, default = self.history.best_and_default()
+        best, default = self.history.best_and_default(output_hint(self.measurer.task.workload))
         return Result(best, default, self.new, str(stopped), foresight, self.history.unsettled)
 
     def _round(

@@ -75,7 +75,7 @@ class BaseChecker(ABC):
         results = tuple(output.array for output in self.outputs)
         with test_input.applied() as arrays:
             start = time.perf_counter()
-            kernel(*arrays, out=results if several else results[0])
+            kernel(*arrays, out=results if several else results[0], **test_input.scalars)
             self.fastest_run = min(self.fastest_run, time.perf_counter() - start)
         if not all(output.guards_intact() for output in self.outputs):
             return OUTSIDE_OUTPUT

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ class TestInput:
     arrays: tuple[Array, ...]
     case_name: str = ""
     edge_cases: tuple[EdgeCase, ...] = ()
+    scalars: Mapping[str, float] = field(default_factory=dict)  # in place of the workload's floats
 
     @property
     def name(self) -> str:

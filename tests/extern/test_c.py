@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
 
 import autotune
 from autotune.modules import load_modules
+from tests.support import run
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
@@ -163,7 +165,7 @@ COPY = "void f(const float *x, float *y) { *y = *x; }"
     [
         ("missing.c", {}, "cannot read the source .*missing.c"),
         (COPY.replace("f(", "g("), {}, r"the call f\(x, out\).*"),
-        (COPY.replace("*y)", "*y, int n)"), {}, "too few arguments"),
+        (COPY.replace("*y)", "*y, int n)"), {}, "(?s)too few arguments.*give arguments="),
         ("void g(void); void f(float *x, float *y) { g(); }", {}, "symbol"),
         (COPY, {"knobs": {"A B": [1]}}, "name of a macro"),
         (COPY, {"knobs": {"A": ["1\n#include <x>"]}}, "one line of C"),
@@ -172,6 +174,7 @@ COPY = "void f(const float *x, float *y) { *y = *x; }"
         (COPY, {"defines": lambda x: {"A": x.shape}}, "the macro A"),
         (COPY, {"arguments": ["x", "y"]}, "Choose from: x, out"),
         (COPY, {"arguments": ["x", "x"]}, "leaves out the output"),
+        (COPY, {"flags": ["-lnope"]}, "-lnope"),
         (COPY, {"flags": "-O2"}, "flags is a list"),
     ],
 )
@@ -203,3 +206,38 @@ def test_a_farm_runs_it_only_if_told_to(folder, cli):
     assert "--allow-user-code" in cli(*command).err
     trials = json.loads(cli(*command, "--allow-user-code").out)["trials"]
     assert sorted(trial["status"] for trial in trials) == ["ok", "ok", "wrong"]
+
+
+def test_a_float_that_is_ignored_or_truncated_is_wrong():
+    source = "void f(const float *x, float *y, T by) { *y = *x * (USED ? by : 1); }"
+    knobs = {"T": ("float", "int"), "USED": (True, False)}
+    kernel = autotune.tunable_c(source, "f", knobs=knobs, reference=lambda x, by=1.0: by * x)
+    trials = autotune.tune(kernel.workload("f32[1]"), strategy="exhaustive").trials
+    assert [trial.status for trial in trials] == ["ok", "wrong", "wrong", "wrong"]
+
+
+def test_a_kernel_gets_aligned_arrays_and_leaves_the_callers_arithmetic_alone(tmp_path):
+    (other := tmp_path / "other.c").write_text("float one(void) { return 1; }")
+    source = """float one(void);
+    void f(const float *x, float *y) {
+        for (int i = 0; i < 8; i++) y[i] = x[i] * one() + (long)x % 16 + (long)y % 16;
+    }"""
+    x, y = np.arange(9, dtype=np.float32), np.zeros(9, np.float32)
+    built(source, [x[1:]], flags=["-ffast-math", str(other)])(x[1:], out=y[1:])
+    np.testing.assert_array_equal(x, y)
+    assert np.float32(1e-38) / np.float32(100) != 0
+
+
+def test_openmp_works_in_the_child_of_a_fork():
+    script = """if True:
+        import os, signal, numpy as np, autotune
+        source = "void f(float *x, float *y) {\\n#pragma omp parallel\\n*y = *x; }"
+        kernel = autotune.tunable_c(source, "f", knobs={}, reference=np.positive)
+        f = autotune.build(kernel.workload("f32[1]"), {}, "cpu:threads=2")
+        f(x := np.ones(1, np.float32))
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(int(f(x)[0]))
+        print(os.waitstatus_to_exitcode(os.wait()[1]), f(x))
+    """
+    assert run([sys.executable, "-c", script]).stdout == "1 [1.]\n"

@@ -112,4 +112,6 @@ def test_it_is_tuned_and_applied(db, tmp_path):
         x = to_gpu(X)
         for alpha in (1.0, 0.5):
             np.testing.assert_array_equal(kernel(x, x, alpha).get(), (1 + alpha) * X)
+        odd = to_gpu(np.r_[X[:1], X])[1:]
+        np.testing.assert_array_equal(kernel(odd, odd, out=odd).get(), 3 * X)
     assert library.stats() == {"tuned": 1, "borrowed": 1, "default": 0}

@@ -7,23 +7,48 @@ import pytest
 from autotune.modules import load_modules
 
 MODULE = """\
-import functools
+import dataclasses, enum, functools, types
 import numpy as np
 import autotune
-import neighbour
+import package.neighbour
 
 FACTOR, UNUSED, calls, seen = 2, 1, 0, []
 
-class Helper:
+class Base:
+    BIAS = 10
+
     def apply(self, x):
         return x + 0
+
+@dataclasses.dataclass
+class Helper(Base):
+    shift: int = 20
+    uses: int = 0
+
+    @property
+    def nothing(self):
+        return self.BIAS * self.shift * 0.0
+
+    def apply(self, x):
+        self.uses += 1
+        return super().apply(x) + self.nothing
+
+class Mode(enum.Enum):
+    FAST = 30
+
+HELPER, SIZES = Helper(shift=40), frozenset({50, 51})
+OPTIONS = types.SimpleNamespace(named=60, other=70)
 
 @functools.cache
 def inner():
     return FACTOR
 
 def outer(x):
-    return inner() * neighbour.same(Helper().apply(x))
+    "The docstring."
+    from package.late import also
+
+    assert Mode.FAST.value and SIZES and OPTIONS.named
+    return inner() * package.neighbour.same(also(HELPER.apply(x)))
 
 WAYS = {"plain": outer}
 
@@ -35,6 +60,8 @@ def twice(x, *, n):
     return WAYS["plain"](x)  # the result
 """
 NEIGHBOUR = "def same(x):\n    return x * 1\n"
+LATE = "def also(x):\n    return x * 1.0\n"
+FILES = {"edited": MODULE, "package/neighbour": NEIGHBOUR, "package/late": LATE}
 
 
 @pytest.fixture
@@ -42,8 +69,10 @@ def module_after(tmp_path, monkeypatch):
     def load(old="", new=""):
         (folder := tmp_path / str(len([*tmp_path.iterdir()]))).mkdir()
         monkeypatch.syspath_prepend(folder)
-        monkeypatch.delitem(sys.modules, "neighbour", raising=False)
-        for name, text in {"edited": MODULE, "neighbour": NEIGHBOUR}.items():
+        (folder / "package").mkdir()
+        for name in ("edited", "package", "package.neighbour", "package.late"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        for name, text in FILES.items():
             (folder / f"{name}.py").write_bytes(text.replace(old, new).encode())
         return load_modules([folder / "edited.py"])[0]
 
@@ -67,17 +96,22 @@ def key_of(module):
         ("return FACTOR", "return +FACTOR", True),
         ("inner() *", "inner() +", True),
         ("x + 0", "x - 0", True),
-        ("x * 1", "x / 1", True),
+        ("x * 1\n", "x / 1\n", True),
+        ("x * 1.0", "x / 1.0", True),
+        ("* 0.0", "* 0", True),
+        *((number, "99", True) for number in ("10", "30", "40", "50", "60")),
+        ("70", "99", False),
+        ("The docstring", "Another", False),
         ("x: 2 * x", "x: 3 * x", True),
         ("reference=", "rtol=0.1, reference=", True),
     ],
 )
 def test_only_an_edit_of_what_runs_changes_the_key(module_after, old, new, is_stale):
-    assert old in MODULE + NEIGHBOUR
+    assert old in "".join(FILES.values())
     assert (key_of(module_after()) != key_of(module_after(old, new))) == is_stale
 
 
 def test_the_key_is_the_same_after_a_call_and_in_every_release(module_after):
     before = key_of(module := module_after())
     assert module.twice([1.0]) == [2]
-    assert key_of(module) == before == "twice(f32[4])#7e6f5fdcb4a0b52c"
+    assert key_of(module) == before == "twice(f32[4])#024b3dde12642ec6"

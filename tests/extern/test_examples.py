@@ -61,7 +61,7 @@ def test_a_huge_result_does_not_loosen_the_check_of_the_others():
 def test_integers_are_exact_and_are_valid_indices():
     assert not fault(lambda x, y: x[y], lambda x, y: x[y], "i64[5]", "i32[100]")
     assert fault(lambda x: x + 1, np.positive, "u8[100]")
-    assert not fault(lambda x: x + 1, np.positive, "u8[100]", atol=1)
+    assert not fault(lambda x: x ^ 1, np.positive, "u8[100]", atol=1)
     assert fault(lambda x: x - 1, np.positive, "u8[100]", atol=1, inputs=np.zeros_like)
 
 
@@ -70,3 +70,33 @@ def test_given_tolerances_and_inputs_are_used():
     assert fault(lambda x: x * 1.00001, np.positive, "f32[100]", rtol=0, atol=0)
     assert not fault(np.positive, np.sort, "f32[100]", inputs=lambda x: np.sort(x))
     assert not fault(np.positive, np.sort, "f32[3]", inputs=lambda: np.arange(3.0))
+
+
+def test_integers_that_are_data_span_their_range_and_indices_their_axis():
+    def mean(x, y):
+        return ((x.astype(int) + y) // 2).astype(x.dtype)
+
+    assert not fault(mean, mean, "u8[64,3]", "u8[64,3]")
+    assert fault(lambda x, y: (x + y) // 2, mean, "u8[64,3]", "u8[64,3]")
+    assert fault(np.positive, lambda x: np.maximum(x, 0), "i32[64]")
+    for rows in (1000, 5000):
+        types = (f"f32[{rows},4]", "i32[6000]")
+        assert not fault(lambda x, y: x[abs(y)], lambda x, y: x[y], *types)
+        assert fault(lambda x, y: x[y % 256], lambda x, y: x[y], *types)
+
+    def counts(x):
+        return np.bincount(x, minlength=50)
+
+    assert not fault(counts, counts, "i32[20]")
+
+
+def test_a_masks_value_does_not_loosen_the_check():
+    def masked(x, by=0.5):
+        return np.where(np.arange(16) < 4, x * by, np.float32(-1e9))
+
+    assert fault(lambda x: masked(x, 0.51), lambda x: masked(x), "f32[16,16]")
+
+
+@pytest.mark.parametrize("reference", [np.max, np.min, np.argmax])
+def test_an_extreme_in_the_tail_is_seen(reference):
+    assert fault(lambda x: reference(x[:-1]), reference, "f32[1000]")

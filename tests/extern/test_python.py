@@ -190,20 +190,22 @@ def test_a_borrowed_config_that_is_wrong_for_a_shape_gives_way_to_the_default(db
     @autotune.tunable(knobs={"step": (1, 4)}, reference=np.sum)
     def total(x, *, step):
         time.sleep(0.003 * (step == 1))
-        return x[: len(x) // step * step].sum()
+        return x[: len(x) // step * step].sum() + (len(x) == 13)
 
     assert autotune.tune(total.workload("f32[16]"), db=db).best.config == {"step": 4}
     library = autotune.Library(db)
     assert [library.total(np.ones(n, np.float32)) for n in (16, 20, 18)] == [16, 20, 18]
     assert library.stats() == {"tuned": 1, "borrowed": 1, "default": 1}
     assert "step=4 fails" in library.kernel("total(f32[18])").reason
+    with pytest.raises(autotune.Error, match="step=1 fails"):
+        library.total(np.ones(13, np.float32))
     monkeypatch.setattr(LocalMeasurer, "check", None)  # a pass is remembered
     assert autotune.Library(db).kernel("total(f32[20])").origin == "borrowed"
 
 
 @pytest.mark.parametrize("takes_out", [False, True])
 def test_a_call_takes_what_an_operators_does(takes_out):
-    def both(x, k=1, by=2.0, *, unused):
+    def both(x, k=1, by=2.0, mode="fast", *, unused):
         assert x.flags.c_contiguous
         return by * x, x + k
 

@@ -9,6 +9,7 @@ from autotune import te
 from autotune.measure.checker import Checker
 from autotune.measure.checker.bounds import bounds
 from autotune.measure.timing.timer import (
+    LOSER_ROUNDS,
     LOSER_SAMPLES,
     REPEATS,
     ROUNDS,

@@ -36,6 +36,8 @@ class CudaKernel(Kernel):
     NumPy arrays are copied to `ordinal`, or else to the thread's current device, and back.
     """
 
+    alignment = 1  # bytes that the code needs beyond an element's. Other arrays are copied
+
     def __init__(
         self,
         workload: Workload,
@@ -92,9 +94,11 @@ class CudaKernel(Kernel):
         code, steps = found or (self, [None] * len(arrays))
         assert isinstance(code, CudaKernel)
         inputs = [
-            v if v.contiguous or own else v.packed() for v, own in zip(views, steps, strict=False)
+            v if self._takes(v) or own else v.packed() for v, own in zip(views, steps, strict=False)
         ]
-        direct = targets and all(t.contiguous and not any(map(t.overlaps, inputs)) for t in targets)
+        direct = targets and all(
+            self._takes(t) and not any(map(t.overlaps, inputs)) for t in targets
+        )
         results = targets if direct else [*map(first.empty, self.workload.outputs)]
         code._launch([*inputs, *results], self._packed(scalars) if scalars else self._scalars)
         for target, result in zip([] if direct else targets, results, strict=False):
@@ -106,11 +110,15 @@ class CudaKernel(Kernel):
         self._prepare_repeat(first)
         return returned if self._several else returned[0]
 
+    def _takes(self, view: DeviceArray) -> bool:
+        return view.contiguous and not view.pointer % self.alignment
+
     def _prepare_repeat(self, like: DeviceArray) -> None:
         kind, arrays = (type(like), like.ordinal), (*self.workload.inputs, *self.workload.outputs)
         if kind not in self._served and all(array.elements for array in arrays):
             self._served.add(kind)
-            self._repeats += (repeated_call(self.workload, like, self._launcher(like.ordinal)),)
+            launcher = self._launcher(like.ordinal)
+            self._repeats += (repeated_call(self.workload, like, launcher, self.alignment),)
 
     def _launch(self, views: list[DeviceArray], scalars: tuple[Array, ...]) -> None:
         if any(view.pointer % view.type.dtype.size for view in views):

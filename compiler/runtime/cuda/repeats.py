@@ -17,7 +17,9 @@ from autotune.compiler.workloads.workload import Workload
 Repeat = Callable[[tuple[Any, ...], Any, Sequence[float]], Any]
 
 
-def repeated_call(workload: Workload, like: DeviceArray, launcher: Launchable) -> Repeat:
+def repeated_call(
+    workload: Workload, like: DeviceArray, launcher: Launchable, alignment: int
+) -> Repeat:
     """For contiguous arrays of the library and the device of `like`."""
     types, count = (*workload.inputs, *workload.outputs), len(workload.inputs)
     getters = [like.address_getter(array) for array in types]
@@ -26,7 +28,9 @@ def repeated_call(workload: Workload, like: DeviceArray, launcher: Launchable) -
     several, call, is_recorded = workload.computation.several, operator.call, like.is_recorded
     # An output must overlap no array before it. Inputs may overlap each other.
     spans = (
-        struct.pack("qqq", array.nbytes, array.dtype.size, place if place >= count else 0)
+        struct.pack(
+            "qqq", array.nbytes, max(array.dtype.size, alignment), place if place >= count else 0
+        )
         for place, array in enumerate(types)
     )
     usable = native_function("usable_method", b"".join(spans))

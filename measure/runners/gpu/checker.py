@@ -69,6 +69,7 @@ class DeviceChecker:
         for output in self._outputs:
             self._device.fill(output.pointer, poison, output.size)
         results = [output.pointer + GUARD_BYTES for output in self._outputs]
+        scalars = [*self._checker.test_inputs[number].scalars.values()] or scalars
         kernel.launch([*(copy.pointer for copy in self._inputs[number]), *results], 0, scalars)
         zone = np.empty(GUARD_BYTES, np.uint8)
         for result, own in zip(results, types, strict=True):
