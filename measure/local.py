@@ -58,6 +58,9 @@ class LocalBackend:
             raise NoDeviceError(f"this machine has no {text}. `autotune doctor` lists what it has.")
         return [kinds[key] for key in sorted(kinds)]
 
+    def start(self) -> None:
+        self._pool.start()
+
     def measurer(self, task: Task) -> Measurer:
         return LocalMeasurer(task, self._pool)
 

@@ -120,6 +120,9 @@ class MeasureBackend(Protocol):
     def targets(self, text: str) -> list[Target]:
         """One target for each kind of device that the text names. Raises if there is none."""
 
+    def start(self) -> None:
+        """Start any workers, so that their imports overlap with the caller's."""
+
     def measurer(self, task: Task) -> Measurer: ...
 
     def close(self) -> None: ...

@@ -122,6 +122,7 @@ def open_task(
     if farm is None:
         task = make_task(workload, target, threads, device, cache)
         with closing(open_backend(None)) as backend:
+            backend.start()
             yield backend, task
         return
     _check_cache(cache)

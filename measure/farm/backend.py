@@ -46,6 +46,9 @@ class Farm:
         self._texts |= dict.fromkeys(kinds, text)
         return [kinds[key] for key in sorted(kinds)]
 
+    def start(self) -> None:
+        """The workers are running already."""
+
     def measurer(self, task: Task) -> Measurer:
         if task.workload.is_extern and not self._allows_user_code:
             raise InvalidValueError(
