@@ -38,8 +38,6 @@ VARIANTS = {
     "relative speed as the objective": {"objective": speeds},
     "no derived features": {},
     "batches of 8": {"batch": 8},
-    "no random share": {"random_share": 0},
-    "no final descent": {"descent_from": 2},
 }
 
 

@@ -1,4 +1,4 @@
-"""The space of fixed knobs and constraints, as users write one. It is searched, never listed."""
+"""The space of fixed knobs and constraints, as users write one. Only a small one is listed."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from autotune.search_space.knobs import Config, Decisions, IllegalError, Knob, Settings, Value
@@ -15,9 +15,11 @@ from autotune.search_space.space import Given, Space
 
 # The most combinations that one search for a legal config tests. Each takes a few microseconds.
 MAX_TESTED, MAX_TESTED_FOR_SAMPLE = 2_000_000, 2000
+MAX_TESTED_FOR_MANY = 100_000  # by all the searches of one call, or to list a small space
 DRAWS = 8  # random combinations for each sample, before the rest are found by backtracking
-LEAST_DRAWS = 2000
+FEW_CONFIGS = 2000  # a space with no more is listed
 FEW_VALUES = 32  # a mutation of a knob with more values than this prefers the near ones
+LEAST_STEP = 0.01  # of a value's position; a smaller change of a huge knob would waste a trial
 
 Constraints = Mapping[str, Callable[[Config], object]]
 
@@ -34,6 +36,7 @@ class Grid(Space):
         super().__init__(generate)
         self._knobs, self._tests, self.constraints = knobs, constraints, [*constraints]
         self._varied = [knob for knob in knobs if len(knob.values) > 1]
+        self._values = {knob.name: knob.values for knob in knobs}
 
     @staticmethod
     def of(values: Mapping[str, Sequence[Value]], constraints: Constraints) -> Grid | None:
@@ -46,26 +49,21 @@ class Grid(Space):
         return Grid([replace(knob, default=default[knob.name]) for knob in rising], constraints)
 
     def __iter__(self) -> Iterator[Config]:
-        values = {knob.name: knob.values for knob in self._knobs}
-        return _Backtracking(values, self._tests, math.inf).solutions()
+        return _Backtracking(self._values, self._tests, math.inf).solutions()
 
     def sample(self, count: int, seed: int = 0) -> list[Config]:
         """Distinct configs. They are drawn evenly, unless few combinations are legal."""
-        rng, draws = random.Random(seed), max(DRAWS * count, LEAST_DRAWS)
+        rng, (first, is_whole) = random.Random(seed), self._first
+        if is_whole:
+            return [*map(dict, rng.sample(first, min(count, len(first))))]
+        draws = max(DRAWS * count, FEW_CONFIGS)
         drawn = map(self._combination, islice(_shuffled(self._bound, rng), draws))
-        found = [*islice((config for config in drawn if not self._broken(config)), count)]
-        if len(found) == count or draws >= self._bound:
-            return found
-        distinct = {tuple(config.values()): config for config in found}
-        for _ in range(count - len(found)):
-            values = {knob.name: _rotated(knob.values, rng) for knob in self._knobs}
-            search = _Backtracking(values, self._tests, MAX_TESTED_FOR_SAMPLE)
-            if not (config := next(search.solutions(), None)):
-                break
+        found = (config for config in drawn if not self._broken(config))
+        distinct: dict[tuple[Value, ...], Config] = {}
+        configs = chain(found, self._scattered(rng), map(dict, first))
+        while len(distinct) < count and (config := next(configs, None)) is not None:
             distinct[tuple(config.values())] = config
-        for config in self._first if len(distinct) < count else ():
-            distinct.setdefault(tuple(config.values()), config)
-        return [*map(dict, islice(distinct.values(), count))]
+        return [*distinct.values()]
 
     def mutate(self, config: Settings, rng: random.Random) -> Config | None:
         """Change one knob. If that breaks a constraint, a second one may move to mend it."""
@@ -96,11 +94,19 @@ class Grid(Space):
         return math.prod(len(knob.values) for knob in self._knobs)
 
     @cached_property
-    def _first(self) -> list[Config]:
-        """Where the constraints leave so few configs that samples miss them, these are all."""
-        values = {knob.name: knob.values for knob in self._knobs}
-        search = _Backtracking(values, self._tests, MAX_TESTED // 50)
-        return [self.default, *islice(search.solutions(), LEAST_DRAWS)]
+    def _first(self) -> tuple[list[Config], bool]:
+        """The first configs, and whether they are all. Draws can miss so few."""
+        search = _Backtracking(self._values, self._tests, MAX_TESTED_FOR_MANY)
+        found = [*islice(search.solutions(), FEW_CONFIGS + 1)]
+        return found or [self.default], len(found) <= FEW_CONFIGS and search.left > 0
+
+    def _scattered(self, rng: random.Random) -> Iterator[Config]:
+        """The legal configs that come next after random combinations. They may repeat."""
+        left: float = MAX_TESTED_FOR_MANY
+        while left > 0:
+            search = _Backtracking(self._values, self._tests, MAX_TESTED_FOR_SAMPLE, rng)
+            yield from islice(search.solutions(), 1)
+            left -= MAX_TESTED_FOR_SAMPLE - search.left + len(self._values)
 
     def _combination(self, number: int) -> Config:
         config = {}
@@ -131,23 +137,29 @@ class _Backtracking:
     """
 
     def __init__(
-        self, values: Mapping[str, Sequence[Value]], constraints: Constraints, most: float
+        self,
+        values: Mapping[str, Sequence[Value]],
+        constraints: Constraints,
+        most: float,
+        rng: random.Random | None = None,
     ) -> None:
-        self._values, self._tests, self._left = [*values.items()], constraints.values(), most
+        """It tests `most` combinations at most. With `rng`, each knob starts at a random value."""
+        self._values, self._tests, self.left = [*values.items()], constraints.values(), most
+        self._starts = [rng.randrange(len(own)) if rng else 0 for own in values.values()]
         self._config = {name: own[0] for name, own in values.items()}
 
     def solutions(self, depth: int = 0) -> Generator[Config, None, set[str]]:
         """Vary the knobs from `depth` on. Return the earlier ones whose change could find more."""
         if depth == len(self._values):
-            self._left -= 1
+            self.left -= 1
             if broken := next((test for test in self._tests if not test(self._config)), None):
                 return _knobs_read(broken, self._config)
             yield dict(self._config)
             return set(self._config)
         (name, values), conflicts = self._values[depth], set[str]()
-        for value in values:
-            self._config[name] = value
-            found = (yield from self.solutions(depth + 1)) if self._left > 0 else set()
+        for step in range(len(values)):
+            self._config[name] = values[(self._starts[depth] + step) % len(values)]
+            found = (yield from self.solutions(depth + 1)) if self.left > 0 else set()
             if name not in found:
                 return found
             conflicts |= found
@@ -189,14 +201,10 @@ def _shuffled(count: int, rng: random.Random) -> Iterator[int]:
         moved[other] = moved.pop(place, place)
 
 
-def _rotated(values: Sequence[Value], rng: random.Random) -> Sequence[Value]:
-    start = rng.randrange(len(values))
-    return [*values[start:], *values[:start]]
-
-
 def _another(knob: Knob, value: Value, rng: random.Random) -> Value:
     count, place = len(knob.values), knob.place(value)
     if count <= FEW_VALUES or not knob.ordered:
         return knob.values[(place + rng.randrange(1, count)) % count]
-    step = rng.choice((-1, 1)) * int(count ** rng.random())  # every scale is as likely
-    return knob.values[(place + step) % count]
+    least = max(place * LEAST_STEP, 1)
+    step = int(least * (max(place, count - 1 - place) / least) ** rng.random())  # log-uniform
+    return knob.values[rng.choice([n for n in (place - step, place + step) if 0 <= n < count])]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 MAX_PRODUCTS = 48  # pairs of knobs that become a feature
 
 ABSENT: Any = object()  # the value of a knob that a config lacks
+_NUMBERS = (int, float, numbers.Real, np.bool)  # the first two are the quickest to test
 
 
 class KnobFeatures:
@@ -20,32 +22,39 @@ class KnobFeatures:
 
         With `derived`, features also say how sizes factor, and give their products.
         """
-        self._varied = [name for name, own in values.items() if len(own) > 1]
-        self._sizes = [name for name, own in values.items() if derived and _are_sizes(own)]
-        self._pairs = list(combinations(self._sizes, 2))[:MAX_PRODUCTS]
+        self._varied = {name: repr(name) for name, own in values.items() if len(own) > 1}
+        sizes = {repr(name): own for name, own in values.items() if derived and _are_sizes(own)}
+        # A power of two is its own factor, and a repeated feature would count twice in a distance.
+        self._factored = [
+            (name, f"{name}.twos", f"{name}.odd")
+            for name, own in sizes.items()
+            if not all(map(_is_power_of_two, own))
+        ]
+        pairs = islice(combinations(sizes, 2), MAX_PRODUCTS)
+        self._pairs = [(one, other, f"{one}*{other}") for one, other in pairs]
 
     def __call__(self, config: Mapping[Any, Any]) -> dict[str, float]:
         """The features of any dict, so that trials of related problems can be described too."""
         found: dict[str, float] = {}
-        for name in self._varied:
-            is_text, value = label(config.get(name, ABSENT))
+        for knob, name in self._varied.items():
+            is_text, value = label(config.get(knob, ABSENT))
             if is_text:  # one-hot
-                found[f"{name!r}={value}"] = 1.0
+                found[f"{name}={value}"] = 1.0
             else:
-                found[repr(name)] = value
-        for name in self._sizes:
-            if (value := found.get(repr(name), 0)) >= 1 and value % 1 == 0:
-                twos = int(value) & -int(value)
-                found[f"{name!r}.twos"], found[f"{name!r}.odd"] = twos, value / twos
-        for one, other in self._pairs:
-            if repr(one) in found and repr(other) in found:
-                found[f"{one!r}*{other!r}"] = found[repr(one)] * found[repr(other)]
+                found[name] = value
+        for name, twos, odd in self._factored:
+            if (value := found.get(name, 0)) >= 1 and value % 1 == 0:
+                found[twos] = int(value) & -int(value)
+                found[odd] = value / found[twos]
+        for one, other, product in self._pairs:
+            if one in found and other in found:
+                found[product] = found[one] * found[other]
         return found
 
 
 def label(value: Any) -> tuple[bool, Any]:
     """A sort key: whether the value is taken as text, and then its number or its text."""
-    if isinstance(value, int | float | numbers.Real | np.bool) and abs(float(value)) < 1e15:
+    if isinstance(value, _NUMBERS) and abs(float(value)) < 1e15:
         return False, float(value)
     return True, "absent" if value is ABSENT else repr(value)
 
@@ -54,3 +63,7 @@ def _are_sizes(values: Sequence[Any]) -> bool:
     """Whether there are three or more, all positive numbers. Numbers come sorted, before text."""
     ends = map(label, (values[0], values[-1]))
     return len(values) > 2 and all(not is_text and value > 0 for is_text, value in ends)
+
+
+def _is_power_of_two(value: Any) -> bool:
+    return isinstance(value, int | float) and math.frexp(value)[0] == 0.5

@@ -1,7 +1,8 @@
 """The default search: mutation and crossover breed candidates, and the cost model chooses."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from threadpoolctl import ThreadpoolController
@@ -20,13 +21,14 @@ class Method:
     """The search's hyperparameters. benchmarks/replay.py measures them, changing one at a time."""
 
     batch: int = 4
-    warm_up: int = 8  # trials before a cost model with no history is trusted
     elites: int = 4  # the best configs so far, which breed the candidates
     onward: float = 0.3  # the chance that a mutant is mutated again
     children: int = 1  # of each trial's candidates come from Optuna's crossover of the elites
     objective: Callable[[Times], Floats] = ranks
     trees: float = 0.5  # XGBoost's weight in a prediction; the Gaussian process has the rest
     optimism: float = 3.0  # standard deviations added to a prediction (upper confidence bound)
+    # The rest apply only without samples. Among samples, optimism alone explores better.
+    warm_up: int = 8  # trials before a cost model with no history is trusted
     random_share: float = 1 / 32  # of trials are random, so the model sees what it ranks low
     descent_from: float = 0.75  # the fraction of the budget after which only local search runs
 
@@ -34,7 +36,10 @@ class Method:
 class GuidedSearch(Strategy):
     def __init__(self, problem: Problem, method: Method | None = None) -> None:
         super().__init__(problem)
-        self.method = method = method or Method()
+        method = method or Method()
+        if problem.samples:
+            method = replace(method, warm_up=0, random_share=0, descent_from=math.inf)
+        self.method = method
         self.batch = method.batch
         self.model = CostModel(problem, self.identity, method.objective, method.trees)
         self._pools = ThreadpoolController()
@@ -49,9 +54,10 @@ class GuidedSearch(Strategy):
         timed = sorted((t for t in self.told.values() if t[1]), key=lambda told: told[1] or 0.0)
         elites = [config for config, _ in timed[: method.elites]]
         elites = elites or [*filter(None, [self.space.default]), *starts]
-        if not self.problem.history and (len(self.told) < method.warm_up or not timed):
-            near = self._mutants(elites[:1], count // 2, 0) if self.space.default else []
-            return starts + near + self._random(elites, count)
+        is_warming = method.warm_up and (len(self.told) < method.warm_up or not timed)
+        if is_warming and not self.problem.history:
+            near = self._mutants(elites[:1], count // 2, 0)
+            return starts + near + self._mutants(elites, count, method.onward)
 
         breadth = self.problem.breadth * count
         if progress >= method.descent_from:
@@ -70,7 +76,7 @@ class GuidedSearch(Strategy):
         self._carried = list(islice(ranked, max(CARRIED, count)))
         random = int(count * method.random_share + self.rng.random())  # that share, on average
         chosen = self.unmeasured(starts + self._carried)[: count - random]
-        return chosen + self._random(elites, count - len(chosen)) + self._carried
+        return chosen + self._mutants(elites, count - len(chosen), method.onward) + self._carried
 
     def predict(self, configs: Sequence[Config]) -> Sequence[float]:
         return self.model.scores(configs).tolist() if configs and self.model.is_trained else ()
@@ -93,18 +99,12 @@ class GuidedSearch(Strategy):
         return list(found.values())
 
     def _children(self, elites: Sequence[Config], count: int) -> list[Config]:
-        if not count:
+        if not count or len(elites) < 2:
             return []
         from autotune.search.crossover import recombine  # Optuna loads only when it is used
 
         children = recombine(elites, count, self.rng.getrandbits(32))
         return self.unmeasured(filter(None, map(self.space.refit, self.unmeasured(children))))
-
-    def _random(self, elites: Sequence[Config], count: int) -> list[Config]:
-        """Configs that the model has no say in: samples, or else walks from the elites."""
-        if self.problem.samples:
-            return self.fresh(count)
-        return self._mutants(elites, count, self.method.onward)
 
     def _ranked(self, configs: list[Config], optimism: float) -> Iterator[Config]:
         """Train the cost model, and order configs by it. Ties come in a random order."""

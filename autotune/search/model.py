@@ -13,9 +13,9 @@ from statistics import NormalDist
 import numpy as np
 import xgboost
 
-from autotune.search.process import Floats, GaussianProcess
+from autotune.search.process import Floats, GaussianProcess, Points
 from autotune.search.strategy import Features, Identity, Problem, Run
-from autotune.search_space.knobs import Config
+from autotune.search_space.knobs import Config, Value
 
 Times = Sequence[float | None]
 
@@ -83,11 +83,15 @@ class CostModel:
         groups = [*filter(None, [*([run] for run in runs[:OWN_PRIORS]), runs[OWN_PRIORS:]])]
         self._priors = [Prior(g, MAX_HISTORY // len(groups), problem.seed) for g in groups]
         self._weights, self._offset = np.full(len(groups), 1 / max(len(groups), 1)), 0.0
-        self._names = ["none"]  # XGBoost needs a column
+        self._names, self._knob_names = ["none"], list[str]()  # XGBoost needs a column
         self._places: dict[Identity, int] = {}
         # A row for each config that was described: each prior's prediction, then the features.
         self._rows: Floats = np.zeros((0, len(groups) + 1), np.float32)
         self._levels: dict[int, Floats] = {}  # the values of each column that has several
+        # The same configs' knobs, as a code for each value, and the columns that have several.
+        self._knobs: Floats = np.zeros((0, 0), np.float32)
+        self._codes: dict[Value, int] = {}
+        self._varied: list[int] = []
         self._booster: xgboost.Booster | None = None
         self._process = GaussianProcess(0)
 
@@ -99,7 +103,9 @@ class CostModel:
         self, told: Sequence[tuple[Config, float | None]], candidates: Sequence[Config], seed: int
     ) -> None:
         """Train on the trials. The candidates show which features vary, and over what range."""
-        rows = self._matrix([*(config for config, _ in told), *candidates])
+        places = self._described([*(config for config, _ in told), *candidates])
+        rows, knobs = self._rows[places], np.nan_to_num(self._knobs[places])
+        self._varied = np.flatnonzero((knobs != knobs[:1]).any(axis=0)).tolist()
         for column in range(len(self._priors), rows.shape[1]):
             levels = np.union1d(self._levels.get(column, []), np.nan_to_num(rows[:, column]))
             if len(levels) > 1:
@@ -117,21 +123,22 @@ class CostModel:
         self._booster = xgboost.train({**PARAMETERS, "seed": seed}, data, ROUNDS)
         order = [*np.argsort(-labels)[: MAX_SMOOTHED // 2], *reversed(range(len(rows)))]
         chosen = list(dict.fromkeys(order))[:MAX_SMOOTHED]
-        self._process.fit(self._points(rows[chosen]), residuals[chosen])
+        self._process.fit(self._points([places[n] for n in chosen]), residuals[chosen])
 
     def scores(self, configs: Sequence[Config]) -> Floats:
         """The predicted score of each config. Higher is faster."""
-        rows = self._matrix(configs)
-        return self._scores(rows, self._points(rows))
+        places = self._described(configs)
+        return self._scores(self._rows[places], self._points(places))
 
     def promising(self, configs: Sequence[Config], optimism: float) -> Iterator[Config]:
         """Yield configs by their upper confidence bound: the score plus `optimism` deviations."""
         if configs:
-            points = self._points(rows := self._matrix(configs))
-            order = self._process.explore(points, self._scores(rows, points), optimism)
+            points = self._points(places := self._described(configs))
+            scores = self._scores(self._rows[places], points)
+            order = self._process.explore(points, scores, optimism)
             yield from map(configs.__getitem__, order)
 
-    def _scores(self, rows: Floats, points: Floats) -> Floats:
+    def _scores(self, rows: Floats, points: Points) -> Floats:
         trees = self._booster
         stepped = trees.inplace_predict(rows[:, : trees.num_features()]) if trees else 0
         smooth = self._process.means(points)
@@ -142,29 +149,40 @@ class CostModel:
     def _prior_scores(self, rows: Floats) -> Floats:
         return np.asarray(rows[:, : len(self._priors)] @ self._weights - self._offset)
 
-    def _points(self, rows: Floats) -> Floats:
+    def _points(self, places: list[int]) -> Points:
         """Map each feature to its rank among the values that it takes, scaled from 0 to 1."""
-        rows, points = np.nan_to_num(rows), np.empty((len(rows), len(self._levels)))
+        rows, scaled = np.nan_to_num(self._rows[places]), np.empty((len(places), len(self._levels)))
         for axis, (column, levels) in enumerate(self._levels.items()):
-            places = np.arange(len(levels)) / (len(levels) - 1)
-            points[:, axis] = np.interp(rows[:, column], levels, places)
-        return points
+            steps = np.arange(len(levels)) / (len(levels) - 1)
+            scaled[:, axis] = np.interp(rows[:, column], levels, steps)
+        return Points(scaled, np.nan_to_num(self._knobs[places][:, self._varied]))
 
-    def _matrix(self, configs: Sequence[Config]) -> Floats:
-        """These configs' rows. Each config is described only once."""
+    def _described(self, configs: Sequence[Config]) -> list[int]:
+        """The places of these configs' rows. Each config is described only once."""
         keys = list(map(self._identity, configs))
         pairs = zip(keys, configs, strict=True)
         if new := {key: config for key, config in pairs if key not in self._places}:
+            self._places.update({key: place for place, key in enumerate(new, len(self._rows))})
             described = [*map(self._features, new.values())]
             self._names = list(dict.fromkeys([*self._names, *_names_in(described)]))
             predictions = [prior.scores(described)[:, None] for prior in self._priors]
             rows = np.hstack([*predictions, _table(described, self._names)])
-            added = (0, rows.shape[1] - self._rows.shape[1])
-            self._places.update({key: place for place, key in enumerate(new, len(self._rows))})
-            self._rows = np.vstack(
-                [np.pad(self._rows, ((0, 0), added), constant_values=np.nan), rows]
-            )
-        return self._rows[[self._places[key] for key in keys]]
+            self._rows = _stacked(self._rows, rows)
+            coded = [*map(self._coded, new.values())]
+            self._knob_names = list(dict.fromkeys([*self._knob_names, *_names_in(coded)]))
+            self._knobs = _stacked(self._knobs, _table(coded, self._knob_names))
+        return [self._places[key] for key in keys]
+
+    def _coded(self, config: Config) -> Features:
+        """Codes start at 1, which leaves 0 for a knob that a config lacks."""
+        codes = self._codes
+        return {name: codes.setdefault(value, len(codes) + 1) for name, value in config.items()}
+
+
+def _stacked(old: Floats, new: Floats) -> Floats:
+    """The old rows, which lack the columns that were added since, and then the new rows."""
+    added = (0, new.shape[1] - old.shape[1])
+    return np.vstack([np.pad(old, ((0, 0), added), constant_values=np.nan), new])
 
 
 def _names_in(rows: Sequence[Features]) -> list[str]:

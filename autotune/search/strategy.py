@@ -17,7 +17,7 @@ Run = Sequence[tuple[Features, float | None]]  # one problem's trials; None is a
 
 DISTINCT = 1.05  # two timings closer than this have no order worth predicting
 # A problem's breadth and samples where a config is only knobs, which take microseconds to describe.
-KNOBS_BREADTH, KNOBS_SAMPLES = 48, 1024
+KNOBS_BREADTH, KNOBS_SAMPLES = 48, 512
 
 
 class Searchable(Protocol):

@@ -3,7 +3,9 @@
 import json
 import math
 import random
+from itertools import combinations
 from statistics import mean
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,11 +16,13 @@ from autotune.search import STRATEGIES, make_strategy
 from autotune.search.crossover import recombine
 from autotune.search.guided import GuidedSearch, Method
 from autotune.search.model import CostModel, ranks
-from autotune.search.process import GaussianProcess
+from autotune.search.process import GaussianProcess, Points
 from autotune.search.strategy import Problem
 from autotune.search_space.grid import Grid
+from autotune.search_space.knob_features import KnobFeatures
 from autotune.search_space.knobs import Knob
 from autotune.search_space.space import Space
+from autotune.tuner import budget
 from benchmarks import shapes
 from benchmarks.recorded import tables
 
@@ -265,6 +269,15 @@ def test_minimize_returns_the_best_of_what_it_tried_and_repeats_nothing(name):
     assert autotune.minimize(lambda _: 0.0, [{}], strategy=name) == {}
 
 
+@pytest.mark.parametrize(("limit", "calls"), [(0.001, 1), (55, 6), ("1.5m", 9), ("1h", 20)])
+def test_minimize_starts_no_call_but_the_first_after_its_time_limit(limit, calls, monkeypatch):
+    tried = []  # each call takes 10 seconds
+    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: 10 * len(tried)))
+    best = autotune.minimize(lambda c: tried.append(c) or c["size"], LISTED, 20, time_limit=limit)
+    assert len(tried) == calls
+    assert best["size"] == min(config["size"] for config in tried)
+
+
 def test_minimize_tries_an_earlier_winner_first():
     history = [[(config | {"other": 1}, listed_cost(config)) for config in LISTED[::3]], []]
     assert autotune.minimize(listed_cost, LISTED, 1, history=history)["size"] == 23
@@ -275,6 +288,7 @@ def test_minimize_tries_an_earlier_winner_first():
     [
         ({"configs": []}, "one or more dicts"),
         ({"trials": 0}, "1 or more"),
+        ({"time_limit": "soon"}, "a time limit is"),
         ({"strategy": "optima"}, "Did you mean 'optuna'"),
         ({"history": [(LISTED[0], 1.0)]}, "a list of runs"),
         ({"cost": lambda _: -1}, "0 or more"),
@@ -286,20 +300,46 @@ def test_minimize_names_what_is_wrong(arguments, message):
         autotune.minimize(**{"cost": listed_cost, "configs": LISTED} | arguments)
 
 
+def plain(features):
+    return Points(np.array(features), np.zeros((len(features), 0)))
+
+
 def test_the_gaussian_process_learns_what_matters_and_spreads_a_batch():
     rng = np.random.default_rng(0)
     points, unseen = rng.random((60, 4)), rng.random((200, 4))
     process = GaussianProcess(4)
     for _ in range(5):
-        process.fit(points, np.sin(7 * points[:, 0]))
-    assert abs(process.means(unseen) - np.sin(7 * unseen[:, 0])).mean() < 0.05
+        process.fit(plain(points), np.sin(7 * points[:, 0]))
+    assert abs(process.means(plain(unseen)) - np.sin(7 * unseen[:, 0])).mean() < 0.05
 
     process = GaussianProcess(1)
-    process.fit(np.array([[0.5]]), np.zeros(1))
-    line = np.array([[0.0], [0.01], [0.5], [0.95]])
+    process.fit(plain([[0.5]]), np.zeros(1))
+    line = plain([[0.0], [0.01], [0.5], [0.95]])
     order = list(process.explore(line, np.zeros(4), optimism=1))
     assert order[:2] == [0, 3]  # the second furthest is next to one that has just been chosen
     assert sorted(order) == [0, 1, 2, 3]
+
+
+def test_the_gaussian_process_is_less_sure_of_a_value_that_was_never_measured():
+    process = GaussianProcess(1)
+    process.fit(Points(np.zeros((2, 1)), np.array([[1.0, 1.0], [2.0, 2.0]])), np.zeros(2))
+    alike = Points(np.zeros((3, 1)), np.array([[1.0, 2.0], [3.0, 3.0], [1.0, 1.0]]))
+    assert list(process.explore(alike, np.zeros(3), optimism=1)) == [1, 0, 2]
+
+
+def test_with_samples_the_first_batch_is_spread_over_the_space():
+    configs = [{"a": a, "b": b} for a in range(-15, 16) for b in range(-15, 16)]
+    for seed in range(5):
+        tried = []
+        autotune.minimize(lambda c, tried=tried: tried.append([*c.values()]) or 1, configs, 4, seed)
+        assert min(math.dist(*pair) for pair in combinations(tried, 2)) > 10
+
+
+def test_powers_of_two_get_no_features_that_repeat_them():
+    features = KnobFeatures({"lanes": (4, 8, 16), "rows": (8, 16, 24)})
+    assert features({"lanes": 4, "rows": 24}) == {
+        "'lanes'": 4, "'rows'": 24, "'rows'.twos": 8, "'rows'.odd": 3, "'lanes'*'rows'": 96,
+    }  # fmt: skip
 
 
 def test_the_search_leaves_a_broad_peak_for_a_higher_one():
