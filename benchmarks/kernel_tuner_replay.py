@@ -38,6 +38,9 @@ BUDGETS = (50, 100)
 LISTED, TUNABLE = "autotune, `minimize`", "autotune, as a tunable"
 NOT_A_SEARCH = "brute_force"  # it takes the configs in order
 STALLED = 60  # seconds, after which a run that repeats known configs is judged on those it has
+# What its Bayesian optimisation takes for a failure. In 1.5 its cost function gives the largest
+# float instead, which would be fitted as a time.
+BAYES_FAILURE = 1e20
 
 Times = list[float | None]
 
@@ -85,6 +88,10 @@ class Restarted:
 
     def tune(self, searchspace, runner, options) -> list:
         options["strategy"] = self.name  # some strategies share a module, which reads the name
+        if self.name == "bayes_opt":
+            for entry in options.cache.values():
+                if entry.pop("__error__", None) is not None:
+                    entry["time"] = BAYES_FAILURE
         while not options.budget.is_done():
             with suppress(StopCriterionReached):
                 strategy_map[self.name].tune(searchspace, runner, options)
