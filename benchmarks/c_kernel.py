@@ -45,7 +45,7 @@ THEIRS = (
 )
 OURS = "autotune"
 NEAR, TARGET = 0.95, 0.5
-MOST_SECONDS = 60.0  # a run that has not got there by then counts as taking this long
+MOST_SECONDS = 30.0  # a run that has not got there by then counts as taking this long
 PASSES, FINAL_PASSES, FINALISTS = 3, 60, 1.3  # more passes for those within this factor of the best
 # Kernel Tuner calls a function that times itself, and returns milliseconds.
 TIMED = """
@@ -57,7 +57,7 @@ float timed(float *a, float *b, float *c) {
     clock_gettime(CLOCK_MONOTONIC, &end);
     return (end.tv_sec - start.tv_sec) * 1e3 + (end.tv_nsec - start.tv_nsec) / 1e6;
 }
-// extern "C" is not needed in C
+// Kernel Tuner wraps a source in extern "C" unless it has those words.
 """
 
 
@@ -128,9 +128,10 @@ def run_theirs(strategy: str, size: int, seed: int, near: set[str]) -> None:
         return 0
 
     a, b, c = operands(size)
+    Path("timed.c").write_text(SOURCE.read_text() + TIMED)
     kernel_tuner.tune_kernel(
         "timed",
-        SOURCE.read_text() + TIMED,
+        "timed.c",
         1,
         [a, b, c],
         {name: [*values] for name, values in KNOBS.items()},
@@ -202,6 +203,7 @@ def main() -> None:
     runs: dict[str, list[tuple[float, int] | None]] = {name: [] for name in arguments.only}
     for seed, name in product(range(arguments.seeds), runs):
         runs[name].append(race(name, arguments.size, seed, near))
+        print(name, seed, runs[name][-1], file=sys.stderr, flush=True)
     print("\n| Tuner | Mean seconds | Each seed | Mean trials |\n|---|--:|---|--:|")
     means = {n: mean(run[0] if run else MOST_SECONDS for run in own) for n, own in runs.items()}
     for name in sorted(runs, key=means.__getitem__):

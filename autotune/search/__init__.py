@@ -1,8 +1,8 @@
 """Strategies that choose which configs to measure. They know nothing of compilers or databases.
 
 Read `strategy` (the interface) and `baseline` (the simplest two). `guided` is the default: it ranks
-candidates with the cost model in `model` and `process`, and takes some from Optuna in `crossover`.
-`proposer` is Optuna alone, and `listed` is the space of `autotune.minimize`.
+candidates with the cost model in `model`, `boosting` and `process`, and takes some from Optuna in
+`crossover`. `proposer` is Optuna alone, and `listed` is the space of `autotune.minimize`.
 """
 
 import importlib

@@ -11,8 +11,8 @@ from itertools import chain
 from statistics import NormalDist
 
 import numpy as np
-import xgboost
 
+from autotune.search.boosting import Booster
 from autotune.search.process import Floats, GaussianProcess, Points
 from autotune.search.strategy import Features, Identity, Problem, Run
 from autotune.search_space.knobs import Config, Value
@@ -58,12 +58,12 @@ class Prior:
         rows = [features for run in runs for features, _ in run][:limit]
         labels = np.concatenate([speeds([t for _, t in run]) ** PRIOR_POWER for run in runs])
         self._names = _names_in(rows) or ["none"]
-        data = xgboost.DMatrix(_table(rows, self._names), _standardized(labels[:limit]), nthread=1)
+        table, labels = _table(rows, self._names), _standardized(labels[:limit])
         settings = {**PARAMETERS, "max_depth": 6, "seed": seed % 2**31}
-        self._booster = xgboost.train(settings, data, PRIOR_ROUNDS)
+        self._booster = Booster(settings, table, labels, PRIOR_ROUNDS)
 
     def scores(self, rows: Sequence[Features]) -> Floats:
-        return np.asarray(self._booster.inplace_predict(_table(rows, self._names)))
+        return self._booster.predict(_table(rows, self._names))
 
 
 class CostModel:
@@ -92,7 +92,7 @@ class CostModel:
         self._knobs: Floats = np.zeros((0, 0), np.float32)
         self._codes: dict[Value, int] = {}
         self._varied: list[int] = []
-        self._booster: xgboost.Booster | None = None
+        self._booster: Booster | None = None
         self._process = GaussianProcess(0)
 
     @property
@@ -119,8 +119,7 @@ class CostModel:
         self._weights = _prior_weights(predictions, labels)
         self._offset = float(predictions.mean(axis=0) @ self._weights)
         residuals = labels - self._prior_scores(rows)
-        data = xgboost.DMatrix(rows, residuals, nthread=1)
-        self._booster = xgboost.train({**PARAMETERS, "seed": seed}, data, ROUNDS)
+        self._booster = Booster({**PARAMETERS, "seed": seed}, rows, residuals, ROUNDS)
         order = [*np.argsort(-labels)[: MAX_SMOOTHED // 2], *reversed(range(len(rows)))]
         chosen = list(dict.fromkeys(order))[:MAX_SMOOTHED]
         self._process.fit(self._points([places[n] for n in chosen]), residuals[chosen])
@@ -139,8 +138,7 @@ class CostModel:
             yield from map(configs.__getitem__, order)
 
     def _scores(self, rows: Floats, points: Points) -> Floats:
-        trees = self._booster
-        stepped = trees.inplace_predict(rows[:, : trees.num_features()]) if trees else 0
+        stepped = self._booster.predict(rows) if self._booster else 0
         smooth = self._process.means(points)
         return np.asarray(
             self._prior_scores(rows) + self._trees * stepped + (1 - self._trees) * smooth

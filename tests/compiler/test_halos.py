@@ -136,7 +136,7 @@ def test_a_vector_cannot_lie_along_the_axis_that_wraps_around(s):
 
 
 def test_a_top_k_stage_that_a_template_attaches_is_computed_whole_along_its_list(monkeypatch):
-    monkeypatch.setattr(users, "_ENTRIES", {})
+    monkeypatch.setattr(users, "TEMPLATES", {})
 
     @te.template("topk", knobs={"depth": (0, 1)})
     def attached(s, config):
