@@ -45,6 +45,7 @@ COMMANDS = {name: f"compare benchmarks/{name}.txt --json RESULTS/{name}.json" fo
     "minilm": "models RESULTS/all-MiniLM-L6-v2.onnx --time-limit 1m "
     "--shape batch_size=1 --shape sequence_length=128",
     "resnet": "models RESULTS/resnet-18.onnx --time-limit 1m",
+    "attention": "attention",
     "experts": "experts",
     "tuning": "tuning",
     "applying": "applying",

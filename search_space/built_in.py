@@ -31,11 +31,13 @@ from autotune.search_space.rules.inline import inline_stages
 from autotune.search_space.rules.loops import plan_of
 from autotune.search_space.rules.simplify import simplified, with_contractions_exposed
 from autotune.search_space.rules.split_reduction import split_reductions
+from autotune.search_space.rules.tile_keys import tile_keys
 from autotune.search_space.sketch import Sketch
 from autotune.search_space.space import Space
 from autotune.search_space.template import BUILT_IN, Template
 
 CPU_RULES = (
+    tile_keys,
     inline_stages,
     choose_vector_axes,
     place_stages,

@@ -13,11 +13,13 @@ from typing import Any
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.ir.definition import Definition, Stage
 from autotune.compiler.ir.integers import ceil_div
+from autotune.compiler.transforms.attention import attention_in
 from autotune.search_space.analysis.contraction import Contraction, contraction_of
 from autotune.search_space.analysis.sweep import Sweep, sweep_of
 from autotune.search_space.defaults.cpu import stages
 from autotune.search_space.defaults.cpu.contractions import spread
 from autotune.search_space.knobs import powers, stage_of
+from autotune.search_space.rules.tile_keys import KEYS
 from autotune.search_space.sketch import Sizes, Sketch, StageConfig
 from autotune.search_space.space import Given, Space
 
@@ -45,7 +47,7 @@ Knobs = dict[str, object]  # a value of None leaves a knob to its default
 
 def upgrade(definition: Definition, config: Given, space: Space) -> Given:
     """The config in today's knobs. An earlier one may be partial, or mixed with today's."""
-    config = _renamed(definition, config)
+    config = _with_whole_rows(definition, _renamed(definition, config), space)
     if not (old := {name: value for name, value in config.items() if name in _KNOBS}):
         return config
     for name, value in old.items():
@@ -64,6 +66,18 @@ def upgrade(definition: Definition, config: Given, space: Space) -> Given:
         found = following
     unknown = {n: v for n, v in edits.items() if n not in found.config and n not in default}
     return (default if found.fault else found.config) | unknown
+
+
+def _with_whole_rows(definition: Definition, config: Given, space: Space) -> Given:
+    """A config from before keys were tiled has knobs that no tiled config has."""
+    if KEYS in config or not config.keys() - {STAGES} or not attention_in(definition):
+        return config
+    if not space.default.get(KEYS):
+        return config
+    tiled = {*map(stage_of, space.default)} | {stage.name for stage in definition.outputs}
+    known = {stage.name for stage in definition.stages} - tiled
+    is_earlier = any(name in _KNOBS or stage_of(name) in known for name in config)
+    return {KEYS: 0, **config} if is_earlier else config
 
 
 def _renamed(definition: Definition, config: Given) -> Given:

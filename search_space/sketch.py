@@ -45,6 +45,7 @@ class StageConfig:
     place: Place | None = None  # None is the root
     at: tuple[str, str] | None = None  # for a copy, in place of that: a stage and its loop
     closed: bool = False  # no further stage can be computed in its loops
+    online: bool = False  # it combines tiles, and its loop over them may enclose kept loops
     # The register tile.
     vector: str = ""
     lanes: int = 1
@@ -103,6 +104,7 @@ class Sketch:
         self.bytes = sum(array.type.nbytes for array in definition.arguments)
         self.configs = defaultdict[str, StageConfig](StageConfig)
         self.preferences: dict[str, Preferences] = {}
+        self.tiled: frozenset[str] = frozenset()  # the stages that an online reduction encloses
         self._children = defaultdict[str, list[str]](list)
         self.on_gpu = isinstance(target, CudaTarget)
         self.edit(definition)

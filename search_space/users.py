@@ -21,6 +21,7 @@ from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.workload import Workload
 from autotune.search_space.built_in import template_for
 from autotune.search_space.knobs import Config, Settings
+from autotune.search_space.rules.tile_keys import KEYS
 from autotune.search_space.space import Space
 from autotune.search_space.template import Template
 from autotune.search_space.users_knobs import Constraints, Knobs, KnobTemplate
@@ -121,4 +122,6 @@ class _UsersTemplate(KnobTemplate):
     @cached_property
     def _default(self) -> Plan:
         built_in = _built_in(self.workload, self.target)
-        return built_in.plan(built_in.space.default)
+        # The function names the definition's stages, which tiling attention would replace.
+        whole_rows = {KEYS: 0} if KEYS in built_in.space.default else {}
+        return built_in.plan(built_in.space.edited(whole_rows))

@@ -121,6 +121,16 @@ class LoopContext:
         """The trip counts of the loops just inside this point, for full tiles."""
         return loop_extents(loops, {axis: bounds.span for axis, bounds in self.axis_bounds.items()})
 
+    def least(self, form: Index) -> Index:
+        """The least value that a linear form has within these bounds."""
+        least = form.at(self.starts)
+        for axis, factor in (term for term in form.terms if term[1] < 0):
+            least = least.plus(self.axis_bounds[axis].size.plus(-1), factor)
+        return least
+
+    def greatest(self, form: Index) -> Index:
+        return ZERO.plus(self.least(ZERO.plus(form, -1)), -1)
+
     def moved(self, axis: str, bounds: TileBounds) -> LoopContext:
         return replace(self, axis_bounds={**self.axis_bounds, axis: bounds})
 

@@ -37,6 +37,7 @@ from autotune.compiler.lowering.wide import WideOps
 from autotune.compiler.schedule.plan import Loop, Nest, Plan, Role, Tail
 from autotune.compiler.transforms.batching import batch_dimensions
 from autotune.compiler.transforms.borders import interior_of
+from autotune.compiler.transforms.masks import support
 
 
 def build_nests(plan: Plan) -> Program:
@@ -214,9 +215,20 @@ class _StageLowering:
         else:
             serial = partial(self.loop_emitter.iterate, skew=self._skew(loop, at))
             iterate = self._tasks if loop.is_task_loop else serial
-            bodies = (body for inner in iterate(loop, at) for body in self._attached(stages, inner))
+            iterations = iterate(loop, at)
+            iterations = self._unmasked(loop, iterations) if stages else iterations
+            bodies = (body for inner in iterations for body in self._attached(stages, inner))
         for body in bodies:
             yield from self._partitioned(body) if loop.partitioned else [body]
+
+    def _unmasked(self, loop: Loop, iterations: Iterator[LoopContext]) -> Iterator[LoopContext]:
+        """Skip the iterations of a reduced loop in which a mask leaves nothing to reduce."""
+        is_plain = loop.reduced and loop.role is Role.SERIAL and not self.plan.on_gpu
+        forms = support(self.nest.stage) if is_plain else []
+        for at in iterations:
+            moving = (form for form in forms if any(form.factor(p.axis) for p in loop.pieces))
+            with self.code.only_if(*(at.greatest(form) >= 0 for form in moving)):
+                yield at
 
     def _skew(self, loop: Loop, at: LoopContext) -> Index:
         """How far into a cache line a row starts, if shifted tiles can make its stores aligned."""
@@ -229,12 +241,7 @@ class _StageLowering:
 
     def _partitioned(self, at: LoopContext) -> Iterator[LoopContext]:
         """Emit what follows twice: for points that are all in the interior, and for any others."""
-        tests = []
-        for form in interior_of(self.nest.stage).constraints:
-            least = form.at(at.starts)
-            for axis, factor in (term for term in form.terms if term[1] < 0):
-                least = least.plus(at.axis_bounds[axis].size.plus(-1), factor)
-            tests.append(least)
+        tests = [*map(at.least, interior_of(self.nest.stage).constraints)]
         if at.interior or not tests or any(not t.terms and t.offset < 0 for t in tests):
             yield at
             return

@@ -1,7 +1,7 @@
 """The built-in operators, and the table of all operators by name.
 
 Read `rows` for what an operator looks like, then `base` and `traced` for how a call is bound and
-traced. `reductions`, `selection` and `contractions` hold the others.
+traced. `reductions`, `selection`, `contractions` and `attention` hold the others.
 """
 
 from collections import ChainMap
@@ -9,11 +9,11 @@ from typing import Any, cast
 from weakref import WeakSet
 
 from autotune.compiler.errors import InvalidValueError, unknown
-from autotune.compiler.operators import contractions, reductions, rows, selection
+from autotune.compiler.operators import attention, contractions, reductions, rows, selection
 from autotune.compiler.operators.base import BaseOperator
 from autotune.compiler.operators.traced import BUILT_IN as BUILT_IN
 
-_MODULES = (reductions, rows, selection, contractions)
+_MODULES = (reductions, rows, selection, contractions, attention)
 BUILT_IN.update({each.name: each for module in _MODULES for each in module.OPERATORS})
 # By name in lower case. Users' own come first, so that a later built-in never displaces one.
 OPERATORS: ChainMap[str, BaseOperator] = ChainMap({}, cast(Any, BUILT_IN))

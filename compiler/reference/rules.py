@@ -111,6 +111,8 @@ def _product_atol(a: Estimate, b: Estimate) -> Tolerance:
             atol = atol + one.atol * other.size
             if other.limit == math.inf:  # infinity, times what may be zero or of either sign
                 unsure = np.isinf(other.value) & (one.atol >= one.size) & (one.atol > 0)
+                # A kernel may skip a key whose weight is 0, and so never read a NaN there.
+                unsure |= np.isnan(other.value) & (one.value == 0) & (one.atol > 0)
                 atol = np.where(unsure, math.inf, atol)
     return atol
 

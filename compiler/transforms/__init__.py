@@ -1,4 +1,5 @@
 """Edits of a definition that keep its meaning: which stages it has, and over which axes.
 
-Each file stands alone. Start with `inlining` and `merging`; `joining` makes online reductions.
+Start with `inlining` and `merging`; `joining` makes online reductions. `attention` finds the
+pattern that `tiling` cuts into tiles, and `masks` says which of those can be skipped.
 """

@@ -9,6 +9,7 @@ from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Const, Expr, Index, Op, bottom_up, renewed
 from autotune.compiler.ir.indices import as_quotient
 from autotune.compiler.ir.reducer import Values
+from autotune.compiler.transforms.masks import as_form
 
 BORDER_SHARE = 0.25  # of a form's range; a test that differs over more than this is no border
 
@@ -41,20 +42,12 @@ def interior_of(stage: Stage) -> Interior:
             return True
         return False if assume(left.plus(right, -1)) else None
 
-    def as_form(value: Expr) -> Index | None:
-        """A comparison narrows the indices that fit in 32 bits. Other casts may wrap around."""
-        match value:
-            case Op("cast", (Index() as form,), DType.i32):
-                reach = sum(abs(factor) * extents[axis] for axis, factor in form.terms)
-                return form if abs(form.offset) + reach < 2**31 else None
-        return value if isinstance(value, Index) else None
-
     def simplified(old: Expr, children: Values) -> Expr:
         node = renewed(old, children)
         if not isinstance(node, Op):
             return node
         known: bool | None = None
-        match node.name, [as_form(child) or child for child in children]:
+        match node.name, [as_form(child, stage) or child for child in children]:
             case "nearest" | "inside", [Index() as form, Const(extent)]:
                 if assume(form, Index(int(extent) - 1).plus(form, -1)):
                     return form if node.name == "nearest" else Const(True, DType.bool)

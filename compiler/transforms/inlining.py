@@ -113,6 +113,49 @@ class _Inlining:
         return self._indices[form]
 
 
+class AsIfInlined:
+    """Looks through reads of elementwise stages, no further into a pipeline than it has to."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._order = {s.name: n for n, s in enumerate(definition.stages) if not s.reducer}
+        self._known: dict[tuple[object, ...], tuple[Expr, Read]] = {}
+
+    def opened(self, value: Expr, levels: int) -> Expr:
+        """The value with no read of an elementwise stage in its top levels."""
+        while self._rank(value) >= 0:
+            value = self._expanded(value)
+        if levels == 1:
+            return value
+        return renewed(value, tuple(self.opened(child, levels - 1) for child in value.children))
+
+    def same(self, *pair: Expr) -> bool:
+        """Whether two expressions have one structure. `==` would walk shared parts many times."""
+        waiting, seen = [pair], set()
+        while waiting:
+            one, other = sorted(waiting.pop(), key=self._rank)
+            if (id(one), id(other)) in seen:
+                continue
+            seen.add((id(one), id(other)))
+            if isinstance(one, Read) and isinstance(other, Read) and one.place == other.place:
+                continue
+            if self._rank(other) >= 0:  # the later stage, which may read the earlier one
+                waiting.append((one, self._expanded(other)))
+            elif label(one) == label(other):
+                waiting += zip(one.children, other.children, strict=True)
+            else:
+                return False
+        return True
+
+    def _rank(self, node: Expr) -> int:
+        return self._order.get(node.source.name, -1) if isinstance(node, Read) else -1
+
+    def _expanded(self, read: Expr) -> Expr:
+        assert isinstance(read, Read)
+        if read.place not in self._known:
+            self._known[read.place] = expanded(read), read
+        return self._known[read.place][0]
+
+
 def label(node: Expr) -> object:
     """What tells a node from another with the same children."""
     if isinstance(node, Read):

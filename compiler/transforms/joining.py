@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import combinations
 
 from autotune.compiler.ir.definition import Definition, Read, Stage
-from autotune.compiler.ir.expr import Const, Expr, Index, Op, nodes, op, renewed, where
+from autotune.compiler.ir.expr import Const, Expr, Index, Op, nodes, op, where
 from autotune.compiler.ir.fingerprint import fingerprint
 from autotune.compiler.ir.reducer import Reducer, Values, make_reducer
 from autotune.compiler.ir.reducers.moments import largest_and_exponentials, total_and_squares
-from autotune.compiler.transforms.inlining import expanded, inlined, label
+from autotune.compiler.transforms.inlining import AsIfInlined, inlined
 
 MAX_FIELDS = 6  # more states than this crowd the registers
 
@@ -62,7 +62,7 @@ def _online_form(
     if not (second.reducer and second.reducer.fields == ("total",)):
         return None
     count = math.prod(axis.extent for axis in second.reduced)
-    through = _AsIfInlined(definition)
+    through = AsIfInlined(definition)
     match through.opened(second.values[0], levels=4):
         case Op("exp", (Op("sub", (element, Read() as centre)),)):
             kind, make = "largest", largest_and_exponentials
@@ -87,49 +87,6 @@ def _online_form(
         return where(op("abs", centre) < math.inf, summed, math.nan) if count else summed
 
     return both, reading
-
-
-class _AsIfInlined:
-    """Looks through reads of elementwise stages, no further into a pipeline than it has to."""
-
-    def __init__(self, definition: Definition) -> None:
-        self._order = {s.name: n for n, s in enumerate(definition.stages) if not s.reducer}
-        self._known: dict[tuple[object, ...], tuple[Expr, Read]] = {}
-
-    def opened(self, value: Expr, levels: int) -> Expr:
-        """The value with no read of an elementwise stage in its top levels."""
-        while self._rank(value) >= 0:
-            value = self._expanded(value)
-        if levels == 1:
-            return value
-        return renewed(value, tuple(self.opened(child, levels - 1) for child in value.children))
-
-    def same(self, *pair: Expr) -> bool:
-        """Whether two expressions have one structure. `==` would walk shared parts many times."""
-        waiting, seen = [pair], set()
-        while waiting:
-            one, other = sorted(waiting.pop(), key=self._rank)
-            if (id(one), id(other)) in seen:
-                continue
-            seen.add((id(one), id(other)))
-            if isinstance(one, Read) and isinstance(other, Read) and one.place == other.place:
-                continue
-            if self._rank(other) >= 0:  # the later stage, which may read the earlier one
-                waiting.append((one, self._expanded(other)))
-            elif label(one) == label(other):
-                waiting += zip(one.children, other.children, strict=True)
-            else:
-                return False
-        return True
-
-    def _rank(self, node: Expr) -> int:
-        return self._order.get(node.source.name, -1) if isinstance(node, Read) else -1
-
-    def _expanded(self, read: Expr) -> Expr:
-        assert isinstance(read, Read)
-        if read.place not in self._known:
-            self._known[read.place] = expanded(read), read
-        return self._known[read.place][0]
 
 
 def _joinable(reducer: Reducer) -> bool:

@@ -2,10 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
-from autotune.compiler.ir.definition import Axis
+from autotune.compiler.ir.definition import Axis, Definition, Read, Stage
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Expr, Index, Op, bottom_up, nodes, renewed, substitute
+from autotune.compiler.ir.expr import (
+    Expr,
+    Index,
+    Op,
+    bottom_up,
+    nodes,
+    renewed,
+    rewrite_all,
+    substitute,
+)
 from autotune.compiler.ir.indices import as_quotient, split_affine
 from autotune.compiler.ir.reducer import Values
 
@@ -15,14 +25,60 @@ def split_quotients(axes: Sequence[Axis], values: Values) -> tuple[list[Axis], V
     for form, divisor in filter(None, map(as_quotient, nodes(*values))):
         for place, axis in enumerate(axes):
             if form == axis.index and 1 < divisor < axis.extent and not axis.extent % divisor:
-                outer = replace(axis, name=f"{axis.name}/", extent=axis.extent // divisor)
-                inner = replace(axis, name=f"{axis.name}%", extent=divisor)
-                point = {each.name: each.index for each in axes}
-                point[axis.name] = inner.index.plus(outer.index, divisor)
-                cut = [*axes[:place], outer, inner, *axes[place + 1 :]]
-                extents = {each.name: each.extent for each in cut}
-                return split_quotients(cut, _made_affine(substitute(values, point), extents))
+                return split_quotients(*_split(axes, values, place, divisor))
     return list(axes), values
+
+
+@lru_cache(maxsize=64)
+def with_groups_split(definition: Definition) -> Definition:
+    """Split the first kept axis that a reduction divides, there and in every stage after it.
+
+    Heads that share their keys then become rows of one matrix product. If some stage reads that
+    axis in any way but along one of its own, nothing is split.
+    """
+    places: dict[str, int] = {}
+    divisor, whole, new = 0, 0, dict[str, Stage]()
+
+    def relink(node: Expr) -> Expr | None:
+        if not (isinstance(node, Read) and node.source.name in new):
+            return None
+        indices = [*rewrite_all(node.indices, relink)]
+        if (place := places.get(node.source.name)) is not None:
+            indices[place : place + 1] = (Index.of(f"{node.plain_axes[place]}{s}") for s in "/%")
+        return replace(node, source=new[node.source.name], indices=tuple(indices))
+
+    for stage in definition.stages:
+        names = [axis.name for axis in stage.kept]
+        reads = [read for read in stage.reads if read.source.name in places]
+        along = {read.plain_axes[places[read.source.name]] for read in reads}
+        quotients = filter(None, map(as_quotient, nodes(*stage.values)))
+        for form, own in quotients if stage.reducer and not places else ():
+            extent = stage.axis(form.variable).extent if form.variable in names else 0
+            if 1 < own < extent and not extent % own and not along:
+                along, divisor, whole = {form.variable}, own, extent
+        if along and not (len(along) == 1 and along <= {*names}):
+            return definition
+        axes, values = [*stage.axes], rewrite_all(stage.values, relink)
+        for name in along:
+            places[stage.name] = place = names.index(str(name))
+            if axes[place].extent != whole:
+                return definition
+            axes, values = _split(axes, values, place, divisor)
+        new[stage.name] = replace(stage, axes=tuple(axes), values=values)
+    return replace(definition, outputs=tuple(new[output.name] for output in definition.outputs))
+
+
+def _split(
+    axes: Sequence[Axis], values: Values, place: int, divisor: int
+) -> tuple[list[Axis], Values]:
+    axis = axes[place]
+    outer = replace(axis, name=f"{axis.name}/", extent=axis.extent // divisor)
+    inner = replace(axis, name=f"{axis.name}%", extent=divisor)
+    cut = [*axes[:place], outer, inner, *axes[place + 1 :]]
+    point = {each.name: each.index for each in cut}
+    point[axis.name] = inner.index.plus(outer.index, divisor)
+    extents = {each.name: each.extent for each in cut}
+    return cut, _made_affine(substitute(values, point), extents)
 
 
 def _made_affine(values: Values, extents: Mapping[str, int]) -> Values:

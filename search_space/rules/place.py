@@ -36,7 +36,8 @@ def choose_place(
     """One of the options, or None for the root. A reduction is never a root itself."""
     values = sorted(options, reverse=True)
     needless = stage.reducer and _only_finished(sketch, stage)
-    if not (options and (needless or is_huge(sketch, stage))):
+    tiled = sketch[stage].online or stage.name in sketch.tiled
+    if not (options and (needless or tiled or is_huge(sketch, stage))):
         values.insert(0, "root")
 
     def preferred() -> str:
@@ -71,6 +72,8 @@ def places_for(sketch: Sketch, stage: Stage) -> dict[str, Place]:
         place = _following(sketch, stage, consumer, around)
         if not found and (level := _level(sketch, stage, place, around)) is not None:
             found["task" if is_root and not level else "step"] = at_level(sketch, place, level)
+        if found and stage.name in sketch.tiled:  # any further out, it would hold every tile
+            break
         divisible = {axis.name for axis in sketch.task_axes(consumer)} & {*place.axes.values()}
         is_last_resort = name == f"{stage.name}.cache" and not found
         if is_last_resort or (is_root and divisible and not sketch.on_gpu):
@@ -125,6 +128,8 @@ def _following(sketch: Sketch, stage: Stage, consumer: Stage, around: Level) -> 
         region = _region(sketch, stage, consumer, frozenset())
     if sketch.on_gpu:  # threads cannot share out a halo
         region = {axis: region[axis] for axis in bounds.exact_axes(region, stage, consumer)}
+    if sketch[stage].online:  # cutting the columns of its result would repeat the scores
+        region = {axis: own for axis, own in region.items() if axis in stage.reads[0].plain_axes}
     uses = Counter(axis for own in region.values() for axis, _ in own.form.terms)
     axes, overlapping = {}, set()
     for axis in (axis for axis in stage.kept if axis.name in region):
@@ -165,7 +170,7 @@ def _level(sketch: Sketch, stage: Stage, place: Place, around: Level) -> Level |
         names = [axis.name for axis in consumer.kept]
         before = [*takewhile(lambda axis: axis not in place.overlapping, names)]
         level &= {*before, *(a for a in names[len(before) :][:1] if a not in vectors)}
-    if not level >= kept:  # kept loops lie outside reduced ones
+    if not (level >= kept or sketch[consumer].online):  # kept loops lie outside reduced ones
         level &= kept
     for other in reversed(sketch.levels(consumer)):
         level = level if level >= other else level & other
@@ -173,5 +178,6 @@ def _level(sketch: Sketch, stage: Stage, place: Place, around: Level) -> Level |
     inherited = {
         own for own, theirs in axes if outer and (theirs in outer.level or not outer.level)
     }
+    inherited = set() if sketch[consumer].online else inherited
     is_new = level > inherited or level == long_axes(consumer.axes)
     return level if level >= inherited and is_new else None

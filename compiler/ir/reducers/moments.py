@@ -68,14 +68,24 @@ def total_and_squares(dtype: DType) -> Reducer:
     )
 
 
+def _rescaling(a: Values, b: Values) -> Values:
+    """Combine two states of a maximum, and then sums that are measured from it."""
+    scale = where(equal(a[0], b[0]), 1, op("exp", -op("abs", a[0] - b[0])))
+    rises = b[0] > a[0]
+    pairs = zip(a[1:], b[1:], strict=True)
+    sums = (multiply_add(where(rises, x, y), scale, where(rises, y, x)) for x, y in pairs)
+    return maximum(a[0], b[0]), *sums
+
+
+def rescaled_sums(dtype: DType, count: int) -> Reducer:
+    """Joins the states of tiles: each has its maximum, and sums of `exp(x - largest) * weight`."""
+    sums = {f"total{n}": Const(0, dtype) for n in range(count)}
+    identity = {"largest": Const(-math.inf, dtype), **sums}
+    return make_reducer([dtype] * len(identity), identity, _rescaling, exact=False)
+
+
 def largest_and_exponentials(dtype: DType) -> Reducer:
     """(largest, the sum of `exp(x - largest)`). The sum is valid only if `largest` is finite."""
-
-    def combine(a: Values, b: Values) -> Values:
-        scale = where(equal(a[0], b[0]), 1, op("exp", -op("abs", a[0] - b[0])))
-        rises = b[0] > a[0]
-        summed = multiply_add(where(rises, a[1], b[1]), scale, where(rises, b[1], a[1]))
-        return maximum(a[0], b[0]), summed
 
     def tile_state(known: Values, summed: Values, count: Values) -> Values:
         return where(is_nan(summed[0]), math.nan, known[0]), summed[0]
@@ -83,7 +93,7 @@ def largest_and_exponentials(dtype: DType) -> Reducer:
     return make_reducer(
         [dtype],
         {"largest": Const(-math.inf, dtype), "total": Const(0, dtype)},
-        combine,
+        _rescaling,
         lift=lambda x: (x[0], Const(1, dtype)),
         exact=False,
     ).with_two_pass(

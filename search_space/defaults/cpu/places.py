@@ -18,6 +18,8 @@ def at(sketch: Sketch, stage: Stage, options: Mapping[str, Place]) -> str:
     if not (place := options.get("step") or options.get("task")):
         return "root"
     consumer, deepest = sketch.stages[place.consumer], "step" if "step" in options else "task"
+    if sketch[stage].online:  # a step of its reader would repeat the scores for each column
+        return "task"
     is_pointwise = long_axes(consumer.axes) <= set(place.axes.values())
     if not is_pointwise and _sweeps_large_operands(sketch, stage):
         return "root"

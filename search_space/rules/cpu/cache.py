@@ -12,7 +12,7 @@ from autotune.compiler.schedule.footprint import footprint
 from autotune.compiler.schedule.plan import Loop, Plan, Tail
 from autotune.search_space.analysis.contraction import Contraction, contraction_of
 from autotune.search_space.analysis.operands import Operand
-from autotune.search_space.defaults.cpu import contractions
+from autotune.search_space.defaults.cpu import attention, contractions
 from autotune.search_space.rules.loops import plan_of
 from autotune.search_space.sketch import Sketch
 
@@ -131,7 +131,8 @@ class _Copy:
         values = ["whole", "local"] if self.bytes <= room else ["whole"]
         if operand.price(vector) <= 1 or strided:  # otherwise the tile would gather it
             values.append("none")
-        wanted = partial(contractions.copy, sketch, self.contraction, operand, values, self.times)
+        given = (sketch, self.contraction, operand, values)
+        wanted = attention.copy(*given) or partial(contractions.copy, *given, self.times)
         self.where = sketch.tune(self.stage, f"copy{self.place}", values, wanted, MEANING)
         return self.bytes if self.where == "local" else 0
 

@@ -10,7 +10,7 @@ from autotune.search_space.analysis.contraction import Contraction, contraction_
 from autotune.search_space.analysis.costs import cost
 from autotune.search_space.analysis.operands import axes_in
 from autotune.search_space.analysis.strides import load_price
-from autotune.search_space.defaults.cpu import contractions, stages, sweeps
+from autotune.search_space.defaults.cpu import attention, contractions, stages, sweeps
 from autotune.search_space.knobs import powers, up_to
 from autotune.search_space.sketch import Sketch, long_axes
 
@@ -83,6 +83,7 @@ def _contraction(sketch: Sketch, contraction: Contraction) -> None:
     divided = [axis.name for axis in sketch.task_axes(sketch.root_of(stage))]
     rereads = sketch.root_axes(stage).get(axes.columns) not in divided  # all panels, for each row
     shapes = contractions.tile_shapes(contraction, axes, target, rereads=rereads)
+    shapes = attention.tile_shapes(sketch, contraction, shapes)
     if own.place and own.place.axes.get(axes.rows or "") in own.place.level & own.place.overlapping:
         shapes = [shape for shape in shapes if shape[0] <= MAX_SLIDING_ROWS]
     vectors = sketch.tune(

@@ -6,7 +6,7 @@ from autotune.search_space.analysis.contraction import Contraction, contraction_
 from autotune.search_space.analysis.costs import readers, times_read
 from autotune.search_space.analysis.strides import contiguous_axes, load_price
 from autotune.search_space.analysis.sweep import sweep_of
-from autotune.search_space.defaults.cpu import contractions, stages, sweeps
+from autotune.search_space.defaults.cpu import attention, contractions, stages, sweeps
 from autotune.search_space.sketch import Sketch
 
 MAX_TRANSPOSED_ROW = 256  # elements; a longer row fills vectors well enough by itself
@@ -42,9 +42,12 @@ def _for_contraction(sketch: Sketch, contraction: Contraction) -> str:
         if axis in contraction.kept or contraction.extents[axis] >= lanes
     ]
     axes = [a for a in axes if varying is None or a != contraction.kept[varying]] or axes
-    return sketch.tune(
-        stage, "vector", axes, lambda: contractions.vector_axis(sketch, contraction, axes), MEANING
-    )
+
+    def preferred() -> str:
+        own = attention.vector_axis(sketch, contraction)
+        return own if own in axes else contractions.vector_axis(sketch, contraction, axes)
+
+    return sketch.tune(stage, "vector", axes, preferred, MEANING)
 
 
 def _for_other(sketch: Sketch, stage: Stage, usual: Axis) -> tuple[Axis, str]:

@@ -1,0 +1,75 @@
+"""The defaults for attention: the tile of keys, and the schedule of a tile's two products.
+
+With many queries, both products have queries in their lanes. Then neither the keys nor the values
+are packed, and no row is summed across lanes. With a few, as in decoding, both stream whole rows.
+"""
+
+from collections.abc import Sequence
+
+from autotune.compiler.ir.definition import Stage
+from autotune.compiler.transforms.attention import Attention
+from autotune.search_space.analysis.contraction import Contraction, contraction_of
+from autotune.search_space.analysis.costs import instructions
+from autotune.search_space.analysis.operands import Operand
+from autotune.search_space.sketch import Sketch
+
+# From runs on a two-core Zen 3.
+LEAST_TILE, USUAL_TILE = 64, 256  # combining a tile costs as much as about ten keys
+MASKED_TILES = 8  # in a row, so that the tiles which a mask's edge crosses are few
+WHOLE_ROW = 512  # keys; up to here, rows that stay whole are faster
+WHOLE_LONE_ROW = 32 << 10  # likewise, where no other row shares the keys
+MAX_COPY_BYTES = 16 << 20
+
+
+def tile(found: Attention, grouped: Attention | None) -> int:
+    """The keys in a tile, or 0 for whole rows. `grouped` has the heads that share keys as rows."""
+    if found.mask and found.keys > LEAST_TILE:
+        return min(max(found.keys // MASKED_TILES, LEAST_TILE), USUAL_TILE)
+    if _shares_keys(found.mixed.stage):
+        return USUAL_TILE if found.keys > WHOLE_ROW else 0
+    is_grouped = grouped and _shares_keys(grouped.mixed.stage)
+    return USUAL_TILE if is_grouped or found.keys > WHOLE_LONE_ROW else 0
+
+
+def _shares_keys(mixed: Stage) -> bool:
+    return bool((contraction := contraction_of(mixed)) and contraction.sides)
+
+
+def vector_axis(sketch: Sketch, contraction: Contraction) -> str | None:
+    if not (contraction.sides and contraction.stage.name in sketch.tiled):
+        return None
+    rows, columns = contraction.sides
+    if contraction.extents[rows] * contraction.element_bytes >= sketch.cpu.vector_bytes:
+        return rows
+    along_columns = all(operand.price(columns) <= 1 for operand in contraction.operands)
+    return columns if along_columns else contraction.reduced[-1]
+
+
+def tile_shapes(
+    sketch: Sketch, contraction: Contraction, shapes: list[tuple[int, int]]
+) -> list[tuple[int, int]]:
+    """The (rows, vectors) of register tiles, the best first."""
+    if not (contraction.sides and contraction.stage.name in sketch.tiled):
+        return shapes
+    vector, (rows, columns) = sketch[contraction.stage].vector, contraction.sides
+    if vector == rows:  # both products take the same queries at a time
+        return sorted(shapes, key=lambda shape: abs(shape[1] - sketch.cpu.registers // 8))
+    # Memory is read in order: a row of values in few passes, and one key at a time.
+    return sorted(shapes, key=lambda shape: -shape[1] if vector == columns else shape[1])
+
+
+def copy(
+    sketch: Sketch, contraction: Contraction, operand: Operand, values: Sequence[str]
+) -> str | None:
+    """Keys and values are read in place, unless each read of them would cost an instruction."""
+    stage = contraction.stage
+    if stage.name not in sketch.tiled or "none" not in values:
+        return None
+    vector = sketch[stage].vector
+    if vector in operand.axes and contraction.sides and vector == contraction.sides[0]:
+        return None
+    is_converted = instructions(operand.value) > instructions(*operand.source.indices)
+    if vector in operand.axes or not is_converted:
+        return "none"
+    is_small = operand.elements * operand.value.dtype.size <= MAX_COPY_BYTES
+    return "whole" if is_small else "local" if "local" in values else "none"
