@@ -13,6 +13,7 @@ from autotune.db.store import Store
 from autotune.extern.results import output_hint
 from autotune.measure.errors import NoDeviceError
 from autotune.measure.measurer import Measurer, wait_for_device
+from autotune.measure.timing.timer import CLEAR_GAIN
 from autotune.measure.workers.jobs import Baseline, Failure
 from autotune.records import key_for
 from autotune.search import make_strategy
@@ -110,9 +111,16 @@ class Tuner:
                 self._keep(trial, on_trial)
                 yield trial.config, trial.seconds and trial.steady_seconds
 
+        def is_over() -> bool:
+            """A clear winner need not wait for the end of a long round."""
+            times = [trial.steady_seconds for trial in self.history.trials]
+            return is_late and CLEAR_GAIN * min(times[before:], default=math.inf) < min(
+                times[:before]
+            )
+
         self._tell_stored(strategy)
         has_more = run_trials(
-            strategy, measure, budget, Round(before, until, batch, first, since_best)
+            strategy, measure, budget, Round(before, until, batch, first, since_best, is_over)
         )
         return None if has_more or self.done > before else "every config has been tried"
 

@@ -20,6 +20,7 @@ class Round:
     batch: int
     first: int = 0  # the count when the budget began
     since_best: int = 0  # trials with no new best, in a run that stops by itself
+    is_over: Callable[[], bool] = lambda: False  # asked after each batch
 
 
 def run_trials(strategy: Strategy, measure: Measure, budget: Budget, own: Round) -> bool:
@@ -31,4 +32,6 @@ def run_trials(strategy: Strategy, measure: Measure, budget: Budget, own: Round)
         for config, seconds in measure(configs):
             strategy.tell(config, seconds)
             done += 1
+        if own.is_over():
+            break
     return True

@@ -15,13 +15,15 @@ SAMPLE_SECONDS = 200e-6  # calls are grouped up to this, so that the clock's own
 REPEATS = range(5, 16)  # always the minimum, and up to the maximum while time remains
 TIMING_SECONDS = 0.01
 # Samples that have taken this long have averaged out brief disturbances, so a few will do.
-SLOW_SECONDS, SLOW_REPEATS = 0.04, 3
+SLOW_SECONDS, SLOW_REPEATS = 0.02, 3
 LONG_SECONDS = 1.5e-3  # a run this long hardly depends on what ran before it
 LOSER = 1.5  # a kernel this much slower than the best is dropped after a few samples
 LOSER_SAMPLES = 2
 ROUNDS = range(9, 42)
 TRAILING_ROUNDS = 5
-LOSER_ROUNDS = 3  # after which a slow contestant that is far behind is left out
+# After so many rounds, a long run leaves a contest if even its best sample is this far behind the
+# worst of another's.
+LOSER_ROUNDS, CLEAR_GAIN = 3, 1.1
 CONTEST_SECONDS = 0.15
 MIN_GAIN = 0.01  # code placement alone moves a timing by this much
 
@@ -87,7 +89,7 @@ class Timer:
         """Take one sample of each run in every round, so that drift affects all of them alike.
 
         With `to_win`, the contest ends early once every challenger trails the first run, and a
-        long run that is far behind the fastest gets only the first few samples.
+        long run that is clearly behind gets only a few samples. If that is the first, it ends soon.
         """
         calls = [self._calls(run) for run in runs]
         samples: list[list[float]] = [[] for _ in runs]
@@ -100,10 +102,10 @@ class Timer:
                     self._sample(runs[who], calls[who])
                 samples[who].append(self._sample(runs[who], calls[who]))
             rounds += 1
-            if to_win and rounds == LOSER_ROUNDS:
-                best = min(map(max, samples))
-                playing = [who for who in playing if not is_loser(min(samples[who]), best)]
-                if len(playing) == 1:
+            if to_win and rounds >= LOSER_ROUNDS:
+                behind = max(CLEAR_GAIN * min(max(samples[who]) for who in playing), LONG_SECONDS)
+                playing = [who for who in playing if min(samples[who]) <= behind]
+                if len(playing) == 1 or (0 not in playing and rounds >= TRAILING_ROUNDS):
                     break
             gains = (median(_gains(own, samples[0])) for own in samples[1:])
             if to_win and rounds >= TRAILING_ROUNDS and all(gain < 0 for gain in gains):
@@ -114,7 +116,9 @@ class Timer:
         """Warm up, and say how many calls make a sample."""
         if self.evict:
             return 1
-        fastest = min(self._sample(run, 1) for _ in range(2))
+        if (first := self._sample(run, 1)) > SLOW_SECONDS:
+            return 1
+        fastest = min(first, self._sample(run, 1))
         calls = math.ceil(SAMPLE_SECONDS / fastest)
         return math.ceil(SAMPLE_SECONDS / self._sample(run, calls)) if calls > 1 else 1
 

@@ -296,14 +296,14 @@ def test_the_first_runs_of_a_long_kernel_count_and_a_cold_start_does_not():
 
 
 def test_a_contest_to_win_ends_early_only_if_every_challenger_trails():
-    slow, even, quick = (lambda: 1.2), (lambda: 1.0), (lambda: 0.9)
+    slow, even, quick = (lambda: 1.04), (lambda: 1.0), (lambda: 0.96)
     assert len(Scripted().contest([even, slow], to_win=True)[0].samples) == TRAILING_ROUNDS
     assert len(Scripted().contest([even, slow, quick], to_win=True)[0].samples) >= ROUNDS[0]
     assert len(Scripted().contest([even, slow])[0].samples) >= ROUNDS[0]
 
 
 def test_a_long_run_that_is_far_behind_leaves_a_contest_early_and_still_loses():
-    runs = [(lambda: 1.0), (lambda: 0.1), (lambda: 0.11)]
+    runs = [(lambda: 1.0), (lambda: 0.1), (lambda: 0.105)]
     first, best, second = Scripted().contest(runs, to_win=True)
     assert len(first.samples) == LOSER_ROUNDS < len(best.samples) == len(second.samples)
     assert best.beats(first) and best.beats(second) and not first.beats(best)
