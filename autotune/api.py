@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from autotune.compiler.runtime.base import BaseKernel
 from autotune.compiler.runtime.devices import find_target
 from autotune.compiler.runtime.ranged import RangeKernel
-from autotune.compiler.workloads.buckets import checked_at
+from autotune.compiler.workloads.buckets import called_at
 from autotune.compiler.workloads.workload import Workload, parse_workload
 from autotune.extern.operator import ExternOperator
 from autotune.kernels import make_kernel
@@ -33,6 +33,8 @@ def build(
         recipe = operator.recipe(parsed, template.space.check(config))
         return recipe.kernel(parsed, resolved, recipe.compile(resolved))
     kernel = make_kernel(parsed, template.plan(template.space.check(config)), resolved)
-    if not parsed.rows:
+    if not parsed.symbols:
         return kernel
-    return RangeKernel(parsed, lambda rows: kernel.for_workload(checked_at(parsed, rows), rows))
+    return RangeKernel(
+        parsed, lambda *sizes: kernel.for_workload(called_at(parsed, *sizes), *sizes)
+    )

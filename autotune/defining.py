@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from autotune.compiler.errors import InvalidTypeError
 from autotune.compiler.frontend.values import Traced
-from autotune.compiler.frontend.workload_text import Marked, gathered, parse_array_type
+from autotune.compiler.frontend.workload_text import parse_types
 from autotune.compiler.ir.dtypes import ArrayType
 from autotune.compiler.operators import define
 from autotune.compiler.operators.base import BaseOperator
@@ -70,17 +70,15 @@ def workload_of(
     operator: BaseOperator, arguments: Sequence[Any], named: Mapping[str, Any]
 ) -> Workload:
     values = operator.by_name(arguments, named)
-    types = {name: own for name, value in values.items() if (own := _typed(value))}
-    arrays, rows, constants = gathered([*types.values()])
+    types = {name: own for name, value in values.items() if (own := _typed(value)) is not None}
+    arrays, constants = parse_types([*types.values()])
     typed = values | dict(zip(types, arrays, strict=True))
-    return Workload.of(operator, *operator.bind((), typed), rows, constants)
+    return Workload.of(operator, *operator.bind((), typed), constants)
 
 
-def _typed(value: Any) -> Marked | None:
-    if isinstance(value, ArrayType):
-        return Marked(value)
-    if isinstance(value, str):
-        return parse_array_type(value)
+def _typed(value: Any) -> ArrayType | str | None:
+    if isinstance(value, ArrayType | str):
+        return value
     if adapter := adapter_for(type(value)):
-        return Marked(adapter.type_and_strides(value)[0])
-    return Marked(ArrayType.of(value)) if getattr(value, "ndim", 0) else None
+        return adapter.type_and_strides(value)[0]
+    return ArrayType.of(value) if getattr(value, "ndim", 0) else None

@@ -5,6 +5,7 @@ import numpy as np
 from autotune.compiler.frontend.bounds_checks import guard_of
 from autotune.compiler.frontend.translate import translate
 from autotune.compiler.ir.dtypes import Array
+from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.runtime.building import binary_of, build_kernel
 from autotune.compiler.runtime.cpu.loader import load
 from autotune.compiler.runtime.kernel import Kernel
@@ -21,9 +22,10 @@ def make_kernel(workload: Workload, plan: Plan, target: Target, *, keep: bool = 
     host = target if isinstance(target, CpuTarget) else cpu_target()
     if guard := guard_plan(workload, plan, host):
         check = load(binary_of(guard, host, keep), host.threads)
+        by_row = is_dynamic(guard.definition.output.points)
 
         def is_out_of_bounds(*arguments: Array) -> bool:
-            found = np.empty(int(arguments[-1][0]) if guard.rows else 1, bool)
+            found = np.empty(int(arguments[-1][0]) if by_row else 1, bool)
             return check(*arguments, found) and bool(found.any())
 
         kernel.guard, kernel.variants = (
@@ -36,12 +38,16 @@ def make_kernel(workload: Workload, plan: Plan, target: Target, *, keep: bool = 
 def guard_plan(workload: Workload, plan: Plan, target: Target) -> Plan | None:
     """The plan of the bounds check, if the workload needs one.
 
-    It takes the arguments of `plan`, and gives one flag, or one for each row if their count varies.
+    It takes the arguments of `plan`. It gives one flag, or one for each of a range's `rows`.
     """
-    computation = workload.computation
-    guard = computation.guard and guard_of(computation.formula, by_row=bool(plan.rows))
+    computation, symbols = workload.computation, plan.definition.symbols
+    by_row = bool(symbols and (workload.rows or not workload.symbols))
+    if computation.symbolic and not by_row:
+        guard = guard_of(computation.symbolic)
+    else:
+        guard = computation.guard and guard_of(computation.formula, by_row=by_row)
     if not guard:
         return None
     template = template_for(translate(guard), target)
     own = template.plan(template.space.default)
-    return batched(own, workload.output.shape[0], plan.rows) if plan.rows else own
+    return batched(own, workload.output.shape[0], symbols[0].high) if by_row else own

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Protocol
 
 from autotune.compiler.targets import Target
-from autotune.compiler.workloads.buckets import checked_at
+from autotune.compiler.workloads.buckets import as_call_of, checked_at
 from autotune.compiler.workloads.workload import Workload
 from autotune.extern import operator as extern
 from autotune.measure.checker import Checker
@@ -60,10 +60,16 @@ class CompiledTunable:
 
     def __init__(self, task: Task) -> None:
         self.template = template_of(task.source or task.workload, task.target)
-        workload, rows = task.workload, task.workload.rows
-        ends = [checked_at(workload, count) for count in ((rows.low, rows.high) if rows else ())]
-        self._sizes = [workload, *ends]
-        self.largest = self._sizes[-1]
+        workload, symbols = task.workload, task.workload.symbols
+        self._sizes = [workload]
+        if symbols:
+            # The size below the top leaves every tail, if the top leaves none.
+            each = [(own.typical, own.low, max(own.high - 1, own.low), own.high) for own in symbols]
+            sizes = dict.fromkeys(zip(*each, strict=True))
+            self._sizes = [checked_at(workload, *own) for own in sizes]
+        if task.source and task.source.symbols:
+            self._sizes = [as_call_of(task.source, own) for own in self._sizes]
+        self.largest = max(self._sizes, key=lambda own: own.work)
 
     def builder(self, config: Settings) -> Callable[[Target], Built]:
         return partial(jobs.build, self.template.plan(config))

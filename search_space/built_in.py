@@ -60,14 +60,9 @@ SPARE_STACK_BYTES = 16 << 10  # for the small states that a footprint leaves out
 THREAD_ROW_BYTES, BLOCK_ROW_BYTES = 512, 160 << 10  # of 1,020 bytes and 256 KiB of registers
 
 
-def template_for(
-    definition: Definition, target: Target, *, ranged: bool = False, renamable: bool = False
-) -> Template:
-    """With `ranged`, the template's plans must suit any number of rows.
-
-    `renamable` says that a user may rename the stages, which must not orphan their records.
-    """
-    return RuleTemplate(definition, target, ranged=ranged, renamable=renamable)
+def template_for(definition: Definition, target: Target, *, renamable: bool = False) -> Template:
+    """`renamable` says that a user may rename the stages, which must not orphan their records."""
+    return RuleTemplate(definition, target, renamable=renamable)
 
 
 def shares_rows(template: Template) -> bool:
@@ -89,11 +84,9 @@ class Generated:
 class RuleTemplate:
     name, version = BUILT_IN, 1
 
-    def __init__(
-        self, definition: Definition, target: Target, *, ranged: bool, renamable: bool
-    ) -> None:
+    def __init__(self, definition: Definition, target: Target, *, renamable: bool) -> None:
         self.definition = with_contractions_exposed(simplified(definition))
-        self.target, self._ranged, self._renamable = target, ranged, renamable
+        self.target, self._renamable = target, renamable
 
     @cached_property
     def space(self) -> Space:
@@ -122,7 +115,7 @@ class RuleTemplate:
         if self._renamable:
             names = ",".join(stage.name for stage in self.definition.stages)
             decisions.take(Knob(STAGES, (names,), names, "the names that the other knobs use"))
-        sketch = Sketch(self.definition, self.target, decisions, ranged=self._ranged)
+        sketch = Sketch(self.definition, self.target, decisions)
         for rule in GPU_RULES if sketch.on_gpu else CPU_RULES:
             rule(sketch)
         plan = plan_of(sketch)

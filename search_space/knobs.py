@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeGuard, TypeVar, cast
 
 from autotune.compiler.errors import Error
+from autotune.compiler.ir.extents import is_dynamic
 
 Value = int | float | str | bool
 Config = dict[str, Value]
@@ -110,6 +111,8 @@ class Decisions:
 
     def choose(self, name: str, values: Sequence[V], preferred: Preferred[V], meaning: str) -> V:
         """Declare a knob and take its value. A single value is no knob."""
+        if any(map(is_dynamic, values)):  # a config holds numbers, so a hint gives its own
+            values = [*dict.fromkeys(map(_plain, values))]
         if len(values) == 1:
             self.fixed[name] = values[0]
             return values[0]
@@ -133,8 +136,13 @@ def _is_size(value: object) -> TypeGuard[int]:
 
 
 def nearest_preferred(values: Sequence[V], preferred: Preferred[V]) -> V:
-    found = nearest(values, preferred() if callable(preferred) else preferred)
-    return values[0] if found is None else found
+    wanted = preferred() if callable(preferred) else preferred
+    found = nearest([*map(_plain, values)], _plain(wanted))
+    return _plain(values[0]) if found is None else found
+
+
+def _plain(value: V) -> V:
+    return cast(V, int(value)) if is_dynamic(value) else value
 
 
 def stage_of(knob: str) -> str:

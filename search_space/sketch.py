@@ -96,12 +96,9 @@ class Preferences:
 
 
 class Sketch:
-    def __init__(
-        self, definition: Definition, target: Target, decisions: Decisions, *, ranged: bool
-    ) -> None:
-        """With `ranged`, the schedule must suit any number of rows."""
-        self.target, self.decisions, self.ranged = target, decisions, ranged
-        self.bytes = sum(array.type.nbytes for array in definition.arguments)
+    def __init__(self, definition: Definition, target: Target, decisions: Decisions) -> None:
+        self.target, self.decisions = target, decisions
+        self.bytes = sum(int(array.type.nbytes) for array in definition.arguments)
         self.configs = defaultdict[str, StageConfig](StageConfig)
         self.preferences: dict[str, Preferences] = {}
         self.tiled: frozenset[str] = frozenset()  # the stages that an online reduction encloses
@@ -215,7 +212,7 @@ class Sketch:
 
     def spans(self, stage: Stage) -> Sizes:
         """How much of each axis the stage covers in one task, or in one step of its consumer."""
-        own, spans = self[stage], {axis.name: axis.extent for axis in stage.axes}
+        own, spans = self[stage], {axis.name: int(axis.extent) for axis in stage.axes}
         if not own.place:
             return spans | {axis: min(size, spans[axis]) for axis, size in own.task.items()}
         outer, steps = self.spans(self.stages[own.place.consumer]), self[own.place.consumer].step

@@ -8,21 +8,18 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknown
-from autotune.compiler.frontend.workload_text import Rows
 from autotune.compiler.ir.source_locations import at_users_line
 from autotune.compiler.operators import operator_named
 from autotune.compiler.operators.base import BaseOperator
 from autotune.compiler.operators.traced import TracedOperator
 from autotune.compiler.schedule import Schedule
 from autotune.compiler.schedule.plan import Plan
-from autotune.compiler.schedule.variants import batched
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.workload import Workload
 from autotune.search_space.built_in import template_for
 from autotune.search_space.knobs import Config, Settings
 from autotune.search_space.rules.tile_keys import KEYS
-from autotune.search_space.space import Space
 from autotune.search_space.template import Template
 from autotune.search_space.users_knobs import Constraints, Knobs, KnobTemplate
 
@@ -77,32 +74,12 @@ def template_of(workload: Workload, target: Target) -> Template:
     if kind not in workload.operator.targets:
         (only,) = workload.operator.targets
         raise InvalidValueError(f"{workload.name} is not for the target {kind!r}. Use {only!r}.")
-    own = TEMPLATES.get((workload.operator, kind), _built_in)(workload, target)
-    return _RangeTemplate(own, workload.rows) if workload.rows else own
+    return TEMPLATES.get((workload.operator, kind), _built_in)(workload, target)
 
 
 def _built_in(workload: Workload, target: Target) -> Template:
     renamable = not (workload.operator.built_in or workload.operator.is_layer)
-    ranged = bool(workload.rows)
-    return template_for(workload.definition, target, ranged=ranged, renamable=renamable)
-
-
-class _RangeTemplate:
-    """The schedules of a range's typical size, for any size in it."""
-
-    def __init__(self, typical: Template, rows: Rows) -> None:
-        self._typical, self._rows = typical, rows
-        self.name, self.version = typical.name, typical.version
-
-    @property
-    def space(self) -> Space:
-        return self._typical.space
-
-    def plan(self, config: Settings) -> Plan:
-        return batched(self._typical.plan(config), self._rows.typical, self._rows.high)
-
-    def features(self, config: Settings) -> dict[str, float]:
-        return self._typical.features(config)
+    return template_for(workload.definition, target, renamable=renamable)
 
 
 @dataclass

@@ -11,14 +11,18 @@ from functools import lru_cache
 
 from autotune.applying.signatures import Signature, target_distance, threads_of
 from autotune.compiler.errors import Error
-from autotune.compiler.frontend.workload_text import Call, Rows, parse_call
+from autotune.compiler.frontend.workload_text import Call, parse_call
+from autotune.compiler.ir.dtypes import ArrayType, symbols_of
+from autotune.compiler.ir.extents import ROWS, Symbol, least, most
+from autotune.compiler.ir.hints import hinted
 from autotune.compiler.ir.integers import power_of_two
 from autotune.compiler.operators import BUILT_IN
 from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.schedule.variants import batched
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
-from autotune.compiler.workloads.buckets import agrees, bucket_of, bucketed, flattened
+from autotune.compiler.workloads.buckets import agrees, bucket_of, bucketed, flattened, size_count
+from autotune.compiler.workloads.signatures import matched, solved
 from autotune.compiler.workloads.workload import Workload, call_of, parse_workload
 from autotune.db.records import Best
 from autotune.search_space.built_in import shares_rows
@@ -34,8 +38,9 @@ NEAR = 2.0  # in doublings of a size; a lender beyond this does not pass on how 
 # With no record, a batch-invariant config is chosen for at least this many rows and bytes.
 INVARIANT_ROWS, INVARIANT_BYTES = 32, 1 << 20
 
-# Each item is a view of a call (itself or flattened), a record of it, and the record's range.
-Related = list[tuple[Workload, Best, Rows | None]]
+Types = tuple[ArrayType, ...]
+# Each item is a view of a call (itself or flattened), a record of it, and the record's types.
+Related = list[tuple[Workload, Best, Types]]
 
 
 @dataclass(frozen=True)
@@ -45,15 +50,15 @@ class Choice:
     reason: str
     workload: Workload  # owns the config: the requested one, or one that shares its code
     template: Template
-    rows: int | None = None  # the call's row count, if the code takes it as an argument
+    sizes: tuple[int, ...] = ()  # of the code's symbols; for a range, in terms of the range's own
     most: int | None = None  # the most rows that the code must take, in one order of reduction
 
     def plan(self) -> Plan:
         plan = self.template.plan(self.config)
         if not self.most:
             return plan
-        own = plan.rows or self.workload.output.shape[0]
-        return batched(plan, own, max(self.most, own), roomy=True)
+        rows = self.workload.results[0].shape[0]
+        return batched(plan, hinted(rows), max(self.most, most(rows)))
 
     def summary(self) -> dict[str, object]:
         return {"config": self.config, "origin": self.origin, "reason": self.reason}
@@ -77,48 +82,46 @@ class Dispatch:
         """Choose a config. Unless `sized`, its code may serve a whole bucket of batch sizes."""
         views = list(dict.fromkeys([workload, flattened(workload)]))
         related = [(view, *found) for view in views for found in self._related(view)]
-        for view, record, rows in sorted(related, key=lambda each: _width(each[2])):
-            if not (sized and rows) and (choice := self._exact(view, record, rows)):
+        for view, record, types in sorted(related, key=lambda each: size_count(each[2])):
+            is_wider = size_count(types) > size_count(view.signature)
+            if not (sized and is_wider) and (choice := self._exact(view, record, types)):
                 return choice
         why, flat = self._why_not(workload, related), views[-1]
         if workload.operator.is_layer and (choice := self._inherited(related, why)):
             return choice
-        bucket = None if sized or workload.rows else bucketed(flat)
+        bucket = None if sized or workload.symbols else bucketed(flat)
         if bucket and shares_rows(self._template(flat)):
             bucket = None
         # The size decides whether stores are non-temporal, so these buckets are narrower.
         if bucket and bucket.rows and streamable(flat.definition):
             high = max(power_of_two(flat.output.shape[0]), 4)
             low = high // 2 + 1 if high > 4 else high // 2
-            bucket = bucket.over(replace(bucket.rows, low=low, high=high))
+            bucket = bucket.over((low, high))
         return self._inexact(flat, bucket or flat, why)
 
     def choose_invariant(self, workload: Workload) -> Choice:
         """One config for every batch size: the record that covers the most, if there is one."""
         flat = flattened(workload)
-        leading = flat.output.shape[0] if flat.output.shape else 0
-        count = flat.rows.high if flat.rows else leading
+        rows = flat.results[0].shape[0] if flat.output.shape else 0
         row_bytes = flat.inputs[0].dtype.size * max(math.prod(flat.inputs[0].shape[1:]), 1)
         around = max(INVARIANT_ROWS, INVARIANT_BYTES // row_bytes)
-        if not (count and (usual := bucketed(flat, around)) and usual.rows):
+        if not (rows and (usual := bucketed(flat, around)) and usual.rows):
             return self.choose(workload)
-        asked = flat.rows or Rows(count, count)
-        family = [
-            (replace(usual.rows, low=rows.low, high=rows.high), record)
-            for record, call, _ in self._stored(usual.name)
-            if (rows := _rows_of(call, usual.rows.places)).high > 1
-            and str(call) == str(_over(usual.call, replace(rows, places=usual.rows.places)))
-        ]
-        family.sort(key=lambda each: (-_width(each[0]), -each[0].high))
-        exact = ((own, self._exact(usual, record, own)) for own, record in family)
-        rows, found = next(((r, c) for r, c in exact if c and self._can_vary(c)), (asked, None))
+        family: list[tuple[Symbol, Best, Types]] = []
+        for record, call, _ in self._stored(usual.name):
+            if _same_options(call, usual.call) and (sizes := solved(usual.signature, call.arrays)):
+                own = Symbol(ROWS, least(sizes[usual.rows]), most(sizes[usual.rows]))
+                family += [(own, record, call.arrays)] if own.high > 1 else []
+        family.sort(key=lambda each: (each[0].low - each[0].high, -each[0].high))
+        exact = ((own, self._exact(usual, record, types)) for own, record, types in family)
+        held, found = next(((r, c) for r, c in exact if c and self._can_vary(c)), (None, None))
         related = [(view, *each) for view in (flat, usual) for each in self._related(view)]
-        related += ((usual, record, own) for own, record in family)
+        related += ((usual, record, types) for _, record, types in family)
         choice = found or self._inexact(usual, usual, self._why_not(workload, related))
-        if found and not (asked.low in rows and asked.high in rows):
+        if held and rows not in held:
             reason = f"batch_invariant gives every batch the config of {choice.workload.key}"
             choice = replace(choice, origin="borrowed", reason=reason)
-        return replace(choice, rows=count, most=max(bucket_of(count)[1], usual.rows.high))
+        return replace(choice, sizes=(rows,), most=max(bucket_of(most(rows))[1], usual.rows.high))
 
     def _can_vary(self, choice: Choice) -> bool:
         with suppress(Error):
@@ -136,35 +139,33 @@ class Dispatch:
                 found.append((record, call, signature))
         return found
 
-    def _related(self, view: Workload) -> Iterator[tuple[Best, Rows | None]]:
-        """The records of this call, or of a range that holds it, on any machine."""
-        text = str(view.call).lower()
+    def _related(self, view: Workload) -> Iterator[tuple[Best, Types]]:
+        """The records of this call, or of ranges that hold it, on any machine."""
+        own = view.call
         for record, call, _ in self._stored(view.name):
-            if not call.rows:
-                if call.arrays == view.inputs and str(call).lower() == text:
-                    yield record, None
-            elif len(call.arrays) == len(view.inputs):
-                own = _rows_of(view.call, call.rows.places)
-                same = str(_over(view.call, call.rows)).lower() == str(call).lower()
-                if same and own.low in call.rows and own.high in call.rows:
-                    yield record, call.rows
+            # A layer's shapes are written into its definition, so only its own ranges can be tried.
+            is_range = symbols_of(call.arrays) and not view.operator.is_layer
+            if call.arrays == own.arrays and _same_options(call, own):
+                yield record, view.signature
+            elif is_range and matched(call.arrays, own.arrays) and _same_options(call, own):
+                yield record, call.arrays
 
-    def _exact(self, view: Workload, record: Best, rows: Rows | None) -> Choice | None:
+    def _exact(self, view: Workload, record: Best, types: Types) -> Choice | None:
         if record.key.target != self.target.key:
             return None
         try:
-            stored = view.over(rows) if rows else view
+            stored = _with_types(view, types)
         except Error:
             return None
         template = self._template(stored)
-        differs = stored.rows and not view.rows and not agrees(stored, view)
+        differs = not view.symbols and not agrees(stored, view)
         if differs or _staleness(record, stored, template):
             return None
         trials = f"the best of {record.trials} trials" if record.trials else "from a log"
-        of_range = f" of {stored.key}" if rows else ""
+        of_range = f" of {stored.key}" if stored is not view else ""
         reason = f"{trials}{of_range}, {record.key.cache} cache"
-        count = view.output.shape[0] if stored.rows else None
-        return Choice(template.space.check(record.config), "tuned", reason, stored, template, count)
+        config = template.space.check(record.config)
+        return Choice(config, "tuned", reason, stored, template, _sizes(stored, view))
 
     def _inherited(self, related: Related, why: str) -> Choice | None:
         """Borrow from a layer of the same name and types, such as its own earlier version."""
@@ -173,14 +174,14 @@ class Dispatch:
             if key.target == self.target.key and files_under(template, key.template, key.version):
                 config = template.space.adopt(record.config)
                 reason = f"{why}; it borrows from {key.workload}"
-                return Choice(config, "borrowed", reason, view, template)
+                return Choice(config, "borrowed", reason, view, template, _sizes(view, view))
         return None
 
     def _why_not(self, workload: Workload, related: Related) -> str:
         ours = self.target.key
-        for view, record, rows in (each for each in related if each[1].key.target == ours):
+        for view, record, types in (each for each in related if each[1].key.target == ours):
             with suppress(Error):
-                stored = view.over(rows) if rows else view
+                stored = _with_types(view, types)
                 if stale := _staleness(record, stored, self._template(stored)):
                     return stale
         theirs = [record.key.target for _, record, _ in related if record.key.target != ours]
@@ -192,7 +193,7 @@ class Dispatch:
 
     def _inexact(self, asked: Workload, built: Workload, why: str) -> Choice:
         """Borrow the nearest record for `asked`, or take the default. The code is for `built`."""
-        template, count = self._template(built), asked.output.shape[0] if built.rows else None
+        template, sizes = self._template(built), _sizes(built, asked)
         own = Signature.of(asked.call, has_axes=asked.operator.has_axes)
         lenders = [
             (target_gap, own.distance(signature), place, record)
@@ -220,8 +221,8 @@ class Dispatch:
             if target_gap:
                 lender += f" on {record.key.target}"
             reason = f"{why}; it borrows from {lender}"
-            return Choice(template.space.adopt(changes), "borrowed", reason, built, template, count)
-        return Choice(template.space.default, "default", why, built, template, count)
+            return Choice(template.space.adopt(changes), "borrowed", reason, built, template, sizes)
+        return Choice(template.space.default, "default", why, built, template, sizes)
 
     def _lenders_space(self, key: str, target: str) -> Space | None:
         """The space of a stored workload, or None if its definition has changed."""
@@ -248,17 +249,14 @@ def _staleness(record: Best, workload: Workload, template: Template) -> str | No
     return None
 
 
-def _rows_of(call: Call, places: tuple[int, ...]) -> Rows:
-    """The call's range, or the leading extent that these inputs share. It is 0 if they differ."""
-    leading = {call.arrays[place].shape[:1] if place < len(call.arrays) else () for place in places}
-    count = max(leading.pop(), default=0) if len(leading) == 1 else 0
-    return call.rows if call.rows and call.rows.places == places else Rows(count, count, places)
+def _same_options(one: Call, other: Call) -> bool:
+    texts = (str(replace(each, arrays=())).lower() for each in (one, other))
+    return len({*texts}) == 1 and one.constants == other.constants
 
 
-def _over(call: Call, rows: Rows) -> Call:
-    arrays = rows.applied(call.arrays, rows.typical)
-    return replace(call, arrays=arrays, rows=rows if rows.low < rows.high else None)
+def _with_types(view: Workload, types: Types) -> Workload:
+    return view if types == view.signature else view.with_inputs(types)
 
 
-def _width(rows: Rows | None) -> int:
-    return rows.high - rows.low if rows else 0
+def _sizes(built: Workload, asked: Workload) -> tuple[int, ...]:
+    return tuple((solved(built.signature, asked.signature) or {}).values())

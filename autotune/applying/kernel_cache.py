@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from autotune.applying.dispatch import ORIGINS, Choice, Dispatch
 from autotune.applying.layouts import Permutation, Transposition
 from autotune.compiler.errors import Error, InvalidValueError, ScheduleError
+from autotune.compiler.ir.extents import evaluated
 from autotune.compiler.runtime.base import Usage
 from autotune.compiler.runtime.cpu.loader import compiling
 from autotune.compiler.runtime.devices import find_target
@@ -18,7 +20,7 @@ from autotune.compiler.runtime.ranged import RangeKernel
 from autotune.compiler.schedule.plan import Strides
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
-from autotune.compiler.workloads.buckets import buckets, checked_at, ends, rows_per_row
+from autotune.compiler.workloads.buckets import bucket_ranges, buckets, called_at, rows_per_row
 from autotune.compiler.workloads.workload import Workload
 from autotune.db.records import Best, config_text
 from autotune.kernels import make_kernel
@@ -91,7 +93,7 @@ class KernelCache:
             found = self.remember(workload, self._extern(workload))
         if found is None:
             with compiling:
-                make = self._ranged if workload.rows else self._sized
+                make = self._ranged if workload.symbols else self._sized
                 found = self.seen.get(workload) or self.remember(workload, make(workload))
         return found
 
@@ -110,7 +112,7 @@ class KernelCache:
         )
 
     def explain(self, workload: Workload) -> str:
-        if not workload.rows:
+        if not workload.symbols:
             return f"{(choice := self._choose(workload)).origin}: {choice.reason}"
         return "\n".join(
             f"{part.call}: {c.origin}: {c.reason}" for part, c in self.choices(workload)
@@ -129,7 +131,7 @@ class KernelCache:
         template may. With `sized` it is specialised too, unless there is a record for a range.
         """
         choice = self.allowed(workload, self._choose(workload))
-        fixed = self._invariant or workload.rows or not choice.rows
+        fixed = self._invariant or workload.symbols or not choice.sizes
         try:
             if fixed or not sized or choice.origin == "tuned":
                 return choice, use(choice)
@@ -164,7 +166,9 @@ class KernelCache:
 
     def _sized(self, workload: Workload) -> Kernel:
         choice, code = self.settled(workload, self._code)
-        return self._bound(code, workload, choice.rows, choice)
+        kernel = self._bound(code, workload, choice.sizes, choice)
+        kernel.usage = self._usage(workload, choice.origin)
+        return kernel
 
     def _extern(self, workload: Workload) -> Any:
         from autotune.applying.extern import extern_kernel
@@ -175,16 +179,37 @@ class KernelCache:
         kernel.usage = self._usage(workload, choice.origin)
         return kernel
 
+    def served(self, workload: Workload) -> list[tuple[tuple[int, ...], Choice]]:
+        """For each bucket of a range, its largest sizes and its choice, in the range's own terms.
+
+        A call belongs to the first bucket whose sizes are all large enough.
+        """
+        step, found = rows_per_row(workload), []
+        whole = [tuple((own.low * step, own.high * step) for own in workload.symbols)]
+        ranges = whole if self._invariant else bucket_ranges(workload)
+        for ends, (part, choice) in zip(ranges, self.choices(workload), strict=True):
+            pairs = zip(workload.symbols, ends, strict=True)
+            free = [symbol.extent * step for symbol, (low, high) in pairs if low < high]
+            values = dict(zip(part.symbols, free, strict=True))
+            sizes = tuple(evaluated(size, values) for size in choice.sizes)
+            choice = replace(self.allowed(part, choice), sizes=sizes)
+            found.append((tuple(high // step for _, high in ends), choice))
+        return found
+
     def _ranged(self, workload: Workload) -> RangeKernel:
-        choices = [(part, self.allowed(part, choice)) for part, choice in self.choices(workload)]
-        parts = [(ends(part)[1], choice, self._code(choice)) for part, choice in choices]
+        choices = self.served(workload)
+        parts = [(highs, choice, self._code(choice)) for highs, choice in choices]
 
-        def for_rows(count: int) -> Kernel:
-            rows = count * rows_per_row(workload)
-            choice, code = next((choice, code) for most, choice, code in parts if rows <= most)
-            return self._bound(code, checked_at(workload, count), choice.rows and rows, choice)
+        def for_sizes(*sizes: int) -> Kernel:
+            _, choice, code = next(own for own in parts if all(map(operator.le, sizes, own[0])))
+            values = dict(zip(workload.symbols, sizes, strict=True))
+            own = [evaluated(size, values) for size in choice.sizes]
+            kernel = self._bound(code, sized := called_at(workload, *sizes), own, choice)
+            # A night merges the misses of rows into buckets. It cannot guess at other ranges.
+            kernel.usage = self._usage(sized if workload.rows else choice.workload, choice.origin)
+            return kernel
 
-        kernel = RangeKernel(workload, for_rows)
+        kernel = RangeKernel(workload, for_sizes)
         worst = max((choice for _, choice in choices), key=lambda each: ORIGINS.index(each.origin))
         kernel.origin, kernel.reason = worst.origin, worst.reason
         return kernel
@@ -196,10 +221,11 @@ class KernelCache:
             self._codes[key] = code
         return code
 
-    def _bound(self, code: Kernel, workload: Workload, rows: int | None, choice: Choice) -> Kernel:
-        kernel = code.for_workload(workload, rows)
+    def _bound(
+        self, code: Kernel, workload: Workload, sizes: Sequence[int], choice: Choice
+    ) -> Kernel:
+        kernel = code.for_workload(workload, *sizes)
         kernel.origin, kernel.reason = choice.origin, choice.reason
-        kernel.usage = self._usage(workload, choice.origin)
         return kernel
 
     def _usage(self, workload: Workload, origin: str) -> Usage:

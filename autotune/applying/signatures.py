@@ -23,7 +23,7 @@ class Signature:
     @staticmethod
     def of(call: Call, *, has_axes: bool) -> Signature:
         """With `has_axes`, adjacent axes are merged if both are kept or both are reduced."""
-        options, shapes = dict(call.options), [array.shape for array in call.arrays]
+        options, shapes = dict(call.options), [array.typical.shape for array in call.arrays]
         axis = options.pop("axis", None)
         pattern: object = (axis, *map(len, shapes))
         if has_axes and shapes:

@@ -140,7 +140,9 @@ def show(
     if as_json:
         print_json({"workload": parsed.key, **choice.summary(), "form": form, "text": text})
     else:
-        shared = f" for {choice.workload.call}" if choice.workload.rows and not parsed.rows else ""
+        shared = (
+            f" for {choice.workload.call}" if choice.workload.symbols and not parsed.symbols else ""
+        )
         print_message(f"{choice.origin}{shared} ({choice.reason}): {format_config(choice.config)}")
         (print_text if form is Form.SCHEDULE else print)(text)
 

@@ -103,7 +103,7 @@ def tune(
     except KeyboardInterrupt:
         print_message(f"autotune: stopped. {db} holds the finished trials; run again to resume.")
         raise Exit(options.INTERRUPTED) from None
-    if as_json and task.workload.rows:
+    if as_json and task.workload.symbols:
         every = [trial for report in reports for trial in report["trials"]]
         total = sum(report["total_trials"] for report in reports)
         whole = {"workload": task.workload.key, "trials": every, "total_trials": total}
@@ -182,7 +182,7 @@ def bench(
     for part in buckets(task.workload):
         choice, _ = kernel_cache.settled(part, _lowered)
         timed = replace(
-            task, workload=flattened(part) if choice.rows else part, source=choice.workload
+            task, workload=flattened(part) if choice.workload.rows else part, source=choice.workload
         )
         default = choice.template.space.default
         with closing(LocalMeasurer(timed)) as measurer:
@@ -194,7 +194,7 @@ def bench(
             _print_heading(measurer, f"{choice.origin}: {choice.reason}")
             print_comparison(timed.workload, choice.config, default, comparison)
     if as_json:
-        print_json(reports[-1] | {"buckets": reports} if task.workload.rows else reports[0])
+        print_json(reports[-1] | {"buckets": reports} if task.workload.symbols else reports[0])
     elif any(was_busy(each["comparison"]) for each in reports):
         print_text(BUSY)
 

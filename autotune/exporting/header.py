@@ -11,6 +11,7 @@ from enum import IntEnum
 
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.extents import ROWS, Extent, Symbol
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.workload import Workload
 from autotune.exporting.features import needed_features
@@ -67,25 +68,41 @@ def check_name(name: str) -> None:
 
 def parameters(workload: Workload) -> list[Parameter]:
     """The inputs and then the outputs. They keep the definition's names if C allows them all."""
-    count, rows, results = len(workload.inputs), workload.rows, range(len(workload.outputs))
-    outs = [f"out{place}" for place in results] if len(results) > 1 else ["out"]
+    count, results = len(workload.inputs), range(len(workload.outputs))
+    outs, sizes = (
+        [f"out{n}" for n in results] if len(results) > 1 else ["out"],
+        size_names(workload),
+    )
     own = [source.name for source in workload.definition.inputs[:count]]
-    usable = all(_is_free(name) and name not in ("rows", *outs) for name in own)
+    usable = all(_is_free(name) and name not in (ROWS, *sizes.values(), *outs) for name in own)
     names = [*(own if usable else (f"in{place}" for place in range(count))), *outs]
-    varying = (*rows.places, *range(count, len(names))) if rows else ()
     return [
-        Parameter(name, a.dtype, ("rows", *a.shape[1:]) if n in varying else a.shape, n >= count)
-        for n, (name, a) in enumerate(zip(names, workload.inputs + workload.outputs, strict=True))
+        Parameter(name, a.dtype, tuple(text_of(n, workload) for n in a.shape), place >= count)
+        for place, (name, a) in enumerate(
+            zip(names, workload.signature + workload.results, strict=True)
+        )
     ]
 
 
+def size_names(workload: Workload) -> dict[Symbol, str]:
+    """The symbols keep their names if C allows them all."""
+    symbols = workload.symbols
+    usable = all(_is_free(s.name) and not re.fullmatch(r"(in|out)\d*", s.name) for s in symbols)
+    return {own: own.name if usable else f"size{place}" for place, own in enumerate(symbols)}
+
+
+def text_of(extent: int, workload: Workload) -> int | str:
+    """A constant, or a formula of the names that an export gives to the symbols."""
+    return extent.text(size_names(workload).__getitem__) if isinstance(extent, Extent) else extent
+
+
 def header(export: Export, target: CpuTarget) -> str:
-    rows, arrays = export.workload.rows, parameters(export.workload)
+    arrays = parameters(export.workload)
     signature = [f"{'' if a.is_output else 'const '}{_c_type(a.dtype)} *{a.name}" for a in arrays]
     shapes = [f" *   {a.name}: {a.dtype.name}[{','.join(map(str, a.shape))}]" for a in arrays]
-    if rows:
-        signature.append("int64_t rows")
-        shapes.append(f" *   rows: from {rows.low} to {rows.high}")
+    for symbol, name in size_names(export.workload).items():
+        signature.append(f"int64_t {name}")
+        shapes.append(f" *   {name}: from {symbol.low} to {symbol.high}")
     notes = (
         "Arrays are in row-major order with no gaps, and no output may overlap another array. "
         f"It uses up to {target.threads} threads, or AUTOTUNE_NUM_THREADS, and is thread-safe. "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import time
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 
 from llvmlite import ir
@@ -14,7 +15,8 @@ from autotune.compiler.codegen.emitter import workspace_layout
 from autotune.compiler.codegen.machine import linked, object_code
 from autotune.compiler.codegen.operations import I32, I64, POINTER, Value
 from autotune.compiler.codegen.pipeline import llvm_ir
-from autotune.compiler.ir.loopir import ROWS, Program, Scope
+from autotune.compiler.ir.extents import terms_of
+from autotune.compiler.ir.loopir import SIZES, Program, Scope
 from autotune.compiler.runtime.cpu.loader import SPIN_NANOSECONDS, pool_source
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.exporting.features import checkable, needed_bits
@@ -52,15 +54,13 @@ def _support(target: CpuTarget) -> str:
 
 
 class _Function:
-    """The exported C function. It checks the CPU and its arguments, then runs the rows' bucket."""
+    """The exported C function. It checks the CPU and its arguments, then runs the sizes' bucket."""
 
     def __init__(self, export: Export, target: CpuTarget) -> None:
         workload, self.module = export.workload, ir.Module("export")
         self.kernels: dict[str, Program] = {}
         arrays = [*workload.inputs, *workload.outputs]
-        parameters = [POINTER] * len(arrays)
-        if workload.rows:
-            parameters.append(I64)
+        parameters = [POINTER] * len(arrays) + [I64] * len(workload.symbols)
         function = ir.Function(self.module, ir.FunctionType(I32, parameters), _FUNCTION)
         if target.is_x86:  # llvmlite checks attributes against a list that lacks the quoted ones
             set.add(function.attributes, _BASELINE)
@@ -71,8 +71,10 @@ class _Function:
         self._scalars = self._constant("scalars", ir.DoubleType(), [*workload.scalars.values()])
         self._arrays = function.args[: len(arrays)]
         builder = self._builder = ir.IRBuilder(function.append_basic_block())
-        self._rows, self._slots = builder.alloca(I64), builder.alloca(POINTER, len(arrays) + 2)
-        self._rows.type = self._slots.type = POINTER
+        room = max(len(part.choice.sizes) for part in export.parts) or 1
+        self._sizes = builder.alloca(I64, room)
+        self._slots = builder.alloca(POINTER, len(arrays) + 2)
+        self._sizes.type = self._slots.type = POINTER
 
         ready = self._call("ready", ir.IntType(1))
         self._return_if(builder.not_(ready), I32(Status.UNSUPPORTED_CPU.value))
@@ -80,20 +82,32 @@ class _Function:
         for pointer, array in zip(self._arrays, arrays, strict=True):
             if array.elements:
                 self._return_if(builder.icmp_unsigned("==", pointer, POINTER(None)), bad)
-        rows = function.args[-1] if workload.rows else I64(1)
-        fewest = I64(workload.rows.low if workload.rows else 1)
-        self._return_if(builder.icmp_signed("<", rows, fewest), bad)
-        count = builder.mul(rows, I64(export.per_row))
-        builder.store(count, self._rows)
+        self._given = dict(zip(workload.symbols, function.args[len(arrays) :], strict=True))
+        for symbol, size in self._given.items():
+            self._return_if(builder.icmp_signed("<", size, I64(symbol.low)), bad)
         for part in export.parts:
-            with builder.if_then(builder.icmp_signed("<=", rows, I64(part.most))):
-                builder.ret(self._run(part, count))
+            pairs = zip(self._given.values(), part.highs, strict=True)
+            tests = (builder.icmp_signed("<=", size, I64(high)) for size, high in pairs)
+            with builder.if_then(reduce(builder.and_, tests, ir.IntType(1)(1))):
+                builder.ret(self._run(part))
         builder.ret(bad)
 
-    def _run(self, part: Part, count: Value) -> Value:
+    def _value(self, extent: int) -> Value:
+        builder, total = self._builder, I64(0)
+        for symbols, count in terms_of(extent):
+            factors = (size for own in symbols for key, size in self._given.items() if key == own)
+            total = builder.add(total, reduce(builder.mul, factors, I64(count)))
+        return total
+
+    def _run(self, part: Part) -> Value:
+        sizes = [*map(self._value, part.choice.sizes)]
+        for place, size in enumerate(sizes):
+            self._builder.store(
+                size, self._builder.gep(self._sizes, [I64(place)], source_etype=I64)
+            )
         if part.guard:
             flags = self._slot(len(part.guard.arguments) - 1)
-            rows = count if part.choice.rows else I64(1)
+            rows = sizes[0] if part.guard.arguments[-1].length > 1 else I64(1)
             status = self._call("guard", I32, *self._launching(part.guard), flags, rows)
             self._return_if(self._builder.icmp_signed("!=", status, I32(0)), status)
         return self._call("launch", I32, *self._launching(part.program))
@@ -102,7 +116,7 @@ class _Function:
         """Emit a launch's arguments: the kernel, its pointers, and its workspace's size."""
         arrays = iter(self._arrays)
         for place, buffer in enumerate(program.arguments):
-            scalars = self._rows if buffer.name == ROWS else self._scalars
+            scalars = self._sizes if buffer.name == SIZES else self._scalars
             pointer = scalars if buffer.scope is Scope.SCALARS else next(arrays)
             self._builder.store(pointer, self._slot(place))
         self.kernels[name := f"kernel.{len(self.kernels)}"] = program

@@ -9,17 +9,17 @@ from autotune.applying.kernel_cache import KernelCache
 from autotune.compiler.ir.loopir import Program
 from autotune.compiler.lowering import lower
 from autotune.compiler.targets.cpu import CpuTarget
-from autotune.compiler.workloads.buckets import checked_at, ends, rows_per_row
+from autotune.compiler.workloads.buckets import checked_at
 from autotune.compiler.workloads.workload import Workload
 from autotune.kernels import guard_plan
 
-TRACED_SIZES = 1024  # of a range, at which a user's definition is compared with the exported one
+TRACED_SIZES = 1024  # at which a definition whose rows were inferred is compared with the export
 
 
 @dataclass(frozen=True)
 class Part:
-    most: int  # the largest row count of the caller's that this part serves
-    choice: Choice
+    highs: tuple[int, ...]  # the largest size that it serves of each of the workload's symbols
+    choice: Choice  # whose sizes are in terms of those symbols
     program: Program
     guard: Program | None
 
@@ -29,27 +29,22 @@ class Export:
     name: str
     workload: Workload
     parts: list[Part]
-    per_row: int  # the code's rows for each of the caller's; with no range, the code's row count
 
 
 def export_of(kernel_cache: KernelCache, workload: Workload, name: str) -> Export:
     target = kernel_cache.dispatch.target
 
-    def part(most: int, choice: Choice) -> Part:
+    def part(highs: tuple[int, ...], choice: Choice) -> Part:
         plan = choice.plan()  # C has no step that binds constants, so each call packs them
         plan = replace(plan, definition=replace(plan.definition, constants=()))
         guard = guard_plan(choice.workload, plan, target) if isinstance(target, CpuTarget) else None
-        return Part(most, choice, lower(plan), lower(guard) if guard else None)
+        return Part(highs, choice, lower(plan), lower(guard) if guard else None)
 
-    if not (rows := workload.rows):
-        choice, only = kernel_cache.settled(workload, lambda choice: part(1, choice), sized=True)
-        return Export(name, workload, [only], choice.rows or 0)
-    if workload.digest:
+    if not workload.symbols:
+        _, only = kernel_cache.settled(workload, lambda choice: part((), choice), sized=True)
+        return Export(name, workload, [only])
+    if (rows := workload.rows) and not workload.computation.symbolic:
         step = 1 + (rows.high - rows.low) // TRACED_SIZES
         for count in (*range(rows.low, rows.high, step), rows.high):
             checked_at(workload, count)
-    per_row = rows_per_row(workload)
-    choices = [
-        (ends(own)[1], kernel_cache.allowed(own, c)) for own, c in kernel_cache.choices(workload)
-    ]
-    return Export(name, workload, [part(most // per_row, c) for most, c in choices], per_row)
+    return Export(name, workload, [part(*each) for each in kernel_cache.served(workload)])

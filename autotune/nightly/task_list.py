@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autotune.compiler.errors import Error, InvalidValueError
-from autotune.compiler.workloads.buckets import bucketed, buckets, ends, flattened
+from autotune.compiler.workloads.buckets import bucketed, buckets, flattened, size_count
 from autotune.compiler.workloads.workload import Workload, parse_workload
 from autotune.db.nights import Layer
 from autotune.models.names import layer_names
@@ -53,7 +53,7 @@ class TaskList:
     def add(self, workload: Workload, weight: float, source: str, kind: str = "") -> None:
         """A range's buckets share its weight by how many sizes each has."""
         parts = buckets(workload)
-        sizes = [ends(part)[1] - ends(part)[0] + 1 if workload.rows else 1 for part in parts]
+        sizes = [size_count(part.signature) for part in parts]
         for part, size in zip(parts, sizes, strict=True):
             weighted = self.tasks.setdefault(part.key, WeightedTask(part))
             weighted.calls[kind] += weight * size / sum(sizes)  # type: ignore[assignment]
@@ -129,7 +129,7 @@ def _add_misses(task_list: TaskList, counted: Counter[tuple[str, str]]) -> None:
             continue
         bucket = (
             None
-            if workload.rows or workload.key in task_list.tasks
+            if workload.symbols or workload.key in task_list.tasks
             else bucketed(flattened(workload))
         )
         groups[bucket or workload].append((workload, kind, calls))

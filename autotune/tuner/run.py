@@ -53,7 +53,7 @@ def tune(
     `trials` is a total that counts the trials already in `db`, so the same call resumes. With no
     count, it stops when there is no more to gain. With no `db`, nothing is stored.
 
-    A range of rows is tuned in buckets, which share the budget; with `batch_invariant`, as one.
+    A range of sizes is tuned in buckets, which share the budget; with `batch_invariant`, as one.
     `farm` has the keys of a job file's table, and sends the trials to Dask workers.
 
     The workloads of a .tflite or .onnx file share the budget too. `shapes` is as for `load_model`.
@@ -70,7 +70,7 @@ def tune(
         tuners = tuners_for(backend, task, budget, store, strategy, seed, whole=batch_invariant)
         results = {tuner.measurer.task.workload.key: tuner.run(share) for tuner, share in tuners}
     *_, last = results.values()
-    if not task.workload.rows:
+    if not task.workload.symbols:
         return last
     every = [trial for result in results.values() for trial in result.trials]
     return replace(last, trials=every, buckets=results)
@@ -105,7 +105,8 @@ def make_task(
     _check_cache(cache)
     parsed, resolved = parse_workload(workload), timed_target(target, threads, device)
     task = Task(parsed, resolved, cache or resolved.usual_cache)
-    check_fits(checked_at(parsed, parsed.rows.high) if parsed.rows else parsed)
+    highs = [symbol.high for symbol in parsed.symbols]
+    check_fits(checked_at(parsed, *highs) if highs else parsed)
     return task
 
 

@@ -1,8 +1,10 @@
 """A compiled kernel as a value, which can travel between processes."""
 
+import math
 from dataclasses import dataclass
 
-from autotune.compiler.ir.loopir import Batch
+from autotune.compiler.ir.extents import Sizes, Symbol
+from autotune.compiler.ir.loopir import Chunks
 
 ENTRY = "kernel"
 
@@ -11,14 +13,14 @@ ENTRY = "kernel"
 class Grid:
     """The shape of one GPU launch."""
 
-    blocks: int  # per chunk, if there is a batch
+    blocks: int  # for each combination of the dynamic axes' chunks
     threads: tuple[int, int]
-    batch: Batch | None = None
+    chunks: tuple[Chunks, ...] = ()
     dynamic_shared_bytes: int = 0
 
-    def count(self, rows: int) -> int:
-        """The number of blocks in a call with `rows` rows."""
-        return self.blocks * (int(self.batch.counts(rows)[2]) if self.batch else 1)
+    def count(self, sizes: Sizes) -> int:
+        """The number of blocks in a call with these sizes."""
+        return self.blocks * math.prod(axis.count(sizes) for axis in self.chunks)
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Binary:
     code: bytes  # an object file, or PTX
     workspace_bytes: int
     outputs: int = 1  # how many of the last arguments are outputs
-    batched: bool = False  # the argument before the outputs is the number of rows
+    symbols: tuple[Symbol, ...] = ()  # the argument before the outputs has their sizes
     # For a GPU: the launches, the SM version, and the entry points (aligned and unaligned).
     launches: tuple[Grid, ...] = ()
     architecture: int = 0

@@ -15,10 +15,10 @@ from autotune.compiler.codegen.binary import ENTRY, packer_name
 from autotune.compiler.codegen.emitter import Emitter
 from autotune.compiler.codegen.operations import I32, I64, POINTER, Value, call_intrinsic, llvm_type
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Index
+from autotune.compiler.ir.expr import Expr, Index, cast
 from autotune.compiler.ir.loopir import (
     CACHE_LINE,
-    ROWS,
+    SIZES,
     Barrier,
     Buffer,
     For,
@@ -47,14 +47,24 @@ def emit_cpu(program: Program) -> str:
     return str(module)
 
 
+def _can_mask(access: Load) -> bool:
+    return access.stride == 1 and access.dtype.size >= 4 and access.lanes.bit_count() == 1
+
+
+def _mask(access: Load) -> Expr:
+    limits = ((Index(), access.count or Index(access.active)), *access.within)
+    tests = (Ramp(at, 1, access.lanes, DType.u32) < cast(end, DType.u32) for at, end in limits)
+    return reduce(operator.and_, tests)
+
+
 class _CpuEmitter(Emitter):
     """For a function whose first two parameters are the arguments and the workspace."""
 
     def __init__(self, function: Value, program: Program) -> None:
         super().__init__(function, program)
         self._streamed = False
-        if rows := next((buffer for buffer in program.arguments if buffer.name == ROWS), None):
-            self.values[ROWS] = self.prologue.load(self.base(rows), typ=I64)
+        for sizes in (buffer for buffer in program.arguments if buffer.name == SIZES):
+            self.name_sizes([self.read(Load(sizes, Index(n))) for n in range(sizes.length)])
 
     def special(self, statement: Statement) -> None:
         builder = self.builder
@@ -96,22 +106,27 @@ class _CpuEmitter(Emitter):
 
     def load(self, load: Load) -> Value:
         """Mask padded reads, and tails that are no power of two, which LLVM would split up."""
-        odd = load.active.bit_count() > 1 and load.stride == 1 and load.dtype.size >= 4
-        if not (load.within or (odd and load.lanes.bit_count() == 1)):
+        is_tail = load.count or load.active.bit_count() > 1
+        if not (load.within or (is_tail and _can_mask(load))):
             return super().load(load)
-        tests = [
-            Ramp(start, 1, load.lanes, DType.u32) < extent
-            for start, extent in ((Index(), load.active), *load.within)
-        ]
         # LLVM 22 can fold an AVX-512 masked load into its user, and later unfold it with no mask.
         # An arithmetic fence prevents that, and costs no instruction. It takes only floats.
         dtype = DType.f32 if load.dtype.size == 4 else DType.f64
         kind, suffix = llvm_type(dtype, load.lanes), f"v{load.lanes}{dtype.name}"
-        builder, mask = self.builder, self.expr(reduce(operator.and_, tests))
+        builder, mask = self.builder, self.expr(_mask(load))
         arguments = [self.address(load.buffer, load.index), mask, kind(None)]
         value = call_intrinsic(builder, f"llvm.masked.load.{suffix}.p0", kind, arguments)
         value = call_intrinsic(builder, f"llvm.arithmetic.fence.{suffix}", kind, [value])
         return builder.bitcast(value, llvm_type(load.dtype, load.lanes))
+
+    def store(self, place: Expr, value: Value) -> None:
+        if not (isinstance(place, Load) and place.count and _can_mask(place)):
+            return super().store(place, value)
+        dtype = DType.f32 if place.dtype.size == 4 else DType.f64
+        bits = self.builder.bitcast(value, llvm_type(dtype, place.lanes))
+        arguments = [bits, self.address(place.buffer, place.index), self.expr(_mask(place))]
+        name = f"llvm.masked.store.v{place.lanes}{dtype.name}.p0"
+        call_intrinsic(self.builder, name, ir.VoidType(), arguments)
 
     def base(self, buffer: Buffer) -> Value:
         arguments, workspace = self.function.args[:2]

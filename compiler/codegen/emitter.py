@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import reduce
 
 import numpy as np
 from llvmlite import ir
@@ -23,7 +24,8 @@ from autotune.compiler.codegen.operations import (
 )
 from autotune.compiler.codegen.tensor_cores import call_instruction
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Const, Expr, Index, Op, Var
+from autotune.compiler.ir.expr import TIMES, Const, Expr, Index, Op, Var, name_of, where
+from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.ir.loopir import (
     CACHE_LINE,
     Assign,
@@ -76,6 +78,12 @@ class Emitter(ABC):
     @abstractmethod
     def base(self, buffer: Buffer) -> Value:
         """The address of an argument or a shared buffer, computed in the prologue."""
+
+    def name_sizes(self, sizes: Iterable[Value]) -> None:
+        """Give the program's symbols their values, at the start of the function."""
+        self.values.update(zip(map(name_of, self.program.symbols), sizes, strict=True))
+        for each in self.program.quotients:
+            self.values[name_of(each)] = self.expr(Index.sized(each.dividend) / each.divisor)
 
     def operation(self, op: Op, values: Sequence[Value]) -> Value:
         if op.name in FUNCTIONS:
@@ -199,12 +207,14 @@ class Emitter(ABC):
 
     def index(self, index: Index) -> Value:
         builder, variable = self.builder, Index(0, index.terms)
+        assert not any(map(is_dynamic, (index.offset, *dict(index.terms).values()))), index
         if not index.terms:
             return I64(index.offset)
         if (builder.block, variable) not in self.sums:
             total = None
             for name, factor in index.terms:
-                term = builder.mul(self.values[name], I64(factor), flags=["nsw"])
+                factors = [*map(self.values.__getitem__, name.split(TIMES)), I64(factor)]
+                term = reduce(lambda one, other: builder.mul(one, other, flags=["nsw"]), factors)
                 total = builder.add(total, term, flags=["nsw"]) if total else term
             self.sums[builder.block, variable] = total
         total = self.sums[builder.block, variable]
@@ -226,11 +236,11 @@ class Emitter(ABC):
         builder = self.builder
 
         def read(lane: int, count: int) -> Value:
-            return self.read(Load(load.buffer, load.index.plus(lane, load.stride), count, count))
+            return self.read(Load(load.buffer, self._lane(load, lane), count, count))
 
         if load.active == 1:
             return self.splat(read(0, 1), load.lanes) if load.lanes > 1 else read(0, 1)
-        if load.stride == 1:
+        if load.stride == 1 and not load.count:
             part = read(0, load.active)
             if load.active == load.lanes:
                 return part
@@ -245,12 +255,22 @@ class Emitter(ABC):
             return
         assert isinstance(place, Load)
         lanes = range(place.active)
-        for run in [lanes] if place.stride == 1 else [range(lane, lane + 1) for lane in lanes]:
+        singly = [range(lane, lane + 1) for lane in (lanes[::-1] if place.count else lanes)]
+        for run in [lanes] if place.stride == 1 and not place.count else singly:
             part = value if len(run) == place.lanes else self.shuffle([value], run)
-            start = place.index.plus(run[0], place.stride)
+            start = self._lane(place, run[0])
             self.write(
                 Load(place.buffer, start, len(run), len(run), non_temporal=place.non_temporal), part
             )
+
+    def _lane(self, access: Load, lane: int) -> Index:
+        """A lane's index. One past a run-time count takes the first's, which is stored last."""
+        step = Index().plus(access.stride, lane)
+        if not (access.count and lane):
+            return access.index.plus(step)
+        name = f"lane#{len(self.values)}"
+        self.values[name] = self.expr(where(access.count > lane, step, 0))
+        return access.index.plus(Index.of(name))
 
     def register(self, var: Var) -> Value:
         if var.name not in self.storage:

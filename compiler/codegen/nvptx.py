@@ -1,6 +1,6 @@
 """What the emitter needs for an NVIDIA GPU: thread ids, shuffles, barriers and address spaces.
 
-    kernel(inputs..., outputs..., workspace, float scalars..., the number of rows if it varies)
+    kernel(inputs..., outputs..., workspace, float scalars..., the size of each symbol...)
 
 `kernel` needs arrays aligned to 16 bytes. `kernel_unaligned` is the same with narrow accesses.
 Later launches are `kernel1`, `kernel_unaligned1` and so on.
@@ -30,7 +30,6 @@ from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Op, where
 from autotune.compiler.ir.loopir import (
     GPU_LOAD_BYTES,
-    ROWS,
     STATIC_SHARED_BYTES,
     WARP,
     Await,
@@ -61,7 +60,7 @@ _GLOBAL, _SHARED = 1, 3  # address spaces
 def grid_of(launch: For) -> Grid:
     assert launch.threads
     dynamic = shared_layout(launch)[1] if shared_bytes(launch) > STATIC_SHARED_BYTES else 0
-    return Grid(launch.extent.offset, launch.threads, launch.batch, dynamic)
+    return Grid(launch.extent.offset, launch.threads, launch.chunks, dynamic)
 
 
 def shared_bytes(launch: For) -> int:
@@ -109,7 +108,7 @@ class _NvptxEmitter(Emitter):
         self.arrays = _arrays(program)
         # `cp.async` needs aligned addresses.
         self.copies_in_flight = UNALIGNED_ENTRY not in function.name
-        self.values[ROWS] = function.args[-1]  # unused unless the rows are dynamic
+        self.name_sizes(function.args[len(function.args) - len(program.symbols) :])
         for axis in "xy":
             self.values[f"thread.{axis}"] = self._register(f"tid.{axis}")
 

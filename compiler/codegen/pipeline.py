@@ -9,7 +9,7 @@ from autotune.compiler.codegen.machine import assembly, object_code
 from autotune.compiler.codegen.nvptx import UNALIGNED_ENTRY, emit_nvptx, grid_of, shared_bytes
 from autotune.compiler.errors import InvalidTypeError, ScheduleError
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.loopir import ROWS, Program
+from autotune.compiler.ir.loopir import Program
 from autotune.compiler.lowering import check_room, lower
 from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.targets import Target
@@ -23,7 +23,7 @@ def compile_plan(plan: Plan, target: Target) -> Binary:
 
 def compile_program(program: Program, target: Target, entries: Sequence[str] = (ENTRY,)) -> Binary:
     text, workspace = llvm_ir(program, target, entries), workspace_layout(program)[1]
-    facts = (workspace, len(program.outputs), any(b.name == ROWS for b in program.arguments))
+    facts = (workspace, len(program.outputs), program.symbols)
     if isinstance(target, CpuTarget):
         packed = tuple((place, program.arguments[place].nbytes) for place, _ in program.packers)
         return Binary(object_code(text, target), *facts, packed=packed)

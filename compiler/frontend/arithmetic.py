@@ -3,8 +3,10 @@
 import numpy as np
 
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Const, Expr, Index, cast, equal, is_nan, op, where
+from autotune.compiler.ir.expr import Const, Expr, Index, Size, cast, equal, is_nan, op, where
+from autotune.compiler.ir.extents import symbolic
 from autotune.compiler.ir.formula import Term
+from autotune.compiler.ir.hints import hinted
 from autotune.compiler.ir.primitives import COMPARISONS
 
 
@@ -20,6 +22,8 @@ def translated(term: Term, args: list[Expr]) -> Expr:
     match term.op, args:
         case "const", _:
             return Const(term.detail, dtype)
+        case "extent", _:
+            return Size(symbolic(hinted(term.detail)))
         case "convert", [value]:
             return _converted(value, term.args[0], dtype)
         case "narrow", [value]:

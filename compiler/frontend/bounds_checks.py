@@ -12,6 +12,7 @@ from autotune.compiler.errors import OutOfRangeError
 from autotune.compiler.frontend.promotion import convert, literal, operation
 from autotune.compiler.frontend.reductions import reduce_term
 from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.extents import extents_in
 from autotune.compiler.ir.formula import Formula, Term, make_axis, substitute, walk
 from autotune.compiler.ir.source_locations import located_error
 from autotune.compiler.reference.evaluate import evaluate
@@ -36,9 +37,10 @@ def resolve_static_checks(formula: Formula) -> Formula:
 
 
 def _fails(formula: Formula, reads: Collection[Term]) -> bool | None:
-    """Whether one of these reads spoils the result. None if there is no check, or it needs data."""
+    """Whether one of these reads spoils the result. None if it is unchecked, or needs a call."""
     guard = guard_of(formula, only=reads)
-    if not guard or any(term.op in ("input", "scalar") for term in walk(guard.outputs)):
+    terms = walk(guard.outputs) if guard else []
+    if not guard or any(t.op in ("input", "scalar") or [*extents_in(t.detail)] for t in terms):
         return None
     return bool(evaluate(replace(guard, inputs=()), ())[0].value)
 
@@ -88,7 +90,7 @@ def _invalid(term: Term, inner: Sequence[Term | None], counts: bool) -> Term | N
     outside = _either(
         operation("or", operation("lt", index, literal(0)), operation("le", literal(extent), index))
         for index, extent in zip(indices, array.shape, strict=True)
-        if index.bounds[0] < 0 or index.bounds[1] >= extent
+        if not index.is_within(extent)
     )
     inside = outside and operation("not", outside)
     own = outside if term.detail and counts else None
@@ -97,7 +99,7 @@ def _invalid(term: Term, inner: Sequence[Term | None], counts: bool) -> Term | N
 
 def _nearest(index: Term, extent: int) -> Term:
     """The nearest index in bounds, since a flag may read arrays there."""
-    if not extent or (index.bounds[0] >= 0 and index.bounds[1] < extent):
+    if not extent or index.is_within(extent):
         return index
     return operation("minimum", operation("maximum", index, literal(0)), literal(extent - 1))
 

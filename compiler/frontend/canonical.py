@@ -7,6 +7,7 @@ A function that must make other terms gives them its old ones, with `Term.hashed
 import hashlib
 from collections.abc import Iterable
 
+from autotune.compiler.ir.extents import Symbol, substituted
 from autotune.compiler.ir.formula import Fold, Formula, Term, walk
 
 VERSION = 1
@@ -19,10 +20,14 @@ def canonical_text(formula: Formula) -> str:
     def lines(terms: Iterable[Term]) -> list[int]:
         return [numbers[term.as_released] for term in terms]
 
+    # A symbol's name does not matter, only its place.
+    places = {s: Symbol(f"n{n}", s.low, s.high).extent for n, s in enumerate(formula.symbols)}
+
     def detail(term: Term) -> str:
         if term.op == "reduce" and isinstance(fold := term.detail[0], Fold):
             return repr(([lines(fold.identity), lines(fold.combined)], term.detail[1]))
-        return repr(formula.scalars[term.detail] if term.op == "scalar" else term.detail)
+        own = formula.scalars[term.detail] if term.op == "scalar" else term.detail
+        return repr(substituted(own, places) if places else own)
 
     body = (f"{t.op} {t.dtype.name} {lines(t.args)} {detail(t)}" for t in numbers)
     return "\n".join([f"formula {VERSION}", *body, f"outputs {lines(formula.outputs)}"])

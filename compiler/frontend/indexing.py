@@ -2,13 +2,47 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune.compiler.errors import InvalidTypeError, OutOfRangeError
-from autotune.compiler.frontend.promotion import common, convert
+from autotune.compiler.frontend.promotion import common, convert, literal
 from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.ir.formula import Term, constant
 from autotune.compiler.ir.source_locations import current_line, located_error
+
+
+class Walk(NamedTuple):
+    """A `range` whose start or length is dynamic."""
+
+    start: int
+    length: int
+    step: int
+
+
+def walk_of(extent: int, part: slice) -> range | Walk:
+    """The positions that a slice takes of an axis, by Python's rules."""
+    if not any(map(is_dynamic, (extent, part.start, part.stop))):
+        return range(extent)[part]
+    step = 1 if part.step is None else part.step
+    ends = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def position(given: int | None, otherwise: int) -> int:
+        if given is None:
+            return otherwise
+        own = given + extent if given < 0 else given
+        return ends[0] if own < ends[0] else ends[1] if own > ends[1] else own
+
+    first, last = ends if step > 0 else ends[::-1]
+    start, stop = position(part.start, first), position(part.stop, last)
+    length = -((start - stop) // step)
+    if is_dynamic(start) or is_dynamic(length):
+        return Walk(start, length, step) if length > 0 else range(0)
+    return range(start, start + length * step, step)
+
+
+def length_of(walk: range | Walk) -> int:
+    return walk.length if isinstance(walk, Walk) else len(walk)
 
 
 def read(array: Term, indices: Sequence[Term]) -> Term:
@@ -20,8 +54,9 @@ def read(array: Term, indices: Sequence[Term]) -> Term:
     checked, message = [], None
     for place, (index, extent) in enumerate(zip(_whole(array, indices), array.shape, strict=True)):
         low, high = index.bounds
-        if index.op == "const" and -extent <= low < 0:
-            index = constant(low + extent, DType.i64)
+        if index.op == "const" and low < 0 and extent + low >= 0:
+            end = low + extent
+            index = literal(end) if is_dynamic(end) else constant(end, DType.i64)
         elif index.linear and not _within(index, extent):
             where = " at one end" if low < high else ""
             cause = (
@@ -30,7 +65,7 @@ def read(array: Term, indices: Sequence[Term]) -> Term:
                 "x.get(i, j, fill=0)."
             )
             message = message or str(located_error(OutOfRangeError, cause, current_line()))
-            if not index.axes:
+            if not index.axes and (low < 0 or low >= extent):
                 raise OutOfRangeError(cause)
         checked.append(index)
     if all(map(_within, checked, array.shape)):
@@ -48,8 +83,8 @@ def fetch(array: Term, indices: Sequence[Term], fill: Term) -> Term:
 
 
 def _within(index: Term, extent: int) -> bool:
-    never_used = any(axis.detail == 0 for axis in index.axes)
-    return never_used or (index.bounds[0] >= 0 and index.bounds[1] < extent)
+    never_used = any(not axis.detail for axis in index.axes)
+    return never_used or index.is_within(extent)
 
 
 def _whole(array: Term, indices: Sequence[Term]) -> list[Term]:
@@ -76,22 +111,24 @@ def view(
     parts = [*key[:gap], *[slice(None)] * (len(shape) - used), *key[gap + 1 :]]
     extents = iter(shape)
     walks = [p if p is None else _walk(p, next(extents)) for p in parts]
-    kept = [walk for walk in walks if walk is None or isinstance(walk, range)]
+    kept = [walk for walk in walks if walk is None or isinstance(walk, range | Walk)]
 
     def pick(point: Sequence[Any]) -> list[Any]:
         own, indices = iter(point), []
         for walk in walks:
-            if isinstance(walk, range):
+            if isinstance(walk, range | Walk):
                 index = next(own) if walk.step == 1 else next(own) * walk.step
-                indices.append(index + walk.start if walk.start else index)
+                indices.append(
+                    index + walk.start if is_dynamic(walk.start) or walk.start else index
+                )
             elif walk is None:
                 next(own)
             else:
                 indices.append(walk)
         return indices
 
-    return [1 if walk is None else len(walk) for walk in kept], pick
+    return [1 if walk is None else length_of(walk) for walk in kept], pick
 
 
 def _walk(part: Any, extent: int) -> Any:
-    return range(extent)[part] if isinstance(part, slice) else part
+    return walk_of(extent, part) if isinstance(part, slice) else part

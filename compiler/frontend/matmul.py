@@ -7,7 +7,8 @@ import numpy as np
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.frontend import reductions
 from autotune.compiler.frontend.values import Tensor, Value, compute
-from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.dtypes import DType, broadcast_shapes
+from autotune.compiler.ir.extents import is_one
 from autotune.compiler.ir.formula import Term
 
 
@@ -27,14 +28,14 @@ def matmul(
             f"matmul sums over {depth} elements of {a} and {other} of {b}. They must be as many."
         )
     try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
         raise InvalidValueError(f"the batches of {a} and {b} do not broadcast together.") from None
     k = reductions.reduce_axis(depth)
 
     def factor(x: Tensor, leading: tuple[Value, ...], own: list[Value], k_first: bool) -> Any:
         pairs = zip(leading[len(leading) - len(x.shape[:-2]) :], x.shape[:-2], strict=True)
-        outer = (0 if extent == 1 else index for index, extent in pairs)
+        outer = (0 if is_one(extent) else index for index, extent in pairs)
         return multiplicand(x[(*outer, *([k, *own] if k_first else [*own, k]))], tf32)
 
     def element(*point: Value) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from autotune.compiler.errors import InvalidTypeError
 from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.ir.formula import Term, constant
 from autotune.compiler.ir.primitives import PRIMITIVES, Typing
 
@@ -114,7 +115,9 @@ def _promoted(one: DType, other: DType) -> DType:
 
 
 def literal(number: Any) -> Term:
-    """A Python or NumPy number as a term."""
+    """A Python or NumPy number as a term. So is a dynamic extent."""
+    if is_dynamic(number):
+        return Term("extent", (), DType.i64, number, weak=True)
     if isinstance(number, bool | np.bool):
         return constant(bool(number), DType.bool)
     if isinstance(number, float):  # NumPy's f64 too, so that `x / np.sqrt(n)` stays in f32

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
-from autotune.compiler.frontend.functions import sqrt
+from autotune.compiler.frontend.functions import maximum, sqrt
 from autotune.compiler.frontend.promotion import convert, literal, operation
 from autotune.compiler.frontend.values import Operand, Tensor, Value, compute, extent_of, term_of
 from autotune.compiler.ir.dtypes import DType, checked_axes
+from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.ir.formula import Fold, Term, make_axis, substitute
 
 Rule = Callable[[Sequence[Term], Sequence[Term]], Any]  # (axes, operands) -> what the user gets
@@ -114,7 +115,8 @@ def var(x: Operand, axis: Any = None, *, ddof: float = 0, keepdims: bool = False
         # from zero, so their rounding does not leak into the squares.
         (first,) = substitute([value], dict.fromkeys(axes, literal(0)))
         squares = reduce_term("squares", axes, [operation("sub", value, first)], value.dtype)
-        return Value(squares) / builtins.max(math.prod(axis.detail for axis in axes) - ddof, 0)
+        count = math.prod(axis.detail for axis in axes)
+        return Value(squares) / (maximum if is_dynamic(count) else builtins.max)(count - ddof, 0)
 
     return reduced(rule, [x], axis, keepdims)
 

@@ -33,9 +33,10 @@ class Slide:
     def count(self) -> int:
         """The output's extent. A window that `ceil_mode` adds starts before the far padding."""
         full, rest = divmod(self.before + self.length + self.after - self.reach, self.stride)
+        if not (self.ceil_mode and rest):
+            return full + 1
         starts_inside = (full + 1) * self.stride < self.before + self.length
-        has_partial_window = self.ceil_mode and rest and starts_inside
-        return full + 2 if has_partial_window else full + 1
+        return full + 2 if starts_inside else full + 1
 
     @property
     def same(self) -> tuple[int, int]:

@@ -24,7 +24,9 @@ from autotune.compiler.ir.expr import (
     nearest,
     where,
 )
+from autotune.compiler.ir.extents import most
 from autotune.compiler.ir.formula import STAGES, Fold, Formula, Term, walk
+from autotune.compiler.ir.hints import hinted
 from autotune.compiler.ir.reducer import Reducer, Values, make_reducer
 from autotune.compiler.ir.reducers import extremes, folds, moments, products, ranking
 
@@ -40,12 +42,16 @@ def _reductions_in(compute: Term) -> list[Term]:
     return [term for term in walk(compute.args[:1], stop=("compute",)) if term.op == "reduce"]
 
 
+def _shape(array: Term) -> tuple[int, ...]:
+    return tuple(map(hinted, array.shape))
+
+
 class _Translation:
     def __init__(self, formula: Formula) -> None:
         self.names: set[str] = set()
         self.numbers: Counter[str] = Counter()  # for each hint, every lower number is taken
         inputs = [
-            Input(self._name(t.name or "x"), ArrayType(t.dtype, t.shape)) for t in formula.inputs
+            Input(self._name(t.name or "x"), ArrayType(t.dtype, _shape(t))) for t in formula.inputs
         ]
         self.sources: dict[Term, Input | Stage] = dict(zip(formula.inputs, inputs, strict=True))
         self.scalars = Input(self._name("scalars"), ArrayType(DType.f64, (len(formula.scalars),)))
@@ -61,7 +67,7 @@ class _Translation:
         scalars = self.scalars if formula.scalars else None
         if scalars:
             inputs.append(scalars)
-        self.definition = Definition(tuple(inputs), outputs, scalars)
+        self.definition = Definition(tuple(inputs), outputs, scalars, symbols=formula.symbols)
 
     def _name(self, hint: str) -> str:
         while (name := f"{hint}{self.numbers[hint] or ''}") in self.names:
@@ -91,8 +97,8 @@ class _Translation:
 
     def _axes(self, kept: Sequence[Term], over: Sequence[Term]) -> tuple[tuple[Axis, ...], Scope]:
         """A stage's axes. At least one is kept, so that a producer has a loop to be computed at."""
-        own = make_axes("i", [axis.detail for axis in kept] or [1])
-        reduced = make_axes("k", [axis.detail for axis in over], reduced=True)
+        own = make_axes("i", [hinted(axis.detail) for axis in kept] or [1])
+        reduced = make_axes("k", [hinted(axis.detail) for axis in over], reduced=True)
         pairs = (*zip(kept, own, strict=False), *zip(over, reduced, strict=True))
         return own + reduced, {term: axis.index for term, axis in pairs}
 
@@ -106,7 +112,7 @@ class _Translation:
         if kind in ("max", "min"):
             return extreme(dtype), values
         if kind in ("argmax", "argmin"):
-            index = extremes.index_dtype(dtype, math.prod(axis.detail for axis in term.binds))
+            index = extremes.index_dtype(dtype, math.prod(most(a.detail) for a in term.binds))
             located = cast(values[0], index), values[1]
             return extremes.first_extreme(extreme, dtype, index), located
         if kind == "squares":  # the sum of squared differences from the mean
@@ -137,7 +143,7 @@ class _Translation:
         return ranking.top_k_stage(
             self._name("leaders"),
             axes,
-            length=axis.detail,
+            length=hinted(axis.detail),
             count=int(rank.bounds[1]) + 1,
             element=lambda index: self._values([value], {**scope, axis: index})[0],
         )
@@ -174,7 +180,7 @@ class _Translation:
 
     def _element(self, array: Term, indices: Sequence[Expr]) -> Expr:
         source = self.sources[array]
-        point = tuple(indices) if source.shape == array.shape else (Index(),)
+        point = tuple(indices) if source.shape == _shape(array) else (Index(),)
         return cast(source[point], held(array.dtype))
 
     def _padded(self, array: Term, indices: Sequence[Term], fill: Expr, done: Scope) -> Expr:
@@ -182,11 +188,11 @@ class _Translation:
         if 0 in array.shape:
             return fill
         point, tests = [done[index] for index in indices], list[Expr]()
-        for place, (index, extent) in enumerate(zip(indices, array.shape, strict=True)):
+        for place, (index, extent) in enumerate(zip(indices, _shape(array), strict=True)):
             own, (low, high) = point[place], index.bounds
-            if low >= 0 and high < extent:
+            if index.is_within(array.shape[place]):
                 continue
-            if max(-low, high, extent) < SHORT:
+            if max(-low, high, most(extent)) < SHORT:
                 point[place] = nearest(own, extent)
                 tests.append(inside(own, extent))
             else:

@@ -13,7 +13,8 @@ import numpy as np
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.frontend import indexing, powers
 from autotune.compiler.frontend.promotion import convert, dtype_of, literal, narrowed, operation
-from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, ArrayType
+from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, ArrayType, broadcast_shapes
+from autotune.compiler.ir.extents import Extent, UnknownExtentError, is_one, least, most
 from autotune.compiler.ir.formula import Term, make_axis
 
 Operand = Any  # a Value, a Tensor or a number
@@ -95,6 +96,9 @@ class Value(Traced):
         return f"<te.Value {self._term.dtype.name}>"
 
 
+Extent.as_value = lambda extent: Value(literal(extent))
+
+
 class Tensor(Traced):
     """An argument, or what `compute` gives. Arithmetic on whole tensors broadcasts."""
 
@@ -149,7 +153,7 @@ def compute(
 ) -> Any:
     """The tensor whose element at `i, j, ...` is `element(i, j, ...)`; several, for a tuple."""
     extents = [extent_of(n) for n in (shape if isinstance(shape, Sequence) else [shape])]
-    if math.prod(extent or 1 for extent in extents) > MAX_ELEMENTS:
+    if math.prod(most(extent) or 1 for extent in extents) > MAX_ELEMENTS:
         raise InvalidValueError(f"the shape {extents} is larger than any memory (2^56 elements).")
     if len(extents) > MAX_RANK:
         raise InvalidValueError(f"an array has at most {MAX_RANK} axes, not {len(extents)}.")
@@ -185,7 +189,7 @@ def elementwise(rule: Callable[..., Term], *operands: Operand) -> Any:
     if not shapes:
         return Value(rule(*map(term_of, operands)))
     try:
-        shape = np.broadcast_shapes(*shapes)
+        shape = broadcast_shapes(*shapes)
     except ValueError:
         raise InvalidValueError(f"the shapes {shapes} do not broadcast together.") from None
 
@@ -207,7 +211,7 @@ def broadcast_element(operand: Operand, point: Sequence[Value]) -> Operand:
     if not isinstance(operand, Tensor):
         return operand
     pairs = zip(point[len(point) - operand.ndim :], operand.shape, strict=True)
-    return operand[tuple(0 if extent == 1 else index for index, extent in pairs)]
+    return operand[tuple(0 if is_one(extent) else index for index, extent in pairs)]
 
 
 def term_of(operand: Operand) -> Term:
@@ -231,6 +235,10 @@ def output_term(result: object) -> Term:
 
 
 def extent_of(extent: Any) -> int:
+    if isinstance(extent, Extent):
+        if least(extent) < 1:
+            raise UnknownExtentError.of(extent - 1, f"{extent} must be 1 or more", needs_sign=True)
+        return extent
     if isinstance(extent, float) or operator.index(extent) < 0:
         raise InvalidValueError(f"an extent is a whole number of 0 or more, not {extent!r}.")
     return operator.index(extent)

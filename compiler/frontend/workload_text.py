@@ -4,73 +4,72 @@ from __future__ import annotations
 
 import ast
 import math
+import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
-from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, ArrayType, DType
+from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, ArrayType, DType, symbols_of
+from autotune.compiler.ir.extents import ROWS, Extent, Symbol, is_dynamic, least, most
 
 MAX_TEXT = 2000  # characters; the highest rank with every axis named needs under 600
 
 _EXAMPLE = "A workload looks like: argmax(f32[64,128256], axis=1)"
 _WORDS = {"true": True, "false": False, "none": None, "inf": math.inf, "nan": math.nan}
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A range of batch sizes, ends included, and the positions of the inputs that have it."""
-
-    low: int
-    high: int
-    places: tuple[int, ...] = (0,)
-
-    @property
-    def typical(self) -> int:
-        """The size at which a schedule for the range is chosen and timed."""
-        return max(round(math.sqrt(self.low * self.high)), min(self.high, 2))
-
-    def __contains__(self, count: int) -> bool:
-        return self.low <= count <= self.high
-
-    def __str__(self) -> str:
-        return f"{self.low}:{self.high}"
-
-    def applied(self, inputs: Sequence[ArrayType], count: int) -> tuple[ArrayType, ...]:
-        """The inputs of a call with so many rows."""
-        return tuple(
-            ArrayType(array.dtype, (count, *array.shape[1:])) if place in self.places else array
-            for place, array in enumerate(inputs)
-        )
-
-
-class Marked(NamedTuple):
-    """One array of a call: its type, its range of rows, and whether it is marked `const`."""
-
-    type: ArrayType
-    rows: Rows | None = None
-    constant: bool = False
+_NAMES = "nmpqrstu"  # of the ranges in a record's key
+_SIGNS: dict[type, Any] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
 
 
 @dataclass(frozen=True)
 class Call:
     name: str
-    arrays: tuple[ArrayType, ...]  # with a range of rows, they have its typical number
+    arrays: tuple[ArrayType, ...]  # their extents may be dynamic
     others: tuple[Any, ...]  # the arguments that follow them
     options: Mapping[str, Any]
-    rows: Rows | None = None
     constants: tuple[int, ...] = ()  # the positions of the arrays that never change between calls
 
     def __str__(self) -> str:
-        texts = [*map(str, self.arrays)]
-        for place in self.rows.places if self.rows else ():
-            array = self.arrays[place]
-            extents = ",".join(map(str, (self.rows, *array.shape[1:])))
-            texts[place] = f"{array.dtype.name}[{extents}]"
+        is_unnamed = (rows := leading_symbol(self.arrays)) and rows.name == ROWS
+        seen: set[Symbol] = set()
+
+        def spelled(symbol: Symbol) -> str:
+            if is_unnamed:
+                return f"{symbol.low}:{symbol.high}"
+            is_first = symbol not in seen
+            seen.add(symbol)
+            return repr(symbol) if is_first else symbol.name
+
+        def text_of(array: ArrayType) -> str:
+            extents = (n.text(spelled) if isinstance(n, Extent) else str(n) for n in array.shape)
+            return f"{array.dtype.name}[{','.join(extents)}]"
+
+        texts = [*map(text_of, self.arrays)]
         texts = [f"const({t})" if n in self.constants else t for n, t in enumerate(texts)]
         named = (f"{name}={value!r}".replace(" ", "") for name, value in self.options.items())
         return f"{self.name}({', '.join([*texts, *map(repr, self.others), *named])})"
+
+    @property
+    def canonical(self) -> Call:
+        """With its symbols named by their order, so that users' own names do not matter."""
+        if not (symbols := symbols_of(self.arrays)):
+            return self
+        names = [ROWS] if leading_symbol(self.arrays) else _NAMES
+        sizes = {s: Symbol(n, s.low, s.high).extent for s, n in zip(symbols, names, strict=False)}
+        return replace(self, arrays=tuple(array.at(sizes) for array in self.arrays))
+
+
+def leading_symbol(arrays: Sequence[ArrayType]) -> Symbol | None:
+    """The symbol, if there is one alone and it is only ever an array's whole first extent."""
+    symbol, *others = symbols_of(arrays) or [None]
+    extents = ((axis, n) for array in arrays for axis, n in enumerate(array.shape) if is_dynamic(n))
+    return symbol if symbol and not others and {*extents} == {(0, symbol.extent)} else None
 
 
 def parse_call(text: str) -> Call:
@@ -85,28 +84,54 @@ def parse_call(text: str) -> Call:
             raise InvalidValueError(f"in {text!r}, each argument must be named once. {_EXAMPLE}")
         options[keyword.arg] = _literal(keyword.value)
     nodes = list(takewhile(lambda node: isinstance(node, ast.Subscript | ast.Call), call.args))
-    arrays, rows, constants = gathered([*map(_marked_type, nodes)])
+    arrays, constants = _types(nodes)
     others = tuple(map(_literal, call.args[len(nodes) :]))
-    return Call(call.func.id, arrays, others, options, rows, constants)
+    return Call(call.func.id, arrays, others, options, constants)
 
 
-def parse_array_type(text: str) -> Marked:
-    """What a text such as `f32[1:64,128256]` or `const(f32[8,8])` describes."""
-    return _marked_type(_parsed(text))
+def parse_types(given: Sequence[str | ArrayType]) -> tuple[tuple[ArrayType, ...], tuple[int, ...]]:
+    """A call's types and the places of its constants, from texts such as `const(f32[8,8])`."""
+    return _types([_parsed(each) if isinstance(each, str) else each for each in given])
 
 
-def gathered(
-    marked: Sequence[Marked],
-) -> tuple[tuple[ArrayType, ...], Rows | None, tuple[int, ...]]:
-    """The types of a call's arrays, its one range, and the places of its constants."""
-    ranges = {place: own.rows for place, own in enumerate(marked) if own.rows}
-    if len(distinct := list(dict.fromkeys(ranges.values()))) > 1:
-        raise InvalidValueError(
-            f"a call has one range of rows, not {distinct[0]} and {distinct[1]}."
-        )
-    rows = Rows(distinct[0].low, distinct[0].high, tuple(ranges)) if ranges else None
-    constants = tuple(place for place, own in enumerate(marked) if own.constant)
-    return tuple(own.type for own in marked), rows, constants
+def _types(nodes: Sequence[ast.expr | ArrayType]) -> tuple[tuple[ArrayType, ...], tuple[int, ...]]:
+    symbols = _symbols([node for node in nodes if isinstance(node, ast.expr)])
+    arrays, constants = [], []
+    for place, node in enumerate(nodes):
+        match node:
+            case ast.Call(func=ast.Name(id="const"), args=[inner], keywords=[]):
+                arrays.append(_array_type(inner, symbols))
+                constants.append(place)
+                for each in symbols_of(arrays[-1:]):
+                    raise InvalidValueError(
+                        f"a constant has one shape, not the range {each.low}:{each.high}."
+                    )
+            case _:
+                arrays.append(node if isinstance(node, ArrayType) else _array_type(node, symbols))
+    return tuple(arrays), tuple(constants)
+
+
+def _symbols(nodes: Sequence[ast.expr]) -> dict[str, Symbol]:
+    """Each range by its name. Its bounds may stand at any of its uses."""
+    found: dict[str, Symbol] = {}
+    types = (node.args[0] if isinstance(node, ast.Call) and node.args else node for node in nodes)
+    for part in (part for node in types for part in _extents(node)):
+        for node in ast.walk(part):
+            match node:
+                case ast.Slice() if node is part:
+                    symbol = _range(ROWS, node)
+                case ast.Subscript(ast.Name(name), ast.Slice() as ends):
+                    symbol = _range(name, ends)
+                case _:
+                    continue
+            if (first := found.setdefault(symbol.name, symbol)) != symbol:
+                raise InvalidValueError(
+                    f"a call has one range of {symbol.name}, not {first.low}:{first.high} and "
+                    f"{symbol.low}:{symbol.high}. Give each its own name, as in n[1:64]."
+                )
+    if len(found) > len(_NAMES):
+        raise InvalidValueError(f"a call has at most {len(_NAMES)} ranges, not {len(found)}.")
+    return found
 
 
 def _parsed(text: str) -> ast.expr:
@@ -119,45 +144,57 @@ def _parsed(text: str) -> ast.expr:
         raise InvalidValueError(f"cannot read the workload {text!r}. {_EXAMPLE}") from None
 
 
-def _marked_type(node: ast.expr) -> Marked:
-    match node:
-        case ast.Call(func=ast.Name(id="const"), args=[inner], keywords=[]):
-            array, rows = _array_type(inner)
-            if rows:
-                raise InvalidValueError(f"a constant has one shape, not the range {rows}.")
-            return Marked(array, None, True)
-    return Marked(*_array_type(node))
-
-
-def _array_type(node: ast.expr) -> tuple[ArrayType, Rows | None]:
+def _extents(node: ast.expr) -> Sequence[ast.expr]:
     if not (isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name)):
         raise InvalidValueError(f"arrays come as types, and other arguments by name. {_EXAMPLE}")
-    dtype = DType.named(node.value.id)
-    parts = node.slice.elts if isinstance(node.slice, ast.Tuple | ast.List) else [node.slice]
+    return node.slice.elts if isinstance(node.slice, ast.Tuple | ast.List) else [node.slice]
+
+
+def _array_type(node: Any, symbols: Mapping[str, Symbol]) -> ArrayType:
+    parts, dtype = _extents(node), DType.named(node.value.id)
     if any(isinstance(part, ast.Slice) for part in parts[1:]):
-        raise InvalidValueError("only the leading extent can be a range, as in bf16[1:256,4096].")
-    rows = _range(parts[0]) if parts and isinstance(parts[0], ast.Slice) else None
-    shape = (rows.high, *map(_literal, parts[1:])) if rows else tuple(map(_literal, parts))
-    if not all(type(extent) is int and extent >= 0 for extent in shape):
-        raise InvalidValueError(f"extents are whole numbers of 0 or more, not {list(shape)}.")
+        raise InvalidValueError(
+            "only the leading extent can be a range with no name. Write f32[8,n[1:256]]."
+        )
+    shape = tuple(_extent(part, symbols) for part in parts)
+    if not all(least(n) > 0 if is_dynamic(n) else type(n) is int and n >= 0 for n in shape):
+        raise InvalidValueError(
+            f"extents are whole numbers of 0 or more, or ranges from 1 up, not {list(shape)}."
+        )
     if len(shape) > MAX_RANK:
         raise InvalidValueError(f"an array has at most {MAX_RANK} axes, not {len(shape)}.")
-    if math.prod(extent or 1 for extent in shape) > MAX_ELEMENTS:
+    if math.prod(most(extent) or 1 for extent in shape) > MAX_ELEMENTS:
         raise InvalidValueError(
-            f"{ArrayType(dtype, shape)} is larger than any memory (2^56 elements)."
+            f"{ArrayType(dtype, shape).largest} is larger than any memory (2^56 elements)."
         )
-    if rows and rows.low < rows.high:
-        return ArrayType(dtype, (rows.typical, *shape[1:])), rows
-    return ArrayType(dtype, shape), None
+    return ArrayType(dtype, shape)
 
 
-def _range(node: ast.Slice) -> Rows:
+def _extent(node: ast.expr, symbols: Mapping[str, Symbol]) -> Any:
+    match node:
+        case ast.Slice():
+            return symbols[ROWS].extent
+        case ast.Name(name) | ast.Subscript(ast.Name(name), ast.Slice()) if name in symbols:
+            return symbols[name].extent
+        case ast.Name(name) if name not in _WORDS:
+            raise InvalidValueError(f"the extent {name} needs its range once, as in {name}[1:512].")
+        case ast.BinOp(left, sign, right) if type(sign) in _SIGNS and symbols:
+            pair = _extent(left, symbols), _extent(right, symbols)
+            divides_badly = isinstance(sign, ast.FloorDiv) and not least(pair[1]) > 0
+            if all(is_dynamic(n) or type(n) is int for n in pair) and not divides_badly:
+                return _SIGNS[type(sign)](*pair)
+    return _literal(node)
+
+
+def _range(name: str, node: ast.Slice) -> Symbol:
     low, high = (end and _literal(end) for end in (node.lower, node.upper))
     if node.step or not (type(low) is int and type(high) is int and 1 <= low <= high):
         raise InvalidValueError(
-            f"a range of rows is LOW:HIGH, from 1 up and with both ends, not {ast.unparse(node)}."
+            f"a range of {name} is LOW:HIGH, from 1 up and with both ends, not {ast.unparse(node)}."
         )
-    return Rows(low, high)
+    if not name.isascii() or name in _WORDS:
+        raise InvalidValueError(f"{name!r} cannot name a range. Use letters, digits and _.")
+    return Symbol(name, low, high)
 
 
 def _literal(node: ast.expr) -> Any:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from autotune.compiler.ir.extents import most
 from autotune.compiler.ir.formula import STAGES, Term, walk
 
 _READS = ("read", "fetch")
@@ -30,11 +31,12 @@ def is_view(stage: Term) -> bool:
 
 def elements(array: Term) -> int:
     """How many elements an input or a compute has, or how many results a reduction has."""
-    return math.prod(array.shape) if array.op in ("input", "compute") else points(array.axes)
+    is_array = array.op in ("input", "compute")
+    return math.prod(map(most, array.shape)) if is_array else points(array.axes)
 
 
 def points(axes: Iterable[Term]) -> int:
-    return math.prod(axis.detail for axis in axes)
+    return math.prod(most(axis.detail) for axis in axes)
 
 
 def place_of(access: Term) -> object:

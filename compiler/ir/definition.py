@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from autotune.compiler.ir.dtypes import ArrayType, DType
 from autotune.compiler.ir.expr import Expr, Index, bottom_up, cast, leaves_first, nodes, renewed
+from autotune.compiler.ir.extents import Symbol
 from autotune.compiler.ir.reducer import Reducer, Values
 
 Indices = tuple[Index, ...]
@@ -19,7 +20,7 @@ Indices = tuple[Index, ...]
 @dataclass(frozen=True)
 class Axis:
     name: str
-    extent: int
+    extent: int  # a `Hint`, if each call gives it
     reduced: bool = False
 
     @property
@@ -175,6 +176,7 @@ class Definition:
     outputs: tuple[Stage, ...]  # no stage reads them
     scalars: Input | None = None  # the last input, if it holds the call's float arguments
     constants: tuple[str, ...] = ()  # the inputs that do not change from call to call
+    symbols: tuple[Symbol, ...] = ()  # of its dynamic extents, in the order that a call gives them
 
     @cached_property
     def output(self) -> Stage:
@@ -236,7 +238,8 @@ class Definition:
     def __reduce__(self) -> tuple[object, ...]:
         # Leaves first, so that pickle never has to recurse down a long chain.
         ordered = [list(leaves_first(*stage.values)) for stage in self.stages]
-        return _unpickled, (ordered, self.inputs, self.outputs, self.scalars, self.constants)
+        rest = (self.scalars, self.constants, self.symbols)
+        return _unpickled, (ordered, self.inputs, self.outputs, *rest)
 
 
 def _unpickled(_: object, *fields: Any) -> Definition:

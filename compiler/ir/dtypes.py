@@ -5,15 +5,18 @@ from __future__ import annotations
 import builtins
 import math
 import string
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autotune.compiler.errors import AxisError, InvalidTypeError, InvalidValueError, unknown
+from autotune.compiler.ir.extents import Sizes, Symbol, evaluated, is_one, most, symbols_in, typical
 
 Array = NDArray[Any]
 
@@ -125,8 +128,35 @@ class ArrayType:
     def nbytes(self) -> int:
         return self.elements * self.dtype.size
 
+    @property
+    def typical(self) -> ArrayType:
+        """With each dynamic extent at its typical size."""
+        return ArrayType(self.dtype, tuple(map(typical, self.shape)))
+
+    @property
+    def largest(self) -> ArrayType:
+        return ArrayType(self.dtype, tuple(map(most, self.shape)))
+
+    def at(self, sizes: Sizes) -> ArrayType:
+        return ArrayType(self.dtype, tuple(evaluated(extent, sizes) for extent in self.shape))
+
     def __str__(self) -> str:
         return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
+
+
+def symbols_of(types: Iterable[ArrayType]) -> tuple[Symbol, ...]:
+    return symbols_in(*(extent for array in types for extent in array.shape))
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """As NumPy's, for dynamic extents too."""
+    found = []
+    for extents in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        first, *others = {extent for extent in extents if not is_one(extent)} or [1]
+        if others:
+            raise ValueError(f"the shapes {list(shapes)} do not broadcast together.")
+        found.append(first)
+    return tuple(found[::-1])
 
 
 def checked_axes(array: ArrayType, axis: object, *, only_one: bool = False) -> tuple[int, ...]:

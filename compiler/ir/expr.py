@@ -14,9 +14,11 @@ from functools import reduce
 from typing import Self, TypeVar
 
 from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.extents import Atom, Extent, is_dynamic, symbolic, terms_of
 
 SHORT = 2**30  # an index of smaller magnitude fits in 32 bits with room to spare
 
+TIMES = "·"  # joins the factors of a product in an `Index`; no name has it
 T = TypeVar("T")
 
 
@@ -88,6 +90,15 @@ class Var(Expr):
 
 
 @dataclass(frozen=True)
+class Size(Expr):
+    """A dynamic extent as a value in a definition. Lowering turns it into an `Index`."""
+
+    extent: int
+    dtype = DType.i64
+    lanes = 1
+
+
+@dataclass(frozen=True)
 class Op(Expr):
     """A primitive operation; `codegen.operations` gives each name its meaning."""
 
@@ -109,7 +120,11 @@ class Op(Expr):
 
 @dataclass(frozen=True)
 class Index(Expr):
-    """A linear form: a constant plus whole multiples of named i64 variables."""
+    """A linear form: a constant plus whole multiples of named i64 variables.
+
+    In the loop IR, a name that starts with `$` is a dynamic extent. A term may be a product with
+    such extents, as in `i·$n`, which is how an array with dynamic strides is addressed.
+    """
 
     offset: int = 0
     terms: tuple[tuple[str, int], ...] = ()
@@ -119,6 +134,22 @@ class Index(Expr):
     @staticmethod
     def of(name: str) -> Index:
         return Index(0, ((name, 1),))
+
+    @staticmethod
+    def sized(extent: int) -> Index:
+        """A constant or a dynamic extent."""
+        return Index(1).times(extent)
+
+    def times(self, extent: int) -> Index:
+        """This form multiplied by a constant or a dynamic extent."""
+        if not is_dynamic(extent):
+            return Index().plus(self, extent)
+        result = Index()
+        for monomial, count in terms_of(extent):
+            for name, factor in (("", self.offset), *self.terms):
+                parts = sorted(filter(None, [*name.split(TIMES), *map(name_of, monomial)]))
+                result = result.plus(Index.of(TIMES.join(parts)) if parts else 1, factor * count)
+        return result
 
     def plus(self, other: Index | int, times: int = 1) -> Index:
         """`self + other * times`."""
@@ -147,6 +178,11 @@ class Index(Expr):
         return result
 
 
+def name_of(atom: Atom) -> str:
+    """The variable that holds a symbol or a quotient in the loop IR."""
+    return f"${atom}"
+
+
 def op(name: str, *operands: Operand, dtype: DType | None = None) -> Op:
     """An operation on operands of one dtype, which Python numbers take too."""
     (common,) = {operand.dtype for operand in operands if isinstance(operand, Expr)}
@@ -155,6 +191,8 @@ def op(name: str, *operands: Operand, dtype: DType | None = None) -> Op:
 
 
 def _as_expr(operand: Operand, dtype: DType) -> Expr:
+    if isinstance(operand, int) and isinstance(extent := symbolic(operand), Extent):
+        return cast(Size(extent), dtype)
     return operand if isinstance(operand, Expr) else Const(operand, dtype)
 
 

@@ -4,6 +4,7 @@
 |--------------------------|--------------------------|------------------------------------|
 | const                    |                          | the number                         |
 | axis                     |                          | its extent                         |
+| extent                   |                          | a dynamic extent, as a value       |
 | scalar, slot             |                          | its place in a call, or in a fold  |
 | input                    |                          | its place in the call, and shape   |
 | compute                  | the element, its axes    |                                    |
@@ -20,11 +21,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from autotune.compiler.errors import InvalidValueError
-from autotune.compiler.ir.dtypes import ArrayType, DType
+from autotune.compiler.ir.dtypes import ArrayType, DType, symbols_of
+from autotune.compiler.ir.extents import Symbol, UnknownExtentError, is_dynamic, least, most
 from autotune.compiler.ir.source_locations import defining_line
 
 MAX_DEPTH = 200  # the longest chain of dependent operations in one stage; Python's stack sets it
@@ -63,6 +66,7 @@ class Term:
         self.depth: int = 0 if self.op == "compute" else deepest + 1  # within one compute
         self.depth = self.released.depth if self.released else self.depth
         self.bounds: tuple[float, float] = _bounds(self)
+        self.reach: tuple[Any, Any] = _reach(self) or self.bounds  # with dynamic extents in it
         self.linear: bool = _is_linear(self)
         if self.op in STAGES and self.line is None:
             self.line = defining_line()
@@ -92,6 +96,10 @@ class Term:
         The way to compute something can then be corrected, and its tuning records still apply.
         """
         return replace(self, released=released, weak=released.weak)
+
+    def is_within(self, extent: int) -> bool:
+        """Whether this index is certain to be in bounds along an axis."""
+        return self.bounds[0] >= 0 and bool(least(extent - self.reach[1]) > 0)
 
     @property
     def as_released(self) -> Term:
@@ -137,6 +145,10 @@ class Formula:
     @property
     def output_types(self) -> tuple[ArrayType, ...]:
         return tuple(ArrayType(output.dtype, output.shape) for output in self.outputs)
+
+    @property
+    def symbols(self) -> tuple[Symbol, ...]:
+        return symbols_of(ArrayType(term.dtype, term.shape) for term in self.inputs)
 
     def __reduce__(self) -> tuple[object, ...]:
         # Leaves first, so that pickle never has to recurse down a long chain.
@@ -202,12 +214,46 @@ def _bounds(term: Term) -> tuple[float, float]:
     return found if found and whole[0] <= found[0] and found[1] <= whole[1] else whole
 
 
+def _reach(term: Term) -> tuple[Any, Any] | None:
+    """Bounds in terms of dynamic extents, which show that `i < n` for each value of `n`."""
+    if term.op in ("axis", "extent"):
+        own = (0, term.detail - 1) if term.op == "axis" else (term.detail, term.detail)
+        return own if is_dynamic(term.detail) else None
+    if term.dtype.is_float or all(arg.reach is arg.bounds for arg in term.args):
+        return None
+    if term.bounds == (term.dtype.lowest, term.dtype.highest) and term.op != "minimum":
+        return None  # it may wrap around
+    match term.op, [arg.reach for arg in term.args]:
+        case "compute" | "read" | "convert", [own, *_]:
+            return None if term.args[0].dtype.is_float else own
+        case "add", [(a, b), (c, d)]:
+            return a + c, b + d
+        case "sub", [(a, b), (c, d)]:
+            return a - d, b - c
+        case "neg", [(a, b)]:
+            return -b, -a
+        case "mul", [(a, b), (c, d)] if min(least(a), least(c)) >= 0:
+            return a * c, b * d
+        case "mul", [(a, b), (c, d)] if not (is_dynamic(c) or is_dynamic(d)) and c == d:
+            return (a * c, b * c) if c >= 0 else (b * c, a * c)
+        case "floordiv", [(a, b), (c, _)] if least(a) >= 0 and least(c) > 0:
+            with suppress(UnknownExtentError):
+                return 0, b // c
+        case "mod", [_, (c, d)] if least(c) > 0:
+            return 0, d - 1
+        case "minimum", [(_, b), (_, d)]:
+            return term.bounds[0], min(b, d, key=most)
+    return None
+
+
 def _interval(term: Term, spans: list[tuple[float, float]]) -> tuple[float, float] | None:
     match term.op, spans:
         case "const", _:
             return term.detail, term.detail
         case "axis", _:
-            return 0, max(term.detail - 1, 0)
+            return 0, max(most(term.detail) - 1, 0)
+        case "extent", _:
+            return least(term.detail), most(term.detail)
         case "compute" | "read" | "convert" | "ranked", _:
             return spans[0]
         case ("fetch", [(a, b), (c, d), *_]) | ("where", [_, (a, b), (c, d)]):
@@ -235,6 +281,6 @@ def _interval(term: Term, spans: list[tuple[float, float]]) -> tuple[float, floa
         case "reduce", _ if term.detail[0] in ("argmax", "argmin", "max", "min"):
             return spans[len(term.binds)]
         case "reduce", [*_, (a, b)] if term.detail[0] == "sum":
-            count = math.prod(axis.detail for axis in term.binds)
+            count = math.prod(most(axis.detail) for axis in term.binds)
             return min(a, 0) * count, max(b, 0) * count
     return None

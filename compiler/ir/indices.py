@@ -1,7 +1,10 @@
 """Splitting a computed index into its affine part, which has constant strides, and the rest."""
 
+from collections.abc import Sequence
+
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Const, Expr, Index, Op
+from autotune.compiler.ir.expr import Const, Expr, Index, Op, Size, bottom_up, renewed
+from autotune.compiler.ir.hints import hinted
 
 
 def split_affine(index: Expr) -> tuple[Index, list[tuple[Expr, int]]]:
@@ -36,11 +39,13 @@ def as_quotient(value: Expr) -> tuple[Index, int] | None:
     return None
 
 
-def as_nearest(value: Expr) -> tuple[Index, int] | None:
+def as_nearest(value: Expr) -> tuple[Index, Index] | None:
     """The form and the axis's extent, if the value is `nearest` of a linear form."""
     match value:
         case Op("nearest", (Index() as form, Const(extent))):
-            return form, int(extent)
+            return form, Index(int(extent))
+        case Op("nearest", (Index() as form, Index() as extent)):
+            return form, extent
     return None
 
 
@@ -51,8 +56,24 @@ def as_clamped(value: Expr, extent: int) -> Index | None:
             return value
         case Op("nearest", (inner, Const(end))) if end == extent:
             return as_clamped(inner, extent)
+        case Op("nearest", (inner, Size(end))) if hinted(end) == extent:
+            return as_clamped(inner, extent)
         case Op("maximum" | "minimum" as name, (inner, Index(end, ()))) | Op(
             "maximum" | "minimum" as name, (Index(end, ()), inner)
         ) if end == (0 if name == "maximum" else extent - 1):
             return as_clamped(inner, extent)
     return None
+
+
+def with_sizes_folded(values: Sequence[Expr]) -> tuple[Expr, ...]:
+    """Each dynamic extent as a term of an `Index`, so that `i + n` is linear in the loop IR."""
+
+    def fold(old: Expr, children: tuple[Expr, ...]) -> Expr:
+        match node := renewed(old, children):
+            case Size(extent):
+                return Index.sized(extent)
+            case Op("add" | "sub" as name, (Index() as left, Index() as right)) if node is not old:
+                return left.plus(right, 1 if name == "add" else -1)
+        return node
+
+    return bottom_up(values, fold)

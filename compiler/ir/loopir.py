@@ -10,17 +10,18 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property, partial
-from typing import Any, Self
+from functools import cached_property, partial, reduce
+from typing import Any, Self, cast
 
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Expr, Index, Op, Var, nodes, op, rewrite
+from autotune.compiler.ir.extents import Quotient, Sizes, Symbol, evaluated, grain, most
 
 CACHE_LINE = 64
 WARP = 32  # GPU threads that can exchange registers
 GPU_LOAD_BYTES = 16  # the widest access that a thread can make, and the alignment that it needs
 STATIC_SHARED_BYTES = 48 << 10  # a GPU block that needs more must ask for it at its launch
-ROWS = "$rows"  # the variable that holds a call's number of rows, and the argument that gives it
+SIZES = "$sizes"  # the argument that gives the value of each of a call's symbols
 
 
 class Scope(StrEnum):
@@ -49,18 +50,20 @@ class Buffer:
 class Load(Expr):
     """A scalar or vector access, to elements `stride` apart.
 
-    Only the first `active` lanes touch memory, and the others hold undefined values.
+    Only the first `active` lanes touch memory, and the others hold undefined values. In the tail of
+    a dynamic axis, only the first `count` of those do, which is at least one.
     """
 
     buffer: Buffer
     index: Index
     lanes: int = 1
     active: int = 1
-    stride: int = 1
+    stride: int | Index = 1  # an Index, across a dynamic extent
     ahead: int = 0  # the prefetch distance in bytes; 0 is no prefetch
     # Bounds checks, as (the first lane's position, extent). A lane outside one is masked off.
-    within: tuple[tuple[Index, int], ...] = ()
+    within: tuple[tuple[Index, Index], ...] = ()
     non_temporal: bool = False  # as the target of a store: bypass the caches
+    count: Index | None = None
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]
@@ -174,38 +177,41 @@ class Await:
 
 
 @dataclass(frozen=True)
-class Batch:
-    """How a dynamic axis, of `unit` elements for each row of a call, is divided into chunks.
+class Chunks:
+    """How a dynamic axis is divided among tasks, in chunks of up to `stride` elements.
 
-    Full tiles run first, in chunks of up to `stride` elements. Each leftover `grain` of elements
-    then runs as its own chunk. Every chunk's size is thus one of a few constants.
+    If a chunk must hold whole tiles of `tile` elements, those chunks come first, and each leftover
+    `grain` of elements is then a chunk of its own.
     """
 
-    unit: int
+    extent: int
     tile: int
     stride: int
 
     @property
     def grain(self) -> int:
-        return math.gcd(self.unit, self.tile)
+        return math.gcd(grain(self.extent), self.tile)
 
     def counts(
-        self, rows: Any, divide: Callable[..., Any] = operator.floordiv
+        self, size: Any, divide: Callable[..., Any] = operator.floordiv
     ) -> tuple[Any, Any, Any]:
-        """The numbers of full tiles, of chunks that hold them, and of all chunks.
-
-        `rows` may be an Expr.
-        """
-        tiles = divide(rows * self.unit, self.tile)
+        """The numbers of full tiles, of chunks that hold them, and of all chunks."""
+        if self.tile == 1:
+            return size, (chunks := divide(size + (self.stride - 1), self.stride)), chunks
+        tiles = divide(size, self.tile)
         full = divide(tiles * self.tile + (self.stride - 1), self.stride)
-        return tiles, full, full + divide(rows * self.unit - tiles * self.tile, self.grain)
+        return tiles, full, full + divide(size - tiles * self.tile, self.grain)
+
+    def count(self, sizes: Sizes) -> int:
+        return int(self.counts(evaluated(self.extent, sizes))[2])
 
     def counts_at_run_time(self) -> tuple[Expr, Expr, Expr]:
-        return self.counts(Index.of(ROWS), partial(op, "div"))
+        return self.counts(Index.sized(self.extent), partial(op, "div"))
 
-    def most(self, rows: int) -> int:
-        """An upper bound on the number of chunks, for calls of up to `rows` rows."""
-        return int(self.counts(rows)[1]) + self.tile // self.grain - 1
+    @property
+    def most(self) -> int:
+        """An upper bound on the number of chunks."""
+        return int(self.counts(most(self.extent))[1]) + self.tile // self.grain - 1
 
 
 @dataclass(frozen=True)
@@ -221,15 +227,17 @@ class For:
     body: Block = ()
     # On a GPU, a block's size along x and y. The variables thread.x and thread.y count through it.
     threads: tuple[int, int] | None = None
-    batch: Batch | None = None  # if set, a parallel loop has `extent` iterations per chunk
+    # A parallel loop has `extent` iterations for each combination of these axes' chunks.
+    chunks: tuple[Chunks, ...] = ()
 
-    def count(self, rows: int) -> int:
-        """The trip count of a parallel loop in a call with `rows` rows."""
-        return self.extent.offset * (int(self.batch.counts(rows)[2]) if self.batch else 1)
+    def count(self, sizes: Sizes) -> int:
+        """The trip count of a parallel loop in a call with these sizes."""
+        return self.extent.offset * math.prod(axis.count(sizes) for axis in self.chunks)
 
     @property
     def trip_count(self) -> Expr:
-        return self.extent * self.batch.counts_at_run_time()[2] if self.batch else self.extent
+        counts = (axis.counts_at_run_time()[2] for axis in self.chunks)
+        return reduce(operator.mul, counts, cast(Expr, self.extent))
 
 
 @dataclass(frozen=True)
@@ -266,6 +274,8 @@ class Program:
     # For each prepacked constant input: its argument position, and the program that packs it.
     packers: tuple[tuple[int, Program], ...] = ()
     instructions: tuple[str, ...] = ()  # the rows of the instruction table that it needs
+    symbols: tuple[Symbol, ...] = ()  # in the order of the argument `SIZES`
+    quotients: tuple[Quotient, ...] = ()  # of those, which its indices name too
 
     @property
     def outputs(self) -> list[Buffer]:

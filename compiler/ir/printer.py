@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from autotune.compiler.ir.definition import Read
-from autotune.compiler.ir.expr import Const, Expr, Index, Op, Var
+from autotune.compiler.ir.expr import Const, Expr, Index, Op, Size, Var
 from autotune.compiler.ir.loopir import (
     Assign,
     Await,
@@ -83,6 +83,8 @@ def format_expr(expr: Expr) -> str:
             return str(value)
         case Var(name):
             return name
+        case Size(extent):
+            return str(extent)
         case Index(offset, terms):
             parts = [name if factor == 1 else f"{factor}*{name}" for name, factor in terms]
             parts += [str(offset)] if offset or not terms else []
@@ -97,12 +99,13 @@ def format_expr(expr: Expr) -> str:
             name = [*source.fields][field] if len(source.fields) > 1 else source.name
             return f"{name}[{_list(indices)}]"
         case Load(buffer, index, lanes, active, stride):
-            width = f" : {active}" if lanes > 1 else ""
-            if active < lanes:
+            width = f" : {format_expr(expr.count or Index(active))}" if lanes > 1 else ""
+            if active < lanes or expr.count:
                 width += f" of {lanes}"
             if stride != 1:
-                width += f" by {stride}"
-            width += "".join(f" where 0 <= {format_expr(at)}.. < {n}" for at, n in expr.within)
+                width += f" by {format_expr(Index().plus(stride))}"
+            for at, end in expr.within:
+                width += f" where 0 <= {format_expr(at)}.. < {format_expr(end)}"
             return f"{buffer.name}[{format_expr(index)}{width}]"
         case Ramp(start, stride, lanes):
             return f"ramp({format_expr(start)}, {stride}, {lanes})"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autotune.compiler.ir.loopir import Scope
-from autotune.compiler.lowering.loops import TileBounds
+from autotune.compiler.lowering.context import TileBounds
 from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.lowering.threads import Threads
 from autotune.compiler.schedule.plan import Nest, Plan, Role

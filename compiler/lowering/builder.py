@@ -19,9 +19,9 @@ from autotune.compiler.ir.expr import (
 )
 from autotune.compiler.ir.loopir import (
     Assign,
-    Batch,
     Block,
     Buffer,
+    Chunks,
     For,
     If,
     Let,
@@ -93,18 +93,18 @@ class Builder:
         *,
         parallel: bool = False,
         threads: tuple[int, int] | None = None,
-        batch: Batch | None = None,
+        chunks: tuple[Chunks, ...] = (),
     ) -> Iterator[Index]:
         """Open a loop and yield its variable.
 
         A loop of one iteration is left out, except a launch.
         """
-        if extent == Index(1) and not (threads or batch):
+        if extent == Index(1) and not (threads or chunks):
             yield Index(0)
             return
         var = Var(self.unique(hint))
         self._depths[var.name] = len(self._blocks)
-        with self.inside(For(var, extent, parallel, threads=threads, batch=batch)):
+        with self.inside(For(var, extent, parallel, threads=threads, chunks=chunks)):
             yield Index.of(var.name)
 
     def let(self, hint: str, value: Expr, lanes: int = 1) -> Expr:

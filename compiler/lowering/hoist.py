@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from autotune.compiler.ir.expr import Expr, Index, Op, Var, nodes, renewed
+from autotune.compiler.ir.expr import TIMES, Expr, Index, Op, Var, nodes, renewed
 from autotune.compiler.ir.loopir import (
     Assign,
     Block,
@@ -84,11 +84,12 @@ class _Hoisting:
             case Var(name):
                 return name not in self.changing
             case Index(terms=terms) | Ramp(start=Index(terms=terms)):
-                return self.changing.isdisjoint(name for name, _ in terms)
-            case Load(buffer, index, within=within):
+                return self.changing.isdisjoint(f for name, _ in terms for f in name.split(TIMES))
+            case Load(buffer, index, within=within, count=count):
                 # Other threads may write to shared memory meanwhile.
                 still = buffer.scope is not Scope.SHARED and buffer.name not in self.changing
-                return still and all(map(self._is_invariant, (index, *(at for at, _ in within))))
+                parts = (index, count or index, *(at for at, _ in within))
+                return still and all(map(self._is_invariant, parts))
         return True
 
     def _named(self, value: Expr, invariant: bool) -> Expr:

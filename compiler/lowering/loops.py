@@ -1,146 +1,31 @@
-"""Emits a stage's loops, tracks the bounds of each axis, and handles tails.
+"""Emits a stage's loops, and handles tails.
 
-Each loop narrows the bounds of its axis. Extents are constants, so the bounds can have only a few
+Each loop narrows the bounds of its axis. With a constant extent, the bounds can have only a few
 sizes, all known here. Before straight-line code, the emitter branches on the size: full tiles get
 code with no mask, and each tail gets its own code with a constant mask.
 
-A dynamic axis, whose extent the call gives, is first divided into chunks that have such sizes: see
-`Batch`.
+A dynamic axis has the same full tiles. A loop takes its tail a row or a vector at a time, and the
+last vector has a mask that is computed at run time.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
+from itertools import groupby, takewhile
 
 from autotune.compiler.errors import ScheduleError
-from autotune.compiler.ir.expr import Expr, Index, equal, minimum, op
+from autotune.compiler.ir.expr import Index, equal, minimum, op
 from autotune.compiler.ir.integers import ceil_div, power_of_two
-from autotune.compiler.ir.loopir import ROWS, Barrier, Batch
+from autotune.compiler.ir.loopir import Barrier, Chunks
 from autotune.compiler.lowering.builder import Builder
-from autotune.compiler.schedule.bounds import Interval
-from autotune.compiler.schedule.plan import Loop, Nest, Piece, Role, Tail, loop_extents, split_tile
+from autotune.compiler.lowering.context import ZERO, LoopContext, TileBounds
+from autotune.compiler.schedule.plan import Loop, Nest, Piece, Role, Tail, split_tile
 
-ZERO = Index()
-
-
-@dataclass(frozen=True)
-class TileBounds:
-    """The part of an axis that the loops inside have left to cover."""
-
-    start: Index
-    size: Index
-    sizes: frozenset[int]  # every value that `size` can take
-    span: int  # the size of a full tile, which storage is laid out for
-    gap: Index | None = None  # the distance between iterations that are unrolled `apart`
-    shift: Index = ZERO  # how far `gap` has moved `start` from its position in a dense tile
-    own: Index = ZERO  # how far this GPU thread's number has moved `start`
-    tile: int = 0  # on a dynamic axis, the largest tile along it; otherwise 0
-
-    @staticmethod
-    def whole(extent: int, start: Index = ZERO) -> TileBounds:
-        return TileBounds(start, Index(extent), frozenset([extent]), extent)
-
-    @staticmethod
-    def batched(extent: int, rows: int, tile: int) -> TileBounds:
-        """The bounds of a dynamic axis, which has `extent` elements in a call of `rows` rows."""
-        size = ZERO.plus(Index.of(ROWS), extent // rows)
-        return TileBounds(ZERO, size, frozenset(), extent, tile=tile)
-
-    @staticmethod
-    def swept(interval: Interval, axis_bounds: Mapping[str, TileBounds]) -> TileBounds:
-        """The positions that an interval covers over these bounds of its consumer's axes."""
-        if interval.axis:
-            return axis_bounds[interval.axis]
-        start, size, sizes = Index(interval.low), Index(interval.halo + 1), {interval.halo + 1}
-        for axis, factor in interval.form.terms:
-            bounds = axis_bounds[axis]
-            start, size = start.plus(bounds.start, factor), size.plus(bounds.size.plus(-1), factor)
-            sizes = {each + factor * (own - 1) for each in sizes for own in bounds.sizes}
-        span = interval.span({axis: bounds.span for axis, bounds in axis_bounds.items()})
-        return TileBounds(start, size, frozenset(sizes), span)
-
-    def clipped(self, code: Builder, extent: int, below: int, above: int) -> TileBounds:
-        """The part inside an axis, which these bounds overhang by at most `below` and `above`."""
-        if below <= 0 and above <= 0:
-            return self
-        start, end = self.start, self.start.plus(self.size)
-        grain = math.gcd(*(factor for _, factor in start.terms))
-
-        def overhangs(most: int, at_zero: int) -> set[int]:
-            if not grain:
-                return {max(at_zero, 0)}
-            return {0, *range((at_zero - 1) % grain + 1, most + 1, grain)}
-
-        sizes = {
-            size - low - high
-            for size in self.sizes
-            for low in overhangs(below, -start.offset)
-            for high in overhangs(above, start.offset + size - extent)
-            if size > low + high
-        }
-        start = code.extreme(max, start, ZERO) if below > 0 else start
-        end = code.extreme(min, end, Index(extent)) if above > 0 else end
-        return TileBounds(start, end.plus(start, -1), frozenset(sizes), self.span)
-
-    def batch(self, piece: Piece) -> Batch:
-        """How `piece` divides a dynamic axis into chunks."""
-        tile = self.tile if piece.stride >= self.span else math.gcd(self.tile, piece.stride)
-        return Batch(self.size.factor(ROWS), tile, piece.stride)
-
-    def part(self, start: Index, size: int, stride: int) -> TileBounds:
-        span = min(self.span, stride)
-        return TileBounds(start, Index(size), frozenset([size]), span, None, self.shift, self.own)
-
-
-@dataclass(frozen=True)
-class LoopContext:
-    """A point in a stage's loop nest: the bounds that the enclosing loops leave of each axis."""
-
-    axis_bounds: Mapping[str, TileBounds]
-    vector: str | None = None  # the vectorized axis
-    lanes: int = 1
-    # The current iteration of each enclosing unrolled loop, by the loop's name.
-    unrolled_iterations: Mapping[str, int] = field(default_factory=dict)
-    # Whether this GPU thread has an element here. A thread with none repeats the last thread's.
-    present: Expr | None = None
-    interior: bool = False  # a partitioned loop has found that no point here is at a border
-
-    @cached_property
-    def starts(self) -> dict[str, Index]:
-        return {axis: bounds.start for axis, bounds in self.axis_bounds.items()}
-
-    @property
-    def active(self) -> int:
-        """How many lanes hold elements."""
-        return self.axis_bounds[self.vector].size.offset if self.vector else 1
-
-    def extents(self, loops: Sequence[Loop]) -> dict[str, int]:
-        """The trip counts of the loops just inside this point, for full tiles."""
-        return loop_extents(loops, {axis: bounds.span for axis, bounds in self.axis_bounds.items()})
-
-    def least(self, form: Index) -> Index:
-        """The least value that a linear form has within these bounds."""
-        least = form.at(self.starts)
-        for axis, factor in (term for term in form.terms if term[1] < 0):
-            least = least.plus(self.axis_bounds[axis].size.plus(-1), factor)
-        return least
-
-    def greatest(self, form: Index) -> Index:
-        return ZERO.plus(self.least(ZERO.plus(form, -1)), -1)
-
-    def moved(self, axis: str, bounds: TileBounds) -> LoopContext:
-        return replace(self, axis_bounds={**self.axis_bounds, axis: bounds})
-
-    def at_lane(self, lane: Index | int) -> LoopContext:
-        """The scalar context for one lane of this context's vector."""
-        assert self.vector
-        bounds = self.axis_bounds[self.vector]
-        moved = self.moved(self.vector, bounds.part(bounds.start.plus(lane), 1, 1))
-        return replace(moved, vector=None, lanes=1)
-
+# With the strategy "version", a tail takes up to this many rows at a time. So many are enough to
+# keep a contraction's multipliers busy, and the code grows with the square of their number.
+MAX_VERSIONS = 7
 
 # By thread axis: this thread's index, and the number of threads.
 Block = Mapping[Role, tuple[Index, int]]
@@ -173,6 +58,11 @@ class LoopEmitter:
                 if piece.axis in self.first:
                     self.next[piece] = self.first[piece.axis]
                 self.first[piece.axis] = loop
+        # By axis: the stride of its innermost unrolled loop. Sizes that round up to one multiple of
+        # it can share code, since what lies inside that loop takes its size at run time.
+        unrolled = (x for x in loops if x.role in (Role.UNROLL, Role.REPEAT, Role.MATRIX))
+        self.widths = {loop.pieces[0].axis: loop.pieces[0].stride for loop in unrolled}
+        self.versioned = {p.axis for x in loops if x.tail is Tail.VERSION for p in x.pieces}
         # A reduced loop that is unrolled apart keeps the elements in order only if each iteration
         # has its own accumulator. That is so when no other loop lies between the enclosing loop and
         # the tile.
@@ -193,9 +83,7 @@ class LoopEmitter:
         """Emit one loop in the calling thread. With a shifted tail, tiles start `skew` early."""
         piece = loop.pieces[0]
         bounds = at.axis_bounds[piece.axis]
-        if bounds.tile and len(loop.pieces) == 1:
-            yield from self._batched(loop, at)
-        elif loop.role is Role.VECTOR:
+        if loop.role is Role.VECTOR:
             for settled in self._settle(at, [] if self.eager else [piece.axis]):
                 yield replace(settled, vector=piece.axis, lanes=power_of_two(bounds.span))
         elif loop.role in (Role.UNROLL, Role.REPEAT):
@@ -211,7 +99,7 @@ class LoopEmitter:
             with self.code.loop(loop.name, Index(at.extents([loop])[loop.name])) as iteration:
                 yield from self.enter(loop, at, iteration)
         elif self._before_tile(piece):
-            uneven = skew != ZERO or any(size % piece.stride for size in bounds.sizes)
+            uneven = skew != ZERO or bounds.grain % piece.stride
             shifts = loop.tail is Tail.SHIFT and uneven
             yield from self._shifted(loop, at, skew) if shifts else self._peeled(loop, at)
         else:
@@ -219,36 +107,59 @@ class LoopEmitter:
             with self.code.loop(loop.name, trip_count) as iteration:
                 yield at.moved(piece.axis, self.narrow(bounds, piece, iteration))
 
-    def enter(self, loop: Loop, at: LoopContext, iteration: Index) -> Iterator[LoopContext]:
-        """Enter one iteration of a loop that the caller emits."""
-        return self._enter(loop.pieces, at, iteration, at.extents([loop])[loop.name])
+    def enter(
+        self,
+        loop: Loop,
+        at: LoopContext,
+        iteration: Index,
+        chunks: Mapping[Piece, Chunks] | None = None,
+    ) -> Iterator[LoopContext]:
+        """Enter one iteration of a loop that the caller emits. `chunks` has its dynamic axes."""
+        if not chunks:
+            return self._enter(loop.pieces, at, iteration, at.extents([loop])[loop.name])
+        numbers = {}
+        for piece in loop.pieces[:0:-1]:
+            if piece in chunks:
+                count = self.code.index("chunks", chunks[piece].counts_at_run_time()[2])
+                outer = self.code.index("q", iteration / count)
+                numbers[piece] = self.code.index("chunk", iteration - outer * count)
+            else:
+                span = at.axis_bounds[piece.axis].span
+                outer, numbers[piece] = self.divmod(iteration, ceil_div(span, piece.stride) or 1)
+            iteration = outer
+        numbers[loop.pieces[0]] = iteration
 
-    def enter_batch(self, piece: Piece, at: LoopContext, iteration: Index) -> Iterator[LoopContext]:
-        """Enter one chunk of a dynamic axis: first those of full tiles, then the leftovers."""
+        def descend(own: Loop, here: LoopContext) -> Iterator[LoopContext]:
+            (piece,) = own.pieces
+            if piece in chunks:
+                return self._enter_chunk(piece, chunks[piece], here, numbers[piece])
+            return self.enter(own, here, numbers[piece])
+
+        return walk(descend, [replace(loop, pieces=(piece,)) for piece in loop.pieces], at)
+
+    def _enter_chunk(
+        self, piece: Piece, chunks: Chunks, at: LoopContext, number: Index
+    ) -> Iterator[LoopContext]:
+        """First come the chunks of full tiles, and then the leftovers."""
         code, whole = self.code, at.axis_bounds[piece.axis]
-        batch, axes = whole.batch(piece), [piece.axis] if self._before_tile(piece) else []
-        tile, stride, grain = batch.tile, batch.stride, batch.grain
-        tiles, full_chunks = (code.index("batch", each) for each in batch.counts_at_run_time()[:2])
-        with code.only_if(iteration < full_chunks if grain < tile else None):
+        tile, stride, grain = chunks.tile, chunks.stride, chunks.grain
+        if tile == 1:
+            yield from self.settled(piece, at.moved(piece.axis, self.narrow(whole, piece, number)))
+            return
+        tiles, full_chunks = (
+            code.index("chunks", each) for each in chunks.counts_at_run_time()[:2]
+        )
+        with code.only_if(number < full_chunks if grain < tile else None):
             sizes = frozenset(range(tile, min(stride, whole.span) + 1, tile))
-            bounds = whole.part(ZERO.plus(iteration, stride), tile, stride)
+            bounds = whole.part(ZERO.plus(number, stride), tile, stride)
             if len(sizes) > 1:
-                left = minimum(ZERO.plus(tiles, tile).plus(iteration, -stride), stride)
+                left = minimum(ZERO.plus(tiles, tile).plus(number, -stride), stride)
                 bounds = replace(bounds, size=code.index(f"{piece.axis}.size", left), sizes=sizes)
-            yield from self._settle(at.moved(piece.axis, bounds), axes)
+            yield from self.settled(piece, at.moved(piece.axis, bounds))
         if grain < tile:
-            with code.only_if(iteration >= full_chunks):
-                start = ZERO.plus(tiles, tile).plus(iteration.plus(full_chunks, -1), grain)
+            with code.only_if(number >= full_chunks):
+                start = ZERO.plus(tiles, tile).plus(number.plus(full_chunks, -1), grain)
                 yield at.moved(piece.axis, whole.part(start, grain, stride))
-
-    def _batched(self, loop: Loop, at: LoopContext) -> Iterator[LoopContext]:
-        (piece,) = loop.pieces
-        if loop.role is not Role.SERIAL:
-            raise fixed_extent(piece.axis)
-        batch = at.axis_bounds[piece.axis].batch(piece)
-        chunks = self.code.index("batch", batch.counts_at_run_time()[2])
-        with self.code.loop(loop.name, chunks) as iteration:
-            yield from self.enter_batch(piece, at, iteration)
 
     def divmod(self, value: Index, divisor: int) -> tuple[Index, Index]:
         if divisor == 1:
@@ -265,12 +176,10 @@ class LoopEmitter:
             yield at
             return
         piece, bounds = pieces[0], at.axis_bounds[pieces[0].axis]
-        if bounds.tile:
-            raise fixed_extent(piece.axis)
         extent = ceil_div(bounds.span, piece.stride)
         own, rest = self.divmod(iteration, count // extent) if extent > 1 else (ZERO, iteration)
         inner = self.narrow(bounds, piece, own)
-        can_be_empty = ceil_div(min(bounds.sizes), piece.stride) < extent
+        can_be_empty = ceil_div(bounds.least, piece.stride) < extent
         has_elements = bounds.size > ZERO.plus(own, piece.stride)
         with self.code.only_if(has_elements if can_be_empty else None):
             for settled in self.settled(piece, at.moved(piece.axis, inner)):
@@ -282,9 +191,12 @@ class LoopEmitter:
     def _unrolled(self, loop: Loop, at: LoopContext) -> Iterator[LoopContext]:
         (piece,) = loop.pieces
         bounds = at.axis_bounds[piece.axis]
-        for iteration, offset in enumerate(range(0, bounds.size.offset, piece.stride)):
-            size = min(piece.stride, bounds.size.offset - offset)
-            inner = bounds.part(bounds.start.plus(offset), size, piece.stride)
+        for iteration, offset in enumerate(range(0, bounds.most, piece.stride)):
+            start, size = bounds.start.plus(offset), min(piece.stride, bounds.most - offset)
+            inner = bounds.part(start, size, piece.stride)
+            if bounds.ragged and bounds.least - offset < size:
+                sizes = range(bounds.least - offset, size + 1, math.gcd(bounds.grain, offset))
+                inner = bounds.ragged_part(start, bounds.size.plus(-offset), sizes, piece.stride)
             if bounds.gap:
                 shift = Index(-offset).plus(bounds.gap, iteration)
                 inner = replace(inner, start=inner.start.plus(shift), shift=shift)
@@ -301,10 +213,10 @@ class LoopEmitter:
         present = at.present
         if threads == 1:
             return at
-        own = min(max(bounds.sizes), piece.stride)  # smaller in a dynamic axis's leftover chunk
-        if any(size % own for size in bounds.sizes):
+        own = min(bounds.most, piece.stride)  # smaller in a dynamic axis's leftover chunk
+        if bounds.grain % own:
             raise fixed_extent(piece.axis)
-        if min(bounds.sizes) < threads * piece.stride:
+        if bounds.least < threads * piece.stride:
             count, _ = self.divmod(bounds.size, own)
             inside = iteration < count
             present = self.code.let("present", present & inside if present else inside)
@@ -318,7 +230,7 @@ class LoopEmitter:
         (piece,) = loop.pieces
         bounds, stride = at.axis_bounds[piece.axis], piece.stride
         full, rest = self.divmod(bounds.size, stride)
-        if max(bounds.sizes) >= stride:
+        if bounds.most >= stride:
             with self.code.loop(loop.name, full) as iteration:
                 inner = bounds.part(bounds.start.plus(iteration, stride), stride, stride)
                 step = self.next[piece].pieces[0].stride
@@ -326,18 +238,62 @@ class LoopEmitter:
                     start = bounds.start.plus(iteration, step)
                     inner = replace(inner, start=start, gap=ZERO.plus(full, step))
                 yield at.moved(piece.axis, inner)
+        if bounds.ragged:
+            yield from self._leftovers(
+                piece.axis, at, bounds.start.plus(full, stride), rest, stride
+            )
+            return
         tails = {size % stride for size in bounds.sizes}
         for size in sorted(tails - {0}):
             tail = bounds.part(bounds.start.plus(full, stride), size, stride)
             with self.code.only_if(equal(rest, size) if len(tails) > 1 else None):
                 yield at.moved(piece.axis, tail)
 
+    def _leftovers(
+        self, axis: str, at: LoopContext, start: Index, rest: Index, tile: int
+    ) -> Iterator[LoopContext]:
+        """The last `rest` elements of a dynamic axis. They fill no `tile`, and may be none."""
+        code, bounds = self.code, at.axis_bounds[axis]
+        grain = math.gcd(bounds.grain, tile)
+        longest = min(tile - grain, bounds.most)
+        at_once = self.widths.get(axis, tile) * (MAX_VERSIONS if axis in self.versioned else 1)
+        if longest > at_once:
+            grain = math.gcd(grain, at_once)
+            trip_count, _ = self.divmod(rest.plus(at_once - 1), at_once)
+            with code.loop(f"{axis}.tail", trip_count) as step:
+                sizes, size = range(grain, at_once + 1, grain), rest.plus(step, -at_once)
+                size = code.extreme(min, size, Index(at_once)) if len(sizes) > 1 else size
+                part = bounds.ragged_part(start.plus(step, at_once), size, sizes, tile)
+                yield from self._versions(axis, at.moved(axis, part))
+        elif longest:
+            with code.only_if(rest > 0):
+                part = bounds.ragged_part(start, rest, range(grain, longest + 1, grain), tile)
+                yield from self._versions(axis, at.moved(axis, part))
+
+    def _versions(self, axis: str, at: LoopContext) -> Iterator[LoopContext]:
+        """Branch on the size of an axis, until its unrolled loops have constant trip counts."""
+        bounds = at.axis_bounds[axis]
+        width = self.widths.get(axis, bounds.span) if bounds.ragged else 1
+        groups = [[*own] for _, own in groupby(sorted(bounds.sizes), lambda n: ceil_div(n, width))]
+        for first, *others in reversed(groups):
+            last = max(others, default=first)
+            sizes = range(first, last + 1, others[0] - first if others else 1)
+            size, known = (
+                bounds.size,
+                bounds.ragged_part(bounds.start, bounds.size, sizes, bounds.span),
+            )
+            test = (size >= first) & (size <= last) if others else equal(size, first)
+            with self.code.only_if(test if len(groups) > 1 else None):
+                yield at.moved(axis, known)
+
     def _shifted(self, loop: Loop, at: LoopContext, skew: Index) -> Iterator[LoopContext]:
         """A loop over full tiles, with the first and last moved inside. Short axes are peeled."""
         (piece,) = loop.pieces
         bounds, stride = at.axis_bounds[piece.axis], piece.stride
-        short = sorted(size for size in bounds.sizes if size < stride)
-        if max(bounds.sizes) >= stride:
+        short = sorted(
+            takewhile(stride.__gt__, bounds.sizes if bounds.ragged else sorted(bounds.sizes))
+        )
+        if bounds.most >= stride:
             trip_count, _ = self.divmod(bounds.size.plus(skew).plus(stride - 1), stride)
             with (
                 self.code.only_if(bounds.size >= stride if short else None),
@@ -347,6 +303,10 @@ class LoopEmitter:
                 offset = self.code.extreme(min, offset, bounds.size.plus(-stride))
                 offset = self.code.extreme(max, offset, ZERO) if skew != ZERO else offset
                 yield at.moved(piece.axis, bounds.part(bounds.start.plus(offset), stride, stride))
+        if short and bounds.ragged:
+            with self.code.only_if(bounds.size < stride):
+                yield from self._leftovers(piece.axis, at, bounds.start, bounds.size, stride)
+            return
         for size in short:
             with self.code.only_if(equal(bounds.size, size) if len(bounds.sizes) > 1 else None):
                 yield at.moved(piece.axis, bounds.part(bounds.start, size, stride))
@@ -357,10 +317,16 @@ class LoopEmitter:
 
     def narrow(self, bounds: TileBounds, piece: Piece, iteration: Index) -> TileBounds:
         """The bounds inside one iteration of `piece`."""
-        stride = piece.stride
+        stride, start = piece.stride, bounds.start.plus(iteration, piece.stride)
+        if isinstance(bounds.sizes, range):
+            if bounds.most <= stride:
+                return bounds.ragged_part(start, bounds.size, bounds.sizes, stride)
+            grain = math.gcd(bounds.grain, stride)
+            size = self.code.extreme(min, bounds.size.plus(iteration, -stride), Index(stride))
+            return bounds.ragged_part(start, size, range(grain, stride + 1, grain), stride)
         sizes = {size % stride or stride for size in bounds.sizes}
         sizes |= {stride for size in bounds.sizes if size > stride}
-        inner = bounds.part(bounds.start.plus(iteration, stride), max(sizes), stride)
+        inner = bounds.part(start, max(sizes), stride)
         if len(sizes) == 1:
             return inner
         left = minimum(bounds.size.plus(iteration, -stride), stride)
@@ -372,17 +338,24 @@ class LoopEmitter:
         if not axes:
             yield at
             return
-        bounds = at.axis_bounds[axes[0]]
-        if bounds.tile:
-            raise fixed_extent(axes[0])
-        for size in sorted(bounds.sizes, reverse=True):
-            known = at.moved(axes[0], bounds.part(bounds.start, size, bounds.span))
-            with self.code.only_if(equal(bounds.size, size) if len(bounds.sizes) > 1 else None):
-                yield from self._settle(known, axes[1:])
+        for known in self._tiles(axes[0], at):
+            yield from self._settle(known, axes[1:])
+
+    def _tiles(self, axis: str, at: LoopContext) -> Iterator[LoopContext]:
+        """The one tile of an axis. A reduction's must stay one, since it may be the first."""
+        bounds, span = at.axis_bounds[axis], at.axis_bounds[axis].span
+        if not bounds.ragged or self.first[axis].reduced or axis not in self.widths:
+            yield from self._versions(axis, at)
+            return
+        if bounds.most == span:
+            with self.code.only_if(equal(bounds.size, span)):
+                yield at.moved(axis, bounds.part(bounds.start, span, span))
+        with self.code.only_if(bounds.size < span if bounds.most == span else None):
+            yield from self._leftovers(axis, at, bounds.start, bounds.size, span)
 
 
 def fixed_extent(axis: str) -> ScheduleError:
     return ScheduleError(
-        f"cannot vary the schedule's rows: the loops over {axis!r} need its extent. Split it, and "
-        "keep the outermost piece serial, parallel or bound to blocks."
+        f"cannot lower the schedule: {axis!r} is dynamic, and may leave a thread only some of its "
+        "neighbouring elements. Give each thread one element, or bind an outer piece to blocks."
     )

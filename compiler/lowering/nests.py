@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 
+from autotune.compiler.ir.definition import Definition
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Expr, Index, cast
+from autotune.compiler.ir.expr import Expr, Index, Size, cast, nodes
+from autotune.compiler.ir.extents import Quotient, atoms_in, is_dynamic, most, symbolic
 from autotune.compiler.ir.loopir import (
     CACHE_LINE,
-    ROWS,
+    SIZES,
     Assign,
     Barrier,
     Block,
     Buffer,
+    Chunks,
     Program,
     Scope,
 )
 from autotune.compiler.ir.reducer import Values
 from autotune.compiler.lowering.allocation import allocate
 from autotune.compiler.lowering.builder import Builder
-from autotune.compiler.lowering.loops import ZERO, LoopContext, LoopEmitter, TileBounds
+from autotune.compiler.lowering.context import ZERO, LoopContext, TileBounds
+from autotune.compiler.lowering.loops import LoopEmitter
 from autotune.compiler.lowering.pipelining import as_copy, pipelined
 from autotune.compiler.lowering.reads import prefetch_gathered, values_at
 from autotune.compiler.lowering.reduction import Reduction
@@ -34,8 +39,7 @@ from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.lowering.tensor_cores import TensorCores
 from autotune.compiler.lowering.threads import Threads
 from autotune.compiler.lowering.wide import WideOps
-from autotune.compiler.schedule.plan import Loop, Nest, Plan, Role, Tail
-from autotune.compiler.transforms.batching import batch_dimensions
+from autotune.compiler.schedule.plan import Loop, Nest, Piece, Plan, Role, Strides, Tail
 from autotune.compiler.transforms.borders import interior_of
 from autotune.compiler.transforms.masks import support
 
@@ -48,7 +52,7 @@ def build_nests(plan: Plan) -> Program:
         scope = Scope.SCALARS if array == definition.scalars else scope
         region = [TileBounds.whole(extent) for extent in array.shape]
         storages[array.name] = Storage.allocate(code, array.fields, region, scope)
-        if strides := dict(plan.strides).get(array.name):
+        if strides := dict(plan.strides).get(array.name) or _dynamic_strides(array.shape):
             storages[array.name] = storages[array.name].strided(strides)
     buffers = {name: storage.buffers[0] for name, storage in storages.items()}
 
@@ -65,11 +69,28 @@ def build_nests(plan: Plan) -> Program:
         buffers[name] = replace(packed, scope=Scope.INPUT)
         storages[nest.name] = replace(storages[nest.name], buffers=(buffers[name],))
     arguments = [*buffers.values()]
-    if plan.rows:
-        arguments.insert(len(definition.inputs), Buffer(ROWS, DType.i64, 1, Scope.SCALARS))
+    if symbols := definition.symbols:
+        sizes = Buffer(SIZES, DType.i64, len(symbols), Scope.SCALARS)
+        arguments.insert(len(definition.inputs), sizes)
     body = phases(root for root in plan.roots if root not in once.values())
     instructions = tuple(nest.instruction.name for nest in plan.nests if nest.instruction)
-    return Program(tuple(arguments), body, plan.on_gpu, tuple(packers), instructions)
+    needs = (instructions, symbols, _quotients(definition))
+    return Program(tuple(arguments), body, plan.on_gpu, tuple(packers), *needs)
+
+
+def _dynamic_strides(shape: Sequence[int]) -> Strides:
+    """A caller's array is dense at each size. A stage's own storage is laid out for the largest."""
+    if not any(map(is_dynamic, shape[1:])):
+        return None
+    return tuple(math.prod(shape[place + 1 :]) for place in range(len(shape)))
+
+
+def _quotients(definition: Definition) -> tuple[Quotient, ...]:
+    stages = definition.stages if definition.symbols else ()
+    extents = [extent for source in definition.inputs for extent in source.shape]
+    extents += (axis.extent for stage in stages for axis in stage.axes)
+    extents += (n.extent for s in stages for n in nodes(*s.values) if isinstance(n, Size))
+    return tuple(dict.fromkeys(atom for atom in atoms_in(*extents) if isinstance(atom, Quotient)))
 
 
 class _StageLowering:
@@ -120,14 +141,16 @@ class _StageLowering:
 
     def _place(self, consumer: LoopContext | None) -> LoopContext:
         """The context whose bounds are the region of this stage that the consumer needs."""
-        plan, nest, axis_bounds = self.plan, self.nest, self._whole()
+        plan, nest = self.plan, self.nest
+        axis_bounds = {axis.name: TileBounds.whole(axis.extent) for axis in nest.stage.axes}
         if consumer is None:
             return LoopContext(axis_bounds)
         assert nest.at
         extents = {axis.name: axis.extent for axis in plan[nest.at[0]].stage.axes}
         for axis, interval in plan.regions[nest.name].items():
-            extent, swept = axis_bounds[axis].span, TileBounds.swept(interval, consumer.axis_bounds)
-            above = interval.low + interval.span(extents) - extent
+            extent = nest.stage.axis(axis).extent
+            swept = TileBounds.swept(interval, consumer.axis_bounds)
+            above = most(interval.low + interval.span(extents) - extent)
             axis_bounds[axis] = swept.clipped(self.code, extent, -interval.low, above)
         if nest.rounds_up:
             for axis, span in plan.spans(nest).items():
@@ -144,16 +167,6 @@ class _StageLowering:
             self.pipeline_storage, region=region, team=buffer_index
         )
         return at
-
-    def _whole(self) -> dict[str, TileBounds]:
-        plan, stage = self.plan, self.nest.stage
-        axis_bounds = {axis.name: TileBounds.whole(axis.extent) for axis in stage.axes}
-        if plan.rows and stage.name in (dimensions := batch_dimensions(plan.definition)):
-            inside = (nest for nest in plan.phase(self.nest) if nest.name in dimensions)
-            tile = max(plan.tile(n, n.stage.kept[dimensions[n.name]].name) for n in inside)
-            axis = stage.kept[dimensions[stage.name]]
-            axis_bounds[axis.name] = TileBounds.batched(axis.extent, plan.rows, tile)
-        return axis_bounds
 
     def _storage(self, region: Sequence[TileBounds]) -> Storage:
         plan, nest = self.plan, self.nest
@@ -237,7 +250,8 @@ class _StageLowering:
         (first,) = self.storages[self.nest.name].at(self.point, at)
         line, (piece,) = CACHE_LINE // first.dtype.size, loop.pieces
         along_rows = piece.axis == self.nest.stage.kept[-1].name and not piece.stride % line
-        return self.code.wrapped(first.index, line) if along_rows else ZERO
+        is_static = not any(map(is_dynamic, self.nest.stage.shape[1:]))
+        return self.code.wrapped(first.index, line) if along_rows and is_static else ZERO
 
     def _partitioned(self, at: LoopContext) -> Iterator[LoopContext]:
         """Emit what follows twice: for points that are all in the interior, and for any others."""
@@ -294,21 +308,38 @@ class _StageLowering:
         code, parts = self.code, 1
         for nest in self.plan.split_reductions(self.nest):
             parts = max(self.plan.extents(nest)[nest.loops[0].name], 1)
-        rows = next((piece for piece in loop.pieces if at.axis_bounds[piece.axis].tile), None)
-        batch = at.axis_bounds[rows.axis].batch(rows) if rows else None
-        loop = replace(loop, pieces=tuple(piece for piece in loop.pieces if piece != rows))
-        groups = at.extents([loop])[loop.name]
-        most = groups * (batch.most(self.plan.rows or 0) if batch else 1)
-        counters = make_counters(code, most, zeroed=self.plan.on_gpu) if parts > 1 else None
+        chunks = {
+            piece: Chunks(symbolic(extent), self._chunk_tile(piece, parts), piece.stride)
+            for piece in loop.pieces
+            if is_dynamic(extent := self.nest.stage.axis(piece.axis).extent)
+        }
+        fixed = replace(loop, pieces=tuple(piece for piece in loop.pieces if piece not in chunks))
+        groups = at.extents([fixed])[loop.name]
+        room = groups * math.prod(axis.most for axis in chunks.values())
+        counters = make_counters(code, room, zeroed=self.plan.on_gpu) if parts > 1 else None
         block, trip_count = self.threads.shape if self.plan.on_gpu else None, Index(groups * parts)
-        with code.loop(loop.name, trip_count, parallel=True, threads=block, batch=batch) as task:
+        dynamic = tuple(chunks.values())
+        with code.loop(loop.name, trip_count, parallel=True, threads=block, chunks=dynamic) as task:
             self.threads.begin(self.loop_emitter)
             group, part = self.loop_emitter.divmod(task, parts)
             self.split_task = SplitTask(counters, group, part, parts) if counters else None
-            chunk, group = self.loop_emitter.divmod(group, groups) if rows else (None, group)
-            chunks = self.loop_emitter.enter_batch(rows, at, chunk) if rows and chunk else [at]
-            for each in chunks:
-                yield from self.loop_emitter.enter(loop, each, group)
+            yield from self.loop_emitter.enter(loop, at, group, chunks)
+
+    def _chunk_tile(self, piece: Piece, parts: int) -> int:
+        """What a task's share of a dynamic axis must be a multiple of.
+
+        A CPU's task takes any share, unless it has split-K's counter, which it must reach once.
+        """
+        plan, extent = self.plan, self.nest.stage.axis(piece.axis).extent
+        if not plan.on_gpu and parts == 1:
+            return 1
+        along = {self.nest.name: piece.axis}
+        for nest in reversed(plan.phase(self.nest)):
+            for own, theirs in plan.axis_map(nest).items():
+                if nest.at and theirs == along.get(nest.at[0]):
+                    along[nest.name] = own
+        tile = max(plan.tile(plan[name], axis) for name, axis in along.items())
+        return tile if piece.stride >= most(extent) else math.gcd(tile, piece.stride)
 
     def _attached(self, stages: list[Nest], at: LoopContext) -> Iterator[LoopContext]:
         with ExitStack() as computed:
@@ -329,6 +360,6 @@ class _StageLowering:
                 linear = all(isinstance(index, Index) for index in indices)
                 if linear and 2 * source.type.elements > stage.points:
                     storages[source.name] = replace(storages[source.name], ahead=ahead)
-            prefetch_gathered(self.code, stage, self.storages, at, ahead, self._whole())
+            prefetch_gathered(self.code, stage, self.storages, at, ahead)
         values = interior_of(stage).values if at.interior else stage.values
         return values_at(self.code, values, storages, at, masks=not self.loop_emitter.on_gpu)

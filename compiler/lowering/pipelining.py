@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Const, Expr, Index, Op
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES, Await, Barrier, Copy, Load, Scope
-from autotune.compiler.lowering.loops import LoopContext, LoopEmitter
+from autotune.compiler.lowering.context import LoopContext
+from autotune.compiler.lowering.loops import LoopEmitter
 from autotune.compiler.schedule.plan import Loop
 
 COPY_BYTES = (4, 8, GPU_LOAD_BYTES)  # the sizes that `cp.async` has

@@ -18,8 +18,9 @@ def insert_prefetches(program: Program) -> Program:
         for statement in block:
             for load in (load for load in own_loads(statement) if load.ahead and load.index.terms):
                 size = load.dtype.size
-                for lane in range(0, load.active, max(CACHE_LINE // size // abs(load.stride), 1)):
-                    index = load.index.plus(lane, load.stride)
+                gap = abs(load.stride) if isinstance(load.stride, int) else CACHE_LINE
+                for lane in range(0, load.active, max(CACHE_LINE // size // gap, 1)):
+                    index = load.index.plus(load.stride, lane)
                     line = (load.buffer, index.terms, index.offset * size // CACHE_LINE)
                     if line not in asked:
                         asked.add(line)

@@ -11,19 +11,19 @@ from autotune.compiler.ir.expr import (
     Expr,
     Index,
     Op,
-    Var,
     cast,
     maximum,
     minimum,
     nodes,
     op,
     substitute,
+    where,
 )
-from autotune.compiler.ir.indices import as_nearest, as_quotient, split_affine
-from autotune.compiler.ir.loopir import ROWS, Load, Prefetch, Ramp, Shuffle, pick_lanes
+from autotune.compiler.ir.indices import as_nearest, as_quotient, split_affine, with_sizes_folded
+from autotune.compiler.ir.loopir import Load, Prefetch, Ramp, Shuffle, pick_lanes
 from autotune.compiler.ir.reducer import Values
 from autotune.compiler.lowering.builder import Builder, Visit
-from autotune.compiler.lowering.loops import LoopContext, TileBounds
+from autotune.compiler.lowering.context import LoopContext, TileBounds
 from autotune.compiler.lowering.storage import Storage
 
 
@@ -53,6 +53,11 @@ def values_at(
                 return (first if alike else position(form, DType.u32)) < extent
             case Op("inside", (index, Const(extent))):
                 return cast(visit(index), DType.u32) < extent
+            case Op("inside", (index, Index() as size)):
+                own = position(index, DType.u32) if isinstance(index, Index) else visit(index)
+                return cast(own, DType.u32) < cast(size, DType.u32)
+            case Op("nearest", (index, Index() as size)):
+                return _clamped(visit(index), size.plus(-1))
             case Op("nearest", (index, Const(extent))):
                 return _clamped(visit(index), int(extent) - 1)
             case Op("cast", (Index() as index,), dtype) if not dtype.is_float:
@@ -61,7 +66,7 @@ def values_at(
                 return position(node, node.dtype)
         return None
 
-    return code.evaluate(values, locate)
+    return code.evaluate(with_sizes_folded(values), locate)
 
 
 def prefetch_gathered(
@@ -70,7 +75,6 @@ def prefetch_gathered(
     storages: Mapping[str, Storage],
     at: LoopContext,
     distance: int,
-    whole: Mapping[str, TileBounds],
 ) -> None:
     """For a gather, prefetch the start of the row that will be read `distance` bytes later.
 
@@ -85,11 +89,9 @@ def prefetch_gathered(
         axis = next((axis for axis in stage.axes if axis.name in walked), None)
         if not axis or at.vector in walked or any(isinstance(x.source, Stage) for x in lookups):
             continue
-        step = max(distance * axis.extent // (stage.points * read.dtype.size), 1)
+        step = max(distance * int(axis.extent) // (int(stage.points) * read.dtype.size), 1)
         point: dict[str, Expr] = {each.name: each.index for each in stage.axes}
-        size = whole[axis.name].size
-        last = Var(ROWS) * size.factor(ROWS) - 1 if size.terms else axis.extent - 1
-        point[axis.name] = minimum(axis.index.plus(step), last)
+        point[axis.name] = minimum(axis.index.plus(step), axis.extent - 1)
         (later,) = values_at(code, substitute([read], point), storages, at)
         if isinstance(later, Load):
             code.add(Prefetch(later.buffer, later.index))
@@ -107,7 +109,7 @@ def _reach(at: LoopContext, form: Index) -> int:
     return form.factor(at.vector) * (at.active - 1)
 
 
-def _clamped(index: Expr, last: int) -> Expr:
+def _clamped(index: Expr, last: Index | int) -> Expr:
     return minimum(maximum(index, 0), last)
 
 
@@ -141,10 +143,11 @@ def _load(
     A padded read stays one vector load if its lanes are all in bounds or all out of bounds, or if
     the load can be masked.
     """
-    if masks and read.indices and (repeated := _repeated(code, read, storage, at, visit)):
+    may_repeat = masks and read.indices and not at.count
+    if may_repeat and (repeated := _repeated(code, read, storage, at, visit)):
         return repeated
     computed: dict[str, Expr] = {}
-    within: list[tuple[Index, int]] = []
+    within: list[tuple[Index, Index]] = []
 
     def named(value: Expr) -> Index:
         computed[name := f"${len(computed)}"] = code.let("index", value)
@@ -153,8 +156,9 @@ def _load(
     def as_form(index: Expr, *, linear: bool) -> Index:
         form, parts = split_affine(index)
         for value, factor in parts:
-            own, extent = as_nearest(value) or (Index(), 0)
+            own, size = as_nearest(value) or (Index(), Index())
             start, reach = own.at(at.starts), _reach(at, own)
+            extent = 0 if size.terms else size.offset
             if linear and 0 < reach < extent and _is_uniform(at, own, extent):
                 # Clamp by whole vectors where possible, so that the load keeps its alignment.
                 last = extent - 1 - reach
@@ -162,7 +166,7 @@ def _load(
                 moved = _clamped(start, last) - start
                 own = own.plus(named(op("shift_right", moved, unit.bit_length() - 1)), unit)
             elif linear and masks and own.factor(at.vector) == 1 and read.dtype.size >= 4:
-                within.append((start, extent))
+                within.append((start, size))
             else:
                 own = named(visit(value))
             form = form.plus(own, factor)
@@ -170,7 +174,9 @@ def _load(
 
     def load(context: LoopContext, lane: int) -> Load:
         for name, value in computed.items():
-            index = code.index("index", pick_lanes(value, lane))
+            own = pick_lanes(value, lane)
+            own = where(at.count > lane, own, pick_lanes(value, 0)) if at.count and lane else own
+            index = code.index("index", own)
             context = context.moved(name, TileBounds.whole(1, index))
         return storage.at(forms, context)[read.field]
 
@@ -181,5 +187,12 @@ def _load(
             return replace(whole, within=tuple(within))
     if within:
         forms = tuple(as_form(index, linear=False) for index in read.indices)
-    lanes = [load(at.at_lane(lane), lane) for lane in range(at.active)]
+
+    def existing(lane: int) -> Index | int:
+        """A lane past the end of a dynamic axis reads what the first one does."""
+        if not (at.count and lane):
+            return lane
+        return code.index("lane", where(at.count > lane, Index(lane), 0))
+
+    lanes = [load(at.at_lane(existing(lane)), lane) for lane in range(at.active)]
     return op("pack", *lanes, *[lanes[0]] * (at.lanes - at.active))

@@ -19,13 +19,14 @@ from functools import cached_property, reduce
 
 from autotune.compiler.ir.definition import Indices
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Const, Expr, Index, Op, contracted, op, where
+from autotune.compiler.ir.expr import Const, Expr, Index, Op, cast, contracted, op, where
 from autotune.compiler.ir.integers import power_of_two
 from autotune.compiler.ir.loopir import Ramp, Scope, pick_lanes
 from autotune.compiler.ir.reducer import Function, Reducer, TwoPass, Values, Wide
 from autotune.compiler.ir.reducers.folds import folding
 from autotune.compiler.lowering.builder import Builder
-from autotune.compiler.lowering.loops import ZERO, Descend, LoopContext, LoopEmitter, walk
+from autotune.compiler.lowering.context import ZERO, LoopContext
+from autotune.compiler.lowering.loops import Descend, LoopEmitter, walk
 from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.lowering.survivors import Survivors
 from autotune.compiler.lowering.tidy import longest_run, run_of
@@ -259,8 +260,9 @@ class Reduction:
         else:
             after = self._call(reducer.combine, state, self._call(reducer.lift, operands))
         after, inside = tuple(map(contracted, after)), at.present
-        if masked and at.active < at.lanes:
-            lanes = Ramp(ZERO, 1, at.lanes, DType.i32) < at.active
+        if masked and (at.active < at.lanes or at.count):
+            count = cast(at.count, DType.i32) if at.count else at.active
+            lanes = Ramp(ZERO, 1, at.lanes, DType.i32) < count
             inside = inside & lanes if inside else lanes
         if inside:
             return tuple(where(inside, new, old) for new, old in zip(after, state, strict=True))

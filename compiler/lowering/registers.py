@@ -33,7 +33,7 @@ def promote_registers(program: Program) -> Program:
 def _has_separate_slots(accesses: set[Load]) -> bool:
     owners: dict[int, _Slot] = {}
     for load in accesses:
-        if load.index.terms:
+        if load.index.terms or not isinstance(load.stride, int):
             return False
         slot = (load.index.offset, load.lanes, load.stride)
         for lane in range(load.active):

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from autotune.compiler.ir.integers import ceil_div
-from autotune.compiler.lowering.loops import LoopContext, LoopEmitter, TileBounds, fixed_extent
+from autotune.compiler.lowering.context import LoopContext, TileBounds
+from autotune.compiler.lowering.loops import LoopEmitter
 from autotune.compiler.schedule.plan import Loop, Nest, Plan
 
 
@@ -26,8 +27,6 @@ def slide(
     """
     code, (piece,) = loop_emitter.code, loop.pieces
     bounds, windows, warm_up = at.axis_bounds[piece.axis], [], 0
-    if bounds.tile:
-        raise fixed_extent(piece.axis)
     piece = replace(piece, stride=min(piece.stride, bounds.span))
     for nest in plan.attached(loop):
         for axis, fresh in plan.fresh(nest).items():

@@ -15,7 +15,7 @@ from autotune.compiler.ir.expr import Const, Expr, Index, minimum, where
 from autotune.compiler.ir.loopir import Buffer, Last, Load, Scope
 from autotune.compiler.ir.reducer import Values
 from autotune.compiler.lowering.builder import Builder
-from autotune.compiler.lowering.loops import LoopContext
+from autotune.compiler.lowering.context import LoopContext
 from autotune.compiler.lowering.reduction import Reduction
 from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.lowering.threads import Threads

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from autotune.compiler.ir.expr import minimum
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES, Barrier, Buffer, Load, Scope
-from autotune.compiler.lowering.loops import ZERO, TileBounds
+from autotune.compiler.lowering.context import ZERO, TileBounds
 from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.lowering.threads import Threads
 from autotune.compiler.schedule.plan import THREAD_ROLES
@@ -26,7 +26,7 @@ def copy_dense_run(threads: Threads, whole: Storage, region: Sequence[TileBounds
     inner = span // partial.span
     size = ZERO.plus(partial.size, inner)
     widest = Load(source, start, GPU_LOAD_BYTES // source.dtype.size).alignment
-    lanes = math.gcd(widest, *(each * inner for each in partial.sizes))
+    lanes = math.gcd(widest, partial.grain * inner)
 
     trip_count = ceil_div(span, team.size * lanes)
     length = trip_count * team.size * lanes
@@ -35,7 +35,7 @@ def copy_dense_run(threads: Threads, whole: Storage, region: Sequence[TileBounds
     for iteration in range(trip_count):
         own = wanted = team.member.plus(iteration, team.size)
         # Past the end, reload the last vector.
-        if (iteration + 1) * team.size * lanes > min(partial.sizes) * inner:
+        if (iteration + 1) * team.size * lanes > partial.least * inner:
             wanted = code.index("piece", minimum(own, (size / lanes) - 1))
         value = code.let("piece", Load(source, start.plus(wanted, lanes), lanes, lanes))
         loaded.append((Load(tile, ZERO.plus(own, lanes), lanes, lanes), value))

@@ -11,9 +11,10 @@ from autotune.compiler.errors import ScheduleError
 from autotune.compiler.ir.definition import Indices
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Index
+from autotune.compiler.ir.extents import is_dynamic, most
 from autotune.compiler.ir.loopir import Buffer, Load, Scope
 from autotune.compiler.lowering.builder import Builder
-from autotune.compiler.lowering.loops import ZERO, LoopContext, TileBounds
+from autotune.compiler.lowering.context import ZERO, LoopContext, TileBounds
 from autotune.compiler.schedule.layout import ROW_MAJOR, Layout, Level
 
 
@@ -33,7 +34,8 @@ class Storage:
     team: Index = ZERO  # the copy in use: that of a group of threads, or of a pipeline stage
     private: tuple[int, ...] = ()  # dimensions of which a GPU thread holds only its own elements
     ahead: int = 0  # the prefetch distance of each access, in bytes
-    strides: tuple[int, ...] = ()  # in elements, for an input that has gaps or another order
+    # In elements, for a caller's array that has gaps, another order, or dynamic extents.
+    strides: tuple[int, ...] = ()
     code: Builder | None = None  # for an index that the layout divides at run time
     # In a rolling buffer: the dimension that wraps around, and what gives a position's slot.
     fold: tuple[int, Callable[[Index, int], Index]] | None = None
@@ -61,7 +63,8 @@ class Storage:
         return replace(self, buffers=code.reused.setdefault(key, self.buffers))
 
     def strided(self, strides: tuple[int, ...]) -> Storage:
-        length = 1 + sum((w.span - 1) * step for w, step in zip(self.region, strides, strict=True))
+        pairs = zip(self.region, strides, strict=True)
+        length = 1 + sum((bounds.span - 1) * most(step) for bounds, step in pairs)
         return replace(self, buffers=(replace(self.buffers[0], length=length),), strides=strides)
 
     def laid_out(self, layout: Layout) -> Storage:
@@ -98,13 +101,16 @@ class Storage:
                 moves = moves if level.divisor == 1 else 0
             length = level.length(bounds.span)
             step, span = (self.strides[dimension], 1) if self.strides else (1, length)
-            offset = ZERO.plus(position, step).plus(offset, span)
+            offset = position.times(step).plus(offset, span)
             stride = stride * span + moves * step
+        shape: tuple[int, int, int | Index]
         if self.lanes > 1:
             offset, shape = ZERO.plus(offset, self.lanes), (self.lanes, self.lanes, 1)
         else:
-            shape = (context.lanes, context.active, stride) if stride else (1, 1, 1)
-        return tuple(Load(buffer, offset, *shape, self.ahead) for buffer in self.buffers)
+            gap = Index.sized(stride) if is_dynamic(stride) else stride
+            shape = (context.lanes, context.active, gap) if stride else (1, 1, 1)
+        count = context.count if stride and self.lanes == 1 else None
+        return tuple(Load(each, offset, *shape, self.ahead, count=count) for each in self.buffers)
 
     def _digit(self, level: Level, position: Index, reach: int) -> Index:
         """A level's index for a vector from `position` to `position + reach`."""

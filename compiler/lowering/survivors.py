@@ -18,7 +18,7 @@ from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Const, Expr, Index, cast, op, where
 from autotune.compiler.ir.loopir import Scope, pick_lanes
 from autotune.compiler.ir.reducer import Function, Reducer, Values
-from autotune.compiler.lowering.loops import LoopContext
+from autotune.compiler.lowering.context import LoopContext
 from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.lowering.wide import WideOps
 

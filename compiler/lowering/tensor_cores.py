@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from autotune.compiler.ir.definition import Read
 from autotune.compiler.ir.expr import Expr, Index, Op, op
 from autotune.compiler.ir.loopir import Intrinsic, Load, pick_lanes
-from autotune.compiler.lowering.loops import ZERO, LoopContext, TileBounds
+from autotune.compiler.lowering.context import ZERO, LoopContext, TileBounds
 from autotune.compiler.lowering.reduction import Reduction
 from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.lowering.threads import Threads

@@ -10,7 +10,8 @@ from autotune.compiler.ir.expr import Const, Expr, Index, Op, equal
 from autotune.compiler.ir.loopir import WARP, Barrier, Buffer, Load, Scope
 from autotune.compiler.ir.reducer import Values
 from autotune.compiler.lowering.builder import Builder
-from autotune.compiler.lowering.loops import ZERO, LoopContext, LoopEmitter
+from autotune.compiler.lowering.context import ZERO, LoopContext
+from autotune.compiler.lowering.loops import LoopEmitter
 from autotune.compiler.lowering.reduction import Reduction
 from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.schedule.plan import THREAD_ROLES, Loop, Nest, Plan, Role

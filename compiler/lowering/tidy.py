@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
+from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.schedule.cooperative import cooperative_loops, is_dense_run
 from autotune.compiler.schedule.plan import MAX_RUN, Loop, Nest, Plan, Role, Tail, split_tile
-from autotune.compiler.transforms.batching import batch_dimensions
 
 MAX_TILE_RUN = 32768  # replaces MAX_RUN in a GPU's register tile, which has room for one state
 
@@ -40,7 +40,7 @@ def _unfused(plan: Plan, nest: Nest) -> Iterator[Loop]:
 
 
 def _without_unit_loops(plan: Plan, nest: Nest) -> Iterator[Loop]:
-    extents, needed = plan.extents(nest), _dynamic_axis_loop(plan, nest)
+    extents, needed = plan.extents(nest), None
     rounded = [loop for loop in nest.loops if loop.tail is Tail.ROUND_UP]
     if rounded and all(extents[loop.name] == 1 for loop in rounded):
         needed = rounded[0]  # or the stage would lose its tail strategy
@@ -53,22 +53,12 @@ def _without_unit_loops(plan: Plan, nest: Nest) -> Iterator[Loop]:
         or loop.role is Role.THREADS
         or (loop.is_task_loop and not nest.at)
         or loop is needed
+        or (loop.reduced and loop.role is Role.SERIAL and _is_dynamic(nest, loop))
     )
 
 
-def _dynamic_axis_loop(plan: Plan, nest: Nest) -> Loop | None:
-    """The stage's outermost loop over the dynamic axis, unless an enclosing loop splits it."""
-    place = batch_dimensions(plan.definition).get(nest.name) if plan.rows else None
-    if place is None:
-        return None
-    inner, axis = nest, (rows := nest.stage.kept[place].name)
-    while inner.at and (consumer_axis := plan.axis_map(inner).get(axis)):
-        consumer = plan[inner.at[0]]
-        around = consumer.loops[: consumer.depth(inner.at[1]) + 1]
-        if any(piece.axis == consumer_axis for loop in around for piece in loop.pieces):
-            return None
-        inner, axis = consumer, consumer_axis
-    return next((loop for loop in nest.loops if any(p.axis == rows for p in loop.pieces)), None)
+def _is_dynamic(nest: Nest, loop: Loop) -> bool:
+    return any(is_dynamic(nest.stage.axis(piece.axis).extent) for piece in loop.pieces)
 
 
 def _blocked(plan: Plan, nest: Nest) -> Iterator[Loop]:

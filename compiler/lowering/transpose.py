@@ -36,7 +36,9 @@ def _transpose_block(code: Builder, block: Block, on_gpu: bool) -> Block:
         load
         for statement in block
         for load in own_loads(statement)
-        if load.stride > 1 and load.active > 1 and load.buffer.scope is not Scope.SHARED
+        if not (isinstance(load.stride, int) and load.stride <= 1)
+        and load.active > 1
+        and not (load.count or load.buffer.scope is Scope.SHARED)
     }
     if not strided:
         return block
@@ -67,8 +69,8 @@ def _load_around(code: Builder, load: Load, wanted: set[Load], on_gpu: bool) -> 
         return None
 
     width = min(GROUP_BYTES // load.dtype.size, load.lanes)
-    if load.stride < width and (run := run_of(load.stride)):
-        return dict(zip(run, _deinterleave(code, run[0]), strict=True))
+    if isinstance(load.stride, int) and load.stride < width and (run := run_of(load.stride)):
+        return dict(zip(run, _deinterleave(code, run[0], load.stride), strict=True))
     while width > 1:
         if run := run_of(width):
             return dict(zip(run, _transpose(code, run[0], width), strict=True))
@@ -84,9 +86,9 @@ def _every_other(load: Load) -> Expr:
     return Shuffle(halves, tuple(2 * n if 2 * n < lanes else 2 * n + 1 for n in range(lanes)))
 
 
-def _deinterleave(code: Builder, first: Load) -> list[Expr]:
+def _deinterleave(code: Builder, first: Load, width: int) -> list[Expr]:
     """Rows so short that they lie back to back: one wide load, and a shuffle for each column."""
-    width, lanes = first.stride, first.lanes
+    lanes = first.lanes
     rows = code.let("rows", Load(first.buffer, first.index, width * lanes, width * first.active))
     picks = (tuple(range(column, width * lanes, width)) for column in range(width))
     return [code.let("column", Shuffle((rows,), pick)) for pick in picks]
@@ -97,7 +99,7 @@ def _transpose(code: Builder, first: Load, width: int) -> list[Expr]:
     lanes = first.lanes
 
     def row(lane: int) -> Expr:
-        index = first.index.plus(min(lane, first.active - 1), first.stride)
+        index = first.index.plus(first.stride, min(lane, first.active - 1))
         return Load(first.buffer, index, width, width)
 
     def joined(rows: list[Expr]) -> Expr:

@@ -10,7 +10,7 @@ from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Const, Expr, Index, Op, Var, cast, op
 from autotune.compiler.ir.loopir import WARP, Ramp, Shuffle
 from autotune.compiler.lowering.builder import Builder, Visit
-from autotune.compiler.lowering.loops import ZERO, LoopContext
+from autotune.compiler.lowering.context import ZERO, LoopContext
 from autotune.compiler.schedule.plan import Nest, Plan, Role
 
 

@@ -7,6 +7,7 @@ from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.frontend import reductions
 from autotune.compiler.frontend.functions import exp, where
 from autotune.compiler.frontend.values import Tensor, Value, broadcast_element, compute
+from autotune.compiler.ir.extents import is_one, least
 from autotune.compiler.operators.traced import TracedOperator
 
 
@@ -24,7 +25,7 @@ def attention(
     shape, group = (batch, heads, queries, v.shape[3]), heads // max(k.shape[1], 1)
     if not (keys and math.prod(shape)):
         return compute(shape, lambda *_: 0).astype(q.dtype)
-    factor = max(width, 1) ** -0.5 if scale is None else scale
+    factor = (width or 1) ** -0.5 if scale is None else scale
     d, key = reductions.reduce_axis(width), reductions.reduce_axis(keys)
 
     def score(b: Value, h: Value, i: Value, j: Value) -> Any:
@@ -32,13 +33,12 @@ def attention(
         if mask is not None:
             own = broadcast_element(mask, (b, h, i, j))
             found = where(own, found, -math.inf) if mask.dtype == bool else found + own
-        return (
-            where(j <= i + (keys - queries), found, -math.inf) if causal and queries > 1 else found
-        )
+        is_masked = causal and not is_one(queries)
+        return where(j <= i + (keys - queries), found, -math.inf) if is_masked else found
 
     scores = compute((batch, heads, queries, keys), score, "scores")
     # A NaN need not reach the maximum, unless that tells a query with no key from the others.
-    may_be_empty = mask is not None or (causal and queries > keys)
+    may_be_empty = mask is not None or (causal and least(keys - queries) < 0)
     top = (reductions.max if may_be_empty else reductions.nanmax)(scores, 3, keepdims=True)
     powers = exp(scores - top)
     total = reductions.sum(powers, 3)

@@ -21,7 +21,7 @@ class Computation:
     identifying: Options  # those that change the code, not just a shape or a run-time number
     definition: Definition  # its arrays have the call's elements, perhaps with axes merged
     outputs: tuple[ArrayType, ...]
-    formula: Formula
+    formula: Formula  # like `outputs`, at the typical size of any dynamic extent
     several: bool = False  # the result is a tuple
     guard: Formula | None = None  # true for a call whose data holds an index out of range
     digest: str | None = None  # the hash of a user's formula; None for a built-in
@@ -29,6 +29,7 @@ class Computation:
     # `axis` names, and whether they can be reordered without changing the result.
     along: tuple[int, ...] | None = None
     any_order: bool = False
+    symbolic: Formula | None = None  # with dynamic extents, if the call has any
 
     @property
     def scalars(self) -> tuple[str, ...]:
@@ -49,7 +50,7 @@ class ExternCall:
     results: tuple[Inputs, bool] | Callable[[], tuple[Inputs, bool]] = field(repr=False)
     source: Any = field(default=None, repr=False)  # as it was when it was hashed
 
-    guard = along = None
+    guard = along = symbolic = None
     any_order = False
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -9,6 +9,7 @@ from autotune.compiler.frontend import reductions
 from autotune.compiler.frontend.values import Tensor, compute
 from autotune.compiler.ir.definition import Definition, Stage
 from autotune.compiler.ir.dtypes import DType, checked_axes
+from autotune.compiler.ir.extents import most
 from autotune.compiler.operators.operator import Computation, Inputs, Options
 from autotune.compiler.operators.traced import TracedOperator
 from autotune.compiler.transforms.inlining import inlined_where
@@ -38,9 +39,9 @@ class NumpyReduction(TracedOperator):
 def mean(x: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
     """Integers are added as integers, if that cannot overflow."""
     dtype, count = x.type.dtype, _count(x, axis)
-    if dtype.is_float or not DType.holding(dtype.lowest * count, dtype.highest * count):
+    if dtype.is_float or not DType.holding(dtype.lowest * most(count), dtype.highest * most(count)):
         return reductions.mean(x, axis, keepdims=keepdims)
-    return reductions.sum(x, axis, keepdims=keepdims) / float(count)
+    return reductions.sum(x, axis, keepdims=keepdims) / (count * 1.0)
 
 
 def _on_numbers(reduce: Function) -> Function:

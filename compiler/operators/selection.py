@@ -7,6 +7,7 @@ from autotune.compiler.frontend.functions import cast
 from autotune.compiler.frontend.reductions import ranked, reduce_axis
 from autotune.compiler.frontend.values import Tensor, Value, compute
 from autotune.compiler.ir.dtypes import checked_axes
+from autotune.compiler.ir.extents import least
 from autotune.compiler.ir.reducers.ranking import MAX_COUNT
 from autotune.compiler.operators.traced import TracedOperator
 
@@ -18,10 +19,10 @@ def topk(x: Tensor, k: int, axis: int = -1) -> Any:
         raise InvalidValueError(f"topk needs one axis of {array}, not {axis}.")
     (place,) = checked_axes(array, axis, only_one=True)
     length = x.shape[place]
-    if type(k) is not int or not 0 <= k <= min(length, MAX_COUNT):
+    if type(k) is not int or not 0 <= k <= min(least(length), MAX_COUNT):
         raise InvalidValueError(
             f"topk: k is a whole number from 0 to {MAX_COUNT}, and at most the axis's length of "
-            f"{length}."
+            f"{least(length)}."
         )
 
     def element(*point: Value) -> Any:

@@ -12,7 +12,8 @@ from autotune.compiler.frontend.canonical import digest
 from autotune.compiler.frontend.limits import check_limits
 from autotune.compiler.frontend.translate import translate
 from autotune.compiler.frontend.values import Tensor, Value, output_term
-from autotune.compiler.ir.dtypes import DType, checked_axes
+from autotune.compiler.ir.dtypes import DType, checked_axes, symbols_of
+from autotune.compiler.ir.extents import Symbol
 from autotune.compiler.ir.formula import Formula, Term, walk
 from autotune.compiler.ir.source_locations import at_users_line
 from autotune.compiler.operators.base import BaseOperator
@@ -27,8 +28,11 @@ class TracedOperator(BaseOperator):
         return type(self), (self.name, _missing_function)
 
     def resolve(self, inputs: Inputs, options: Options) -> Computation:
+        """Dynamic extents are traced as symbols. The checker gets the typical size's own trace."""
+        signature, inputs = inputs, tuple(array.typical for array in inputs)
         options = self._options(inputs, options)
         formula, several = self._traced(inputs, options)
+        symbolic = self._symbolic(signature, options) if symbols_of(signature) else None
         hashed = None if self.built_in else digest(formula)
         defaults = {name: parameter.default for name, parameter in self.parameters.items()}
         if self.spelling:
@@ -48,7 +52,7 @@ class TracedOperator(BaseOperator):
         return Computation(
             options=shown,
             identifying={n: v for n, v in shown.items() if n not in (*formula.scalars, "keepdims")},
-            definition=translate(formula),
+            definition=translate(symbolic or formula),
             outputs=formula.output_types,
             formula=formula,
             several=several,
@@ -56,7 +60,13 @@ class TracedOperator(BaseOperator):
             digest=hashed,
             along=checked_axes(inputs[0], options["axis"]) if simple else None,
             any_order=len(inputs) == 1 and kinds.isdisjoint(("argmax", "argmin")),
+            symbolic=symbolic,
         )
+
+    def _symbolic(self, signature: Inputs, options: dict[str, Any]) -> Formula:
+        is_users = not (self.built_in or self.is_layer)
+        sizes = {s: Symbol(s.name, s.low, s.high, is_users).extent for s in symbols_of(signature)}
+        return self._traced(tuple(array.at(sizes) for array in signature), options)[0]
 
     def _traced(self, inputs: Inputs, options: dict[str, Any]) -> tuple[Formula, bool]:
         """The formula, and whether its result is a tuple."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autotune.compiler.codegen.binary import Binary
+from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.runtime.codecache import cached
 from autotune.compiler.runtime.cpu.loader import compiling, load
 from autotune.compiler.runtime.kernel import Kernel
@@ -12,7 +13,6 @@ from autotune.compiler.schedule.plan import Plan, Strides
 from autotune.compiler.schedule.variants import strided
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
-from autotune.compiler.transforms.batching import batch_dimensions
 from autotune.compiler.workloads.workload import Workload
 
 
@@ -23,12 +23,12 @@ def build_kernel(workload: Workload, plan: Plan, target: Target, *, keep: bool =
         return _kernel(workload, strided(plan, steps), target, keep)
 
     kernel = _kernel(workload, plan, target, keep)
-    varying = batch_dimensions(plan.definition) if plan.rows else {}
     shapes = [
-        tuple(-1 if at == varying.get(source.name) else n for at, n in enumerate(source.shape))
+        tuple(-1 if is_dynamic(extent) else extent for extent in source.shape)
         for source in plan.definition.inputs
     ]
-    kernel.variants = Variants(shapes, variant)
+    if not any(-1 in shape[1:] for shape in shapes):  # or the strides would change with each size
+        kernel.variants = Variants(shapes, variant)
     return kernel
 
 
@@ -47,11 +47,11 @@ def binary_of(plan: Plan, target: Target, keep: bool) -> Binary:
 
 
 def _kernel(workload: Workload, plan: Plan, target: Target, keep: bool) -> Kernel:
-    rows = workload.output.shape[0] if plan.rows else None
+    sizes = workload.sizes_of(plan.definition.symbols)
     if isinstance(target, CpuTarget):
-        return Kernel(workload, load(binary_of(plan, target, keep), target.threads), rows)
+        return Kernel(workload, load(binary_of(plan, target, keep), target.threads), sizes)
     from autotune.compiler.runtime.cuda.kernel import CudaKernel, simulated
 
     if target.simulated:
-        return Kernel(workload, simulated(plan, target), rows)
-    return CudaKernel(workload, binary_of(plan, target, keep), target.ordinal, rows)
+        return Kernel(workload, simulated(plan, target), sizes)
+    return CudaKernel(workload, binary_of(plan, target, keep), target.ordinal, sizes)

@@ -9,20 +9,25 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import astuple
 from pathlib import Path
+from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 import platformdirs
 
 from autotune.compiler.codegen.binary import Binary, Grid
+from autotune.compiler.ir.extents import Extent, Quotient, Symbol, polynomial, terms_of
 from autotune.compiler.ir.fingerprint import fingerprint
-from autotune.compiler.ir.loopir import Batch
+from autotune.compiler.ir.loopir import Chunks
 
 MAX_BYTES = 128 << 20  # about 15,000 kernels
 SHARDS = 16  # folders that divide MAX_BYTES evenly, so that an eviction looks at few files
 BLOCK_BYTES = 4096  # the disk space that the smallest file takes
+_CLASSES: dict[str, Callable[..., Any]] = {
+    **{each.__name__: each for each in (Grid, Chunks, Symbol, Quotient)},
+    "Extent": lambda terms: polynomial(dict(terms)),
+}
 
 
 def cached(inputs: tuple[object, ...], make: Callable[[], Binary]) -> Binary:
@@ -81,8 +86,8 @@ def _store(path: Path, data: bytes) -> None:
 
 def _encoded(key: str, binary: Binary) -> bytes:
     """A line with a checksum, a line of JSON, and the code."""
-    facts = vars(binary) | {"code": None, "launches": [*map(astuple, binary.launches)]}
-    body = b"%b\n%b" % (json.dumps(facts).encode(), binary.code)
+    facts = json.dumps(vars(binary) | {"code": None}, default=_as_object)
+    body = b"%b\n%b" % (facts.encode(), binary.code)
     return b"%b\n%b" % (_checksum(key, body), body)
 
 
@@ -91,13 +96,20 @@ def _decoded(key: str, data: bytes) -> Binary | None:
     if checksum != _checksum(key, body):
         return None
     heading, _, code = body.partition(b"\n")
-    facts = json.loads(heading)
-    launches = tuple(
-        Grid(blocks, (x, y), batch and Batch(*batch), shared)
-        for blocks, (x, y), batch, shared in facts["launches"]
-    )
-    tuples = {"entries": tuple(facts["entries"]), "packed": tuple(map(tuple, facts["packed"]))}
-    return Binary(**facts | tuples | {"code": code, "launches": launches})
+    return Binary(**json.loads(heading, object_hook=_from_object) | {"code": code})
+
+
+def _as_object(value: Any) -> dict[str, Any]:
+    fields = {"terms": terms_of(value)} if isinstance(value, Extent) else vars(value)
+    return {"class": type(value).__name__, **fields}
+
+
+def _from_object(fields: dict[str, Any]) -> Any:
+    def tupled(value: Any) -> Any:
+        return tuple(map(tupled, value)) if isinstance(value, list) else value
+
+    make = _CLASSES.get(fields.pop("class", None), dict)
+    return make(**{name: tupled(value) for name, value in fields.items()})
 
 
 def _checksum(key: str, body: bytes) -> bytes:

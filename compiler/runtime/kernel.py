@@ -43,16 +43,16 @@ class Kernel(BaseKernel):
     guard: Callable[..., Any] | None = None  # true if the arrays hold an index out of range
     variants: Variants[Kernel] | None = None
 
-    def __init__(self, workload: Workload, call: Call, rows: int | None = None) -> None:
-        """`rows` is the batch size, for code that takes it as an argument."""
+    def __init__(self, workload: Workload, call: Call, sizes: Sequence[int] = ()) -> None:
+        """`sizes` are the values of the code's symbols, if it has dynamic extents."""
         self._call, self.usage = call, Usage()
         self._native = isinstance(call, BuiltinFunctionType)  # native code also takes addresses
-        self._bind(workload, rows)
+        self._bind(workload, sizes)
 
-    def for_workload(self, workload: Workload, rows: int | None = None) -> Self:
-        """The same code, for a workload with other floats, shapes or number of rows."""
+    def for_workload(self, workload: Workload, *sizes: int) -> Self:
+        """The same code, for a workload with other floats, shapes or sizes of its symbols."""
         twin = copy.copy(self)
-        twin._bind(workload, rows)
+        twin._bind(workload, sizes)
         twin._source = self
         return twin
 
@@ -74,14 +74,14 @@ class Kernel(BaseKernel):
         except MemoryError as error:
             raise OutOfMemoryError.of(error, self.workload) from None
 
-    def _bind(self, workload: Workload, rows: int | None) -> None:
+    def _bind(self, workload: Workload, sizes: Sequence[int]) -> None:
         self.workload, self._several = workload, workload.computation.several
         self._source: Kernel | None = None  # held, so that a cache can tell that it is in use
         self._on_tensors: DirectCall | None = None
         self._conform = conformity(workload.inputs)
         self._all_conform = conformity(workload.inputs, workload.outputs)
         self._makers = [*map(maker_of, workload.outputs)]
-        self._floats, self._rows = workload.scalars, () if rows is None else (np.array([rows]),)
+        self._floats, self._sizes = workload.scalars, (np.array(sizes, np.int64),) if sizes else ()
         self._scalars = self._packed({})
         self._usual = [a.ctypes.data if self._native else a for a in self._scalars]
 
@@ -159,7 +159,7 @@ class Kernel(BaseKernel):
         )
 
     def _packed(self, given: Mapping[str, Any]) -> tuple[Array, ...]:
-        """The call's float arguments as one more array, if it has any; and then its rows."""
+        """The call's float arguments as one more array, if it has any; and then its sizes."""
         for name, value in given.items():
             if name not in self._floats:
                 raise InvalidTypeError(
@@ -168,4 +168,4 @@ class Kernel(BaseKernel):
             if not isinstance(value, int | float | np.integer | np.floating):
                 raise InvalidTypeError(f"{self.workload}: {name} is a number, not {value!r}.")
         values = [*{**self._floats, **given}.values()]
-        return (np.array(values, np.float64), *self._rows) if values else self._rows
+        return (np.array(values, np.float64), *self._sizes) if values else self._sizes

@@ -12,6 +12,7 @@ from itertools import takewhile
 
 from autotune.compiler.ir.definition import Axis, Input, Stage
 from autotune.compiler.ir.expr import Expr, Index
+from autotune.compiler.ir.extents import least, most
 from autotune.compiler.ir.indices import as_clamped
 
 MAX_OVERHANG = 256  # elements of padding; each one can give the tiles at a border another size
@@ -98,9 +99,9 @@ def _read_interval(index: Expr, extent: int, reader: Stage, region: Region) -> I
     own = _restated(Interval(Index(0, form.terms), form.offset, form.offset), reader, moving)
     if form is not index:  # beyond either end, a clamped read takes the element at that end
         last = Interval(own.form).span({axis.name: axis.extent for axis in reader.axes}) - 1
-        if max(-own.low, own.high + last - extent, own.low, -own.high) > MAX_OVERHANG:
+        if max(-own.low, most(own.high + last - extent), own.low, -own.high) > MAX_OVERHANG:
             return None
-        own = Interval(own.form, min(own.low, extent - 1 - last), max(own.high, 0))
+        own = Interval(own.form, min(own.low, least(extent - 1 - last)), max(own.high, 0))
     return _restated(own, reader, region) if own.form.terms else None
 
 
@@ -109,7 +110,7 @@ def _restated(interval: Interval, stage: Stage, region: Region) -> Interval:
     form, low, high = Index(), interval.low, interval.high
     for axis in stage.axes:
         if factor := interval.form.factor(axis.name):
-            own = region.get(axis.name) or Interval(Index(), 0, axis.extent - 1)
+            own = region.get(axis.name) or Interval(Index(), 0, most(axis.extent) - 1)
             ends = (own.low * factor, own.high * factor)
             form, low, high = form.plus(own.form, factor), low + min(ends), high + max(ends)
     return Interval(form, low, high)

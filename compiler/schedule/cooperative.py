@@ -4,6 +4,7 @@ import math
 from itertools import dropwhile
 
 from autotune.compiler.ir.definition import Input, Read
+from autotune.compiler.ir.extents import grain
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES
 from autotune.compiler.schedule.layout import VECTOR_INNERMOST
@@ -35,7 +36,7 @@ def cooperative_loops(plan: Plan, nest: Nest) -> tuple[Loop, ...]:
     threads = math.prod(plan.block_shape(plan.root_of(nest)).values())
     widest = GPU_LOAD_BYTES // max(dtype.size for dtype in nest.stage.fields.values())
     splits = (level.modulus for level in nest.layout.inner if level.divisor == 1)
-    lanes = math.gcd(widest, axes[-1].extent, spans[axes[-1].name], *splits)
+    lanes = math.gcd(widest, grain(axes[-1].extent), spans[axes[-1].name], *splits)
     shares: list[Piece] = []
     rounds: list[Piece] = []
     loads = 1

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise, takewhile
 
+from autotune.compiler.ir.extents import is_dynamic, most
 from autotune.compiler.schedule.plan import THREAD_ROLES, Loop, Nest, Plan, Role, Tail, split_tile
 from autotune.compiler.schedule.tile_legality import tile_violations, unfinished_tiles
 
@@ -194,7 +195,7 @@ def _outputs(plan: Plan, nest: Nest) -> Iterator[str]:
     depth = output.depth(nest.at[1]) + 1 if nest.at else 0
     axis_map, extents = plan.axis_map(nest), plan.extents(output)
     for loop in (loop for loop in output.loops[:depth] if extents[loop.name] > 1):
-        spans = {a.name: a.extent for a in output.stage.axes}
+        spans = {a.name: most(a.extent) for a in output.stage.axes}
         if any(spans[p.axis] > p.stride and p.axis not in axis_map.values() for p in loop.pieces):
             yield f"each iteration of {loop.name!r} would write the same part of {nest.name!r}."
     if not nest.in_output:
@@ -237,11 +238,12 @@ def _threads(plan: Plan, nest: Nest) -> Iterator[str]:
         # A thread has a full step of elements or none, so threads never diverge around a barrier.
         extent = next(axis.extent for axis in nest.stage.axes if axis.name == piece.axis)
         outer = [p for each in nest.loops for p in each.pieces if p.axis == piece.axis]
-        if plan.spans(nest)[piece.axis] < extent and not nest.rounds_up:
+        if plan.spans(nest)[piece.axis] < most(extent) and not nest.rounds_up:
             yield f"{nest.name!r} has only part of {piece.axis!r} here: bind its consumer's loop."
-        if any(
-            n % piece.stride for n in (extent, *(p.stride for p in outer if p.rank < piece.rank))
-        ):
+        steps = [p.stride for p in outer if p.rank < piece.rank]
+        tasks = nest.parallel.pieces if nest.parallel and not nest.at else ()
+        in_chunks = is_dynamic(extent) and any(p.axis == piece.axis for p in tasks)
+        if any(n % piece.stride for n in (steps if in_chunks else (extent, *steps))):
             yield (
                 f"each thread of {loop.name!r} takes {piece.stride} neighbouring elements, which "
                 f"must divide the axis ({extent}) and every step outside it."

@@ -9,6 +9,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from autotune.compiler.ir.definition import Definition, Read, Stage
+from autotune.compiler.ir.extents import most
 from autotune.compiler.ir.integers import ceil_div, power_of_two
 from autotune.compiler.schedule import bounds
 from autotune.compiler.schedule.bounds import Interval, Region
@@ -40,6 +41,7 @@ class Tail(StrEnum):
     """What a loop over tiles does with the elements that fill no whole tile."""
 
     PEEL = "peel"  # they get code of their own, with masked vectors
+    VERSION = "version"  # as PEEL; on a dynamic axis, each number of them has code of its own
     SHIFT = "shift"  # the last tile moves inwards, and computes some elements again
     ROUND_UP = "round_up"  # the last tile is computed whole, and its extra elements are never read
 
@@ -94,7 +96,7 @@ class Loop:
     def split(self, factors: Sequence[int], names: Sequence[str]) -> tuple[Loop, ...]:
         """The loops that replace this one; all but the first have the extents `factors`."""
         (piece,) = self.pieces
-        strides = [piece.stride * math.prod(factors[place:]) for place in range(len(names))]
+        strides = [piece.stride * int(math.prod(factors[place:])) for place in range(len(names))]
         return tuple(
             replace(self, name=name, pieces=(Piece(piece.axis, stride, (*piece.rank, place)),))
             for place, (name, stride) in enumerate(zip(names, strides, strict=True))
@@ -161,7 +163,6 @@ class Plan:
 
     definition: Definition
     nests: tuple[Nest, ...]
-    rows: int | None = None  # the definition's number of rows, if each call passes its own
     strides: tuple[tuple[str, Strides], ...] = ()  # by input
 
     @staticmethod
@@ -234,7 +235,7 @@ class Plan:
 
         def split_of(owner: Nest, axis: str | None) -> list[tuple[Role, int, int]]:
             extents, spans = self.extents(owner), self.spans(owner)
-            whole = any(a.name == axis and a.extent == spans[a.name] for a in owner.stage.axes)
+            whole = bool(axis) and most(owner.stage.axis(str(axis)).extent) == spans[str(axis)]
             own = [x for x in owner.loops if whole and x.pieces[0].axis == axis]
             own = [x for x in own if extents[x.name] > 1]
             return [(x.role, x.pieces[0].stride, extents[x.name]) for x in own]
@@ -377,7 +378,10 @@ class Plan:
     def spans(self, nest: Nest, depth: int = 0) -> dict[str, int]:
         """How many elements of each axis, at most, lie inside the first `depth` loops."""
         if nest.name not in self._spans:
-            whole, outer = {a.name: a.extent for a in nest.stage.axes}, self._outer_spans(nest)
+            whole, outer = (
+                {a.name: most(a.extent) for a in nest.stage.axes},
+                self._outer_spans(nest),
+            )
             needed = {axis: own.span(outer) for axis, own in self.fresh(nest).items()}
             self._spans[nest.name] = whole | needed
         spans = dict(self._spans[nest.name])

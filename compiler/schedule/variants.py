@@ -3,11 +3,12 @@
 Neither changes the order in which a row is reduced, so the results stay the same bit for bit.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from autotune.compiler.errors import ScheduleError
+from autotune.compiler.ir.extents import ROWS, Symbol
+from autotune.compiler.ir.hints import hinted
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.schedule.cooperative import is_dense_run
 from autotune.compiler.schedule.legality import violations
@@ -16,25 +17,21 @@ from autotune.compiler.transforms.batching import batch_dimensions, resized
 from autotune.compiler.transforms.inlining import inlined
 
 
-def batched(plan: Plan, rows: int, most: int, *, roomy: bool = False) -> Plan:
-    """Turn a plan for `rows` rows into one for any number of rows up to at least `most`.
+def batched(plan: Plan, rows: int, most: int) -> Plan:
+    """Turn a plan for `rows` rows, which may be dynamic, into one for 1 to at least `most` rows.
 
-    With `roomy`, `most` is raised to cover the largest split factor along the rows, so that a still
-    larger `most` would change only the outermost loop.
+    `most` is raised to cover the largest split factor along the rows, so that a still larger one
+    would change only the outermost loop.
     """
     dimensions, refusal = batch_dimensions(plan.definition), "cannot vary the schedule's rows"
     if not dimensions:
         raise ScheduleError(f"{refusal}: they depend on each other.")
     for nest in (nest for nest in plan.nests if nest.name in dimensions):
         axis = nest.stage.kept[dimensions[nest.name]]
-        for loop in nest.loops:
-            for piece in (piece for piece in loop.pieces if piece.axis == axis.name):
-                if roomy:
-                    most = max(most, ceil_div(piece.stride, axis.extent // rows))
-                if loop.threaded:  # a thread's elements must divide the axis
-                    step = piece.stride // math.gcd(piece.stride, axis.extent // rows)
-                    most = ceil_div(most, step) * step
-    plan = replace(plan.with_definition(resized(plan.definition, rows, most)), rows=most)
+        strides = (p.stride for loop in nest.loops for p in loop.pieces if p.axis == axis.name)
+        most = max(most, ceil_div(max(strides), axis.extent // rows))
+    wanted = hinted(Symbol(ROWS, 1, most).extent)
+    plan = plan.with_definition(resized(plan.definition, rows, wanted))
     if violation := next(violations(plan), None):
         raise ScheduleError(f"{refusal}: {violation}")
     return plan

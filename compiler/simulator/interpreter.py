@@ -8,14 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from autotune.compiler.ir.dtypes import Array
-from autotune.compiler.ir.expr import Const, Expr, Index, Op, Var, where
+from autotune.compiler.ir.expr import TIMES, Const, Expr, Index, Op, Var, name_of, where
+from autotune.compiler.ir.extents import Atom, evaluated, polynomial
 from autotune.compiler.ir.loopir import (
-    ROWS,
+    SIZES,
     WARP,
     Assign,
     Await,
@@ -54,24 +57,31 @@ def simulate(program: Program, arrays: Sequence[Array], seed: int = 0) -> None:
         for buffer, array in zip(program.arguments, arrays, strict=True)
     }
     memories |= {buffer: Memory(buffer) for buffer in program.buffers(Scope.WORKSPACE)}
-    rows = next((int(m.data[0]) for buffer, m in memories.items() if buffer.name == ROWS), 0)
+    given: list[int] = next(
+        (m.data.tolist() for buffer, m in memories.items() if buffer.name == SIZES), []
+    )
+    sizes = dict(zip(program.symbols, given, strict=True))
+    atoms: tuple[Atom, ...] = (*program.symbols, *program.quotients)
+    named = {name_of(a): np.array([[evaluated(polynomial({(a,): 1}), sizes)]]) for a in atoms}
     for launch in program.launches:
-        _launch(launch, memories, seed, rows)
+        _launch(launch, memories, seed, launch.count(sizes), named)
     for output in program.outputs:
         memories[output].check_complete()
 
 
-def _launch(launch: For, memories: dict[Buffer, Memory], seed: int, rows: int) -> None:
+def _launch(
+    launch: For, memories: dict[Buffer, Memory], seed: int, blocks: int, sizes: dict[str, Array]
+) -> None:
     arrivals: dict[tuple[Buffer, int], list[int]] = {}
     with np.errstate(all="ignore"):
-        for number in np.random.default_rng(seed).permutation(launch.count(rows)):
+        for number in np.random.default_rng(seed).permutation(blocks):
             block = _Block(launch, int(number), dict(memories), arrivals)
-            block.values[ROWS] = np.array([[rows]])
+            block.values |= sizes
             block.run(launch.body, np.ones(block.size, bool))
     if arrivals:
-        (counters, _), blocks = next(iter(arrivals.items()))
+        (counters, _), arrived = next(iter(arrivals.items()))
         raise SimulationError(
-            f"{counters.name} stays at {len(blocks)}, so the next launch would fail"
+            f"{counters.name} stays at {len(arrived)}, so the next launch would fail"
         )
     for memory in memories.values():
         memory.settle()
@@ -163,7 +173,12 @@ class _Block:
                     raise SimulationError(f"uninitialised read of register {name}")
                 return self.values[name]
             case Index(offset, terms):
-                return sum((self.values[name] * n for name, n in terms), np.array([[offset]]))
+                total = np.array([[offset]])
+                for name, factor in terms:
+                    total = (
+                        total + reduce(mul, (self.values[x] for x in name.split(TIMES))) * factor
+                    )
+                return total
             case Op("exchange", (distance, value)):
                 steps, values = self._value(distance, active)[:, 0], self._of_warps(value, active)
                 if (steps >= min(self.size, WARP)).any():
@@ -187,7 +202,7 @@ class _Block:
             case Load():
                 result = np.zeros((self.size, expr.lanes), expr.dtype.numpy)
                 memory, places, accessor = self._access(expr, active)
-                result[active, : expr.active] = memory.read(places, accessor)
+                result[active, : places.shape[1]] = memory.read(places, accessor)
                 return result
         raise AssertionError(f"{expr} is not loop IR")
 
@@ -205,7 +220,7 @@ class _Block:
             self.assigned[place.name] = active | self.assigned.get(place.name, False)
         elif isinstance(place, Load):
             memory, places, accessor = self._access(place, active)
-            values = np.broadcast_to(value, (self.size, place.lanes))[active, : place.active]
+            values = np.broadcast_to(value, (self.size, place.lanes))[active, : places.shape[1]]
             memory.write(places, accessor, values)
 
     def _access(self, load: Load, active: Array) -> tuple[Memory, Array, Accessor]:
@@ -213,7 +228,9 @@ class _Block:
         if buffer not in self.memories:
             self.memories[buffer] = Memory(buffer, copies=self.size if private else 1)
         starts = np.broadcast_to(self._value(load.index, active), (self.size, 1))[active]
-        places, threads = starts + load.stride * np.arange(load.active), self.threads[active, None]
+        stride = int(self._value(Index().plus(load.stride), active)[0, 0])
+        count = int(self._value(load.count, active).max()) if load.count else load.active
+        places, threads = starts + stride * np.arange(count), self.threads[active, None]
         self.memories[buffer].check_bounds(places)
         accessor = Accessor(self.number, self.barriers, threads, self.visible)
         if private:  # each thread has its own copy of the buffer

@@ -17,6 +17,7 @@ from autotune.compiler.ir.expr import (
     rewrite,
     substitute,
 )
+from autotune.compiler.ir.extents import most
 from autotune.compiler.transforms.inlining import AsIfInlined, expanded
 from autotune.compiler.transforms.masks import where_not
 
@@ -68,7 +69,7 @@ def attention_in(definition: Definition) -> Attention | None:
         total = next((own for own in plain if _sums_rows_of(own, largest)), None)
         found = Attention(largest, total, mixed)
         has_columns = math.prod(mixed.stage.shape) > math.prod(largest.shape)
-        is_short = all(axis.extent < SHORT // 4 for axis in largest.axes)  # masks are in 32 bits
+        is_short = all(most(a.extent) < SHORT // 4 for a in largest.axes)  # masks are in 32 bits
         names = (array.name for array in definition.arrays)
         if any("_tile" in name or name.startswith(f"{mixed.stage.name}_") for name in names):
             continue  # tiling gives its own stages such names

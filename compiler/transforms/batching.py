@@ -1,4 +1,4 @@
-"""Dynamic batch sizes: if a definition's rows are independent, their number can be an argument."""
+"""Whether a definition's rows are independent, so that it serves any number of them alike."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from functools import lru_cache
 
 from autotune.compiler.ir.definition import Definition, Input, Read, Stage
 from autotune.compiler.ir.dtypes import ArrayType
-from autotune.compiler.ir.expr import Index, nodes
+from autotune.compiler.ir.expr import Index, Size, nodes
+from autotune.compiler.ir.extents import symbols_in
 
 Dimensions = dict[str, int]  # for each array that grows with the rows, the dimension that does
 
@@ -29,6 +30,8 @@ def batch_dimensions(definition: Definition) -> Dimensions:
         values = [c for n in nodes(*stage.values) if not isinstance(n, Read) for c in n.children]
         if any(isinstance(v, Index) and v.factor(name) for v in (*values, *stage.values)):
             return {}
+        if definition.symbols and any(isinstance(n, Size) for n in nodes(*stage.values)):
+            return {}
         for read in stage.reads:
             source, indices = read.source, enumerate(read.indices)
             along = [n for n, index in indices if isinstance(index, Index) and index.factor(name)]
@@ -43,7 +46,7 @@ def batch_dimensions(definition: Definition) -> Dimensions:
 
 
 def resized(definition: Definition, rows: int, wanted: int) -> Definition:
-    """A definition that was made for `rows` rows, resized to `wanted` rows."""
+    """A definition for `rows` rows, resized to `wanted` rows. Either may be dynamic."""
     dimensions = batch_dimensions(definition)
 
     def scaled(name: str, extents: tuple[int, ...]) -> tuple[int, ...]:
@@ -61,7 +64,7 @@ def resized(definition: Definition, rows: int, wanted: int) -> Definition:
     edited = definition.edited(
         lambda read: replace(read, source=inputs.get(read.source.name, read.source)), stage
     )
-    return replace(edited, inputs=tuple(inputs.values()))
+    return replace(edited, inputs=tuple(inputs.values()), symbols=symbols_in(wanted))
 
 
 def _leading(array: Input | Stage) -> int | None:

@@ -22,7 +22,7 @@ class Interior:
 
 @lru_cache(maxsize=256)
 def interior_of(stage: Stage) -> Interior:
-    extents = {axis.name: axis.extent for axis in stage.axes}
+    extents = {axis.name: int(axis.extent) for axis in stage.axes}
     offsets: dict[tuple[tuple[str, int], ...], float] = {}
 
     def assume(*forms: Index) -> bool:

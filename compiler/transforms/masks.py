@@ -5,6 +5,7 @@ from functools import lru_cache
 from autotune.compiler.ir.definition import Stage
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import SHORT, Const, Expr, Index, Op
+from autotune.compiler.ir.extents import most
 
 
 def constraints(condition: Expr, stage: Stage, *, holds: bool = True) -> list[Index]:
@@ -51,6 +52,6 @@ def as_form(value: Expr, stage: Stage) -> Index | None:
     """A comparison narrows the indices that fit in 32 bits. Other casts may wrap around."""
     match value:
         case Op("cast", (Index() as form,), DType.i32):
-            reach = sum(abs(factor) * stage.axis(axis).extent for axis, factor in form.terms)
+            reach = sum(abs(n) * most(stage.axis(axis).extent) for axis, n in form.terms)
             return form if abs(form.offset) + reach < 2 * SHORT else None
     return value if isinstance(value, Index) else None

@@ -8,6 +8,7 @@ from itertools import pairwise
 from autotune.compiler.ir.definition import Definition, Input, Read, Stage, make_axes
 from autotune.compiler.ir.dtypes import ArrayType
 from autotune.compiler.ir.expr import Expr, Index, nodes, substitute
+from autotune.compiler.ir.extents import is_dynamic
 
 MAX_CHANNELS = 7  # an axis this short fuses with the one before, even if that is read with a shift
 
@@ -46,6 +47,7 @@ def _broken(stage: Stage, joints: set[Joint]) -> Iterator[Joint]:
         for place, pair in enumerate(pairwise(read.indices)):
             walk = (read.plain_axes[place : place + 2], shape[place : place + 2])
             fixed = all(isinstance(index, Index) and not index.terms for index in pair)
+            fixed = fixed and not is_dynamic(shape[place + 1])
             if place == len(shape) - 2 and _moves_pixels(stage, pair, shape[-1]):
                 walk = whole[len(stage.kept) - 2]
             if not (fixed or (walk in whole and (stage.name, whole.index(walk)) in joints)):
@@ -65,6 +67,7 @@ def _moves_pixels(stage: Stage, indices: Sequence[Expr], channels: int) -> bool:
         return False
     pixel, channel = stage.kept[-2:]
     is_whole = inner == channel.index and channel.extent == channels <= MAX_CHANNELS
+    is_whole = is_whole and not is_dynamic(channels)
     return is_whole and outer.factor(pixel.name) == 1 and pixel.extent > MAX_CHANNELS
 
 

@@ -16,6 +16,7 @@ from autotune.compiler.ir.expr import (
     rewrite_all,
     substitute,
 )
+from autotune.compiler.ir.extents import most
 from autotune.compiler.ir.indices import as_quotient, split_affine
 from autotune.compiler.ir.reducer import Values
 
@@ -93,7 +94,7 @@ def _as_form(node: Expr, extents: Mapping[str, int]) -> Index | None:
     if quotient := as_quotient(node):
         form, divisor = quotient
         whole = tuple((name, n // divisor) for name, n in form.terms if not n % divisor)
-        rest = [n * (extents[name] - 1) for name, n in form.terms if n % divisor]
+        rest = [n * (most(extents[name]) - 1) for name, n in form.terms if n % divisor]
         small = min(rest, default=0) >= 0 and form.offset % divisor + sum(rest) < divisor
         return Index(form.offset // divisor, whole) if small else None
     if isinstance(node, Op) and node.dtype is DType.i64:

@@ -1,4 +1,4 @@
 """An operator applied to array types, which is what gets tuned and stored.
 
-Read `workload`, then `buckets` for ranges of batch sizes.
+Read `workload`, then `signatures` and `buckets` for ranges of sizes.
 """

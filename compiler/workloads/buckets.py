@@ -1,26 +1,32 @@
-"""How workloads of different batch sizes come to share a kernel."""
+"""How workloads of different sizes come to share a kernel."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 from autotune.compiler.errors import Error, InvalidValueError
-from autotune.compiler.frontend.workload_text import Rows
-from autotune.compiler.ir.dtypes import ArrayType
+from autotune.compiler.ir.dtypes import ArrayType, symbols_of
+from autotune.compiler.ir.extents import ROWS, Symbol, least, most, typical
 from autotune.compiler.ir.fingerprint import fingerprint
+from autotune.compiler.ir.hints import hinted
+from autotune.compiler.operators.operator import Computation
 from autotune.compiler.transforms.batching import resized
 from autotune.compiler.transforms.merging import merged_axes
+from autotune.compiler.workloads.signatures import solved
 from autotune.compiler.workloads.workload import Workload
 
 GROWTH = 4  # the ratio between buckets, so that no size is over 2x from its bucket's typical one
+MAX_BUCKETS = 256  # of one workload; each is compiled
 
 
-def bucket_of(count: int) -> tuple[int, int]:
-    """The ends of the bucket that holds so many rows: 1, 2 to 4, 5 to 16, and so on."""
+def bucket_of(size: int) -> tuple[int, int]:
+    """The ends of the bucket that holds a size: 1, 2 to 4, 5 to 16, and so on."""
     high = 1
-    while high < count:
+    while high < size:
         high *= GROWTH
     return high // GROWTH + 1, high
 
@@ -28,74 +34,122 @@ def bucket_of(count: int) -> tuple[int, int]:
 def buckets(workload: Workload, *, whole: bool = False) -> list[Workload]:
     """The sub-ranges of a workload that get a schedule each; with `whole`, the range as one.
 
-    The results are `flattened`, and a bucket of a single size has no range.
+    They rise, with the last symbol fastest. Each is `flattened`, and has no range of a single size.
     """
-    flat = flattened(workload) if workload.rows else workload
-    if whole or not (rows := flat.rows):
+    flat = flattened(workload) if workload.symbols else workload
+    if whole or not flat.symbols:
         return [flat]
-    found, low, step = list[Workload](), rows.low, rows_per_row(workload)
-    while low <= rows.high:
-        high = min(bucket_of(low)[1], rows.high)
-        found.append(flat.over(Rows(bucket_of(low)[0] if found else low, high, rows.places)))
-        low = (high // step + 1) * step
-    return found
+    return [flat.over(*ranges) for ranges in bucket_ranges(workload)]
 
 
-def ends(workload: Workload) -> tuple[int, int]:
-    """The fewest and the most rows of a bucket."""
-    rows = workload.rows
-    return (rows.low, rows.high) if rows else (workload.output.shape[0], workload.output.shape[0])
+def bucket_ranges(workload: Workload) -> list[tuple[tuple[int, int], ...]]:
+    """For each of `buckets`, the ends of each symbol."""
+    step = rows_per_row(workload)
+    each = [[*_ranges(own.low * step, own.high * step, step)] for own in workload.symbols]
+    if (count := math.prod(map(len, each))) > MAX_BUCKETS:
+        raise InvalidValueError(
+            f"{workload} has {count} buckets, and the limit is {MAX_BUCKETS}. Narrow its ranges."
+        )
+    return [*product(*each)]
+
+
+def _ranges(low: int, high: int, step: int) -> Iterator[tuple[int, int]]:
+    """The buckets that hold a multiple of `step`."""
+    size = low
+    while size <= high:
+        first, last = bucket_of(size)
+        yield max(first, low), min(last, high)
+        size = (last // step + 1) * step
+
+
+def size_count(types: Sequence[ArrayType]) -> int:
+    """How many different calls these types stand for."""
+    return math.prod(symbol.high - symbol.low + 1 for symbol in symbols_of(types))
 
 
 def rows_per_row(workload: Workload) -> int:
     """How many rows of the flattened workload each row of this one becomes."""
-    return math.prod(workload.inputs[0].shape[1 : min(workload.computation.along or [0])])
+    along = workload.computation.along
+    if not along or (workload.symbols and not workload.rows):
+        return 1
+    return math.prod(workload.inputs[0].shape[1 : min(along)]) or 1
 
 
 def bucketed(workload: Workload, around: int | None = None) -> Workload | None:
     """The workload for the bucket that holds `around` rows (by default its own), if it can be."""
+    if workload.symbols and not workload.rows:
+        return None
     places = workload.batched or _batched_at_one_row(workload)
     with suppress(Error):  # a user's function may refuse another size
         if places:
-            low, high = bucket_of(around or workload.inputs[places[0]].shape[0])
-            wider = workload.over(Rows(low, high, places))
+            ends = bucket_of(around or workload.inputs[places[0]].shape[0])
+            wider = with_rows(workload, places, *ends)
             return wider if wider.rows and agrees(wider, workload) else None
     return None
 
 
+def with_rows(workload: Workload, places: Sequence[int], low: int, high: int) -> Workload:
+    """The same call, with this range for the leading extent of some of its inputs."""
+    rows = Symbol(ROWS, low, high).extent
+    inputs = (
+        ArrayType(array.dtype, (rows, *array.shape[1:])) if place in places else array
+        for place, array in enumerate(workload.signature)
+    )
+    return workload.with_inputs([*inputs])
+
+
 def flattened(workload: Workload) -> Workload:
     """The same computation, with its leading batch axes fused into one."""
-    along, (first, *others), rows = workload.computation.along, workload.inputs, workload.rows
+    along, (first, *others) = workload.computation.along, workload.signature
     if not along or (count := min(along)) < 2 or not first.elements:
         return workload
-    each = rows_per_row(workload)
-    rows = rows and replace(rows, low=rows.low * each, high=rows.high * each)
-    leading = rows.typical if rows else first.shape[0] * each
-    flat = ArrayType(first.dtype, (leading, *first.shape[count:]))
-    return workload.rearranged([flat, *others], [axis - count + 1 for axis in along], rows)
+    if workload.symbols and not workload.rows:
+        return workload
+    rows = math.prod(first.shape[:count])
+    flat = ArrayType(
+        first.dtype, (Symbol(ROWS, least(rows), most(rows)).extent, *first.shape[count:])
+    )
+    return workload.rearranged([flat, *others], [axis - count + 1 for axis in along])
 
 
 def agrees(ranged: Workload, sized: Workload) -> bool:
     """Whether `sized` computes what `ranged` does. A user's function may branch on the size."""
-    assert ranged.rows
-    if ranged.digest is None:
+    if ranged.digest is None or not (rows := ranged.rows):
         return True
-    count = sized.inputs[ranged.rows.places[0]].shape[0]
-    expected = resized(ranged.definition, ranged.rows.typical, count)
-    ours, theirs = (fingerprint(merged_axes(d), names=False) for d in (expected, sized.definition))
+    count = sized.signature[ranged.batched[0]].shape[0]
+    if ranged.computation.symbolic and count in rows:
+        return True
+    expected = resized(ranged.definition, hinted(rows.extent), typical(count))
+    own = (
+        resized(sized.definition, hinted(count), typical(count)) if sized.rows else sized.definition
+    )
+    ours, theirs = (fingerprint(merged_axes(d), names=False) for d in (expected, own))
     return ours == theirs and ranged.computation.several == sized.computation.several
 
 
-def checked_at(ranged: Workload, count: int) -> Workload:
-    """The call with so many rows of the range."""
-    assert ranged.rows
-    sized = ranged.over(replace(ranged.rows, low=count, high=count))
+def checked_at(ranged: Workload, *sizes: int) -> Workload:
+    """The call with these sizes of the ranges, traced for itself."""
+    sized = ranged.over(*((size, size) for size in sizes))
     if not agrees(ranged, sized):
         raise InvalidValueError(
-            f"{ranged} has no one kernel: its definition for {count} rows differs from that for "
-            f"{ranged.rows.typical} in more than their number."
+            f"{ranged} has no one kernel: its definition for {sizes[0]} rows differs from that for "
+            f"{ranged.symbols[0].typical} in more than their number."
         )
-    return sized
+    return replace(sized, sizes=sizes)
+
+
+def as_call_of(ranged: Workload, sized: Workload) -> Workload:
+    """`sized`, with the sizes that the code of `ranged` takes for it."""
+    return replace(sized, sizes=tuple((solved(ranged.signature, sized.inputs) or {}).values()))
+
+
+def called_at(ranged: Workload, *sizes: int) -> Workload:
+    """As `checked_at` but with no tracing, for a kernel that needs only the arrays' types."""
+    if not (isinstance(own := ranged.computation, Computation) and own.symbolic):
+        return checked_at(ranged, *sizes)
+    values = dict(zip(ranged.symbols, sizes, strict=True))
+    inputs, outputs = (tuple(a.at(values) for a in x) for x in (ranged.signature, ranged.results))
+    return replace(ranged, signature=inputs, computation=replace(own, outputs=outputs))
 
 
 def _batched_at_one_row(workload: Workload) -> tuple[int, ...]:
@@ -103,6 +157,6 @@ def _batched_at_one_row(workload: Workload) -> tuple[int, ...]:
     places = tuple(n for n, array in enumerate(workload.inputs) if array.shape[:1] == (1,))
     for tried in dict.fromkeys([places, places[:1]] if places else []):
         with suppress(Error):
-            if workload.over(Rows(2, 2, tried)).batched == tried:
+            if with_rows(workload, tried, 2, 2).batched == tried:
                 return tried
     return ()

@@ -7,14 +7,19 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from autotune.compiler.errors import InvalidValueError
-from autotune.compiler.frontend.workload_text import Call, Rows, parse_call
+from autotune.compiler.errors import Error, InvalidValueError
+from autotune.compiler.frontend.canonical import digest
+from autotune.compiler.frontend.workload_text import Call, leading_symbol, parse_call
 from autotune.compiler.ir.definition import Definition, Stage
-from autotune.compiler.ir.dtypes import ArrayType
+from autotune.compiler.ir.dtypes import ArrayType, symbols_of
+from autotune.compiler.ir.extents import Symbol
+from autotune.compiler.ir.hints import hinted
 from autotune.compiler.operators import operator_named
 from autotune.compiler.operators.base import BaseOperator
 from autotune.compiler.operators.operator import Computation, ExternCall
-from autotune.compiler.transforms.batching import batch_dimensions
+from autotune.compiler.operators.traced import TracedOperator
+from autotune.compiler.transforms.batching import batch_dimensions, resized
+from autotune.compiler.workloads.signatures import occurrences
 
 
 @dataclass(frozen=True)
@@ -22,58 +27,81 @@ class Workload:
     """Equal for all spellings of one call. `str` gives text that parses back to it."""
 
     name: str
-    inputs: tuple[ArrayType, ...]
+    signature: tuple[ArrayType, ...]  # the inputs' types, whose extents may be dynamic
     arguments: str  # as text, in which 1 and True differ, and so do 0.0 and -0.0
     digest: str | None  # of a user's definition
     operator: BaseOperator = field(compare=False)
     computation: Computation | ExternCall = field(compare=False)
-    rows: Rows | None = None  # a range; the inputs and the computation then have its typical size
     constants: tuple[int, ...] = ()  # the positions of the inputs that never change between calls
+    sizes: tuple[int, ...] = field(default=(), compare=False)  # if it is one call of a range
 
     @staticmethod
     def of(
         operator: str | BaseOperator,
         inputs: Sequence[ArrayType],
         options: Mapping[str, Any],
-        rows: Rows | None = None,
         constants: tuple[int, ...] = (),
     ) -> Workload:
         found = operator_named(operator) if isinstance(operator, str) else operator
-        resolved = found.resolve(tuple(inputs), options)
+        signature = tuple(inputs)
+        try:
+            resolved = _resolved(found, signature, options, constants)
+        except Error:
+            if not (own := _with_rows_inferred(found, signature, options, constants)):
+                raise
+            resolved = own
         arguments = repr(resolved.options)
-        if isinstance(resolved, ExternCall):
-            if rows or constants:
-                raise InvalidValueError(
-                    f"{found.name} is a kernel with its own source, so its workloads have no range "
-                    "of rows and no const(). Tune some shapes; others borrow from the nearest."
-                )
-        elif constants:
-            names = tuple(resolved.definition.inputs[place].name for place in constants)
-            resolved = replace(resolved, definition=replace(resolved.definition, constants=names))
-        sized = Workload(
-            found.name, tuple(inputs), arguments, resolved.digest, found, resolved, None, constants
+        made = Workload(
+            found.name, signature, arguments, resolved.digest, found, resolved, constants
         )
-        if not rows or rows.places == sized.batched:
-            return replace(sized, rows=rows) if rows else sized
-        raise InvalidValueError(
-            f"{replace(sized, rows=rows)} cannot have that range. Each row of the results must "
-            "come from the same row of the inputs alone, whatever its number, and just those "
-            "inputs have the range."
-        )
+        if made.digest and resolved.symbolic and not made.rows:
+            return replace(made, digest=digest(resolved.symbolic))
+        return made
 
-    def over(self, rows: Rows) -> Workload:
-        """The same call for another range of rows, or for one number of them."""
-        inputs = rows.applied(self.inputs, rows.typical)
-        ranged = rows if rows.low < rows.high else None
-        return Workload.of(self.operator, inputs, self.options, ranged, self.constants)
+    def with_inputs(self, inputs: Sequence[ArrayType]) -> Workload:
+        return Workload.of(self.operator, inputs, self.options, self.constants)
 
-    def rearranged(
-        self, inputs: Sequence[ArrayType], along: Sequence[int], rows: Rows | None = None
-    ) -> Workload:
+    def over(self, *ranges: tuple[int, int]) -> Workload:
+        """The same call with another (low, high) for each symbol. One of a single size is fixed."""
+        pairs = zip(self.symbols, ranges, strict=True)
+        sizes = {symbol: Symbol(symbol.name, *ends).extent for symbol, ends in pairs}
+        return self.with_inputs([array.at(sizes) for array in self.signature])
+
+    def rearranged(self, inputs: Sequence[ArrayType], along: Sequence[int]) -> Workload:
         """The same call with other input types, along other axes of its first input."""
         axis = along[0] if len(along) == 1 else tuple(sorted(along))
-        options = self.options | {"axis": axis}
-        return Workload.of(self.operator, inputs, options, rows, self.constants)
+        return Workload.of(self.operator, inputs, self.options | {"axis": axis}, self.constants)
+
+    def sizes_of(self, symbols: Sequence[Symbol]) -> tuple[int, ...]:
+        """What code with these symbols takes for this call, at the typical size of a range."""
+        if not symbols:
+            return ()
+        return self.sizes or tuple(own.typical for own in self.symbols) or self.output.shape[:1]
+
+    @cached_property
+    def inputs(self) -> tuple[ArrayType, ...]:
+        """Like `outputs`, these have the typical size of each dynamic extent."""
+        return tuple(array.typical for array in self.signature) if self.symbols else self.signature
+
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        return symbols_of(self.signature)
+
+    @cached_property
+    def rows(self) -> Symbol | None:
+        """Its one range, if that counts rows which do not depend on each other."""
+        places = tuple(n for n, array in enumerate(self.signature) if symbols_of([array]))
+        return leading_symbol(self.signature) if places and places == self.batched else None
+
+    @property
+    def results(self) -> tuple[ArrayType, ...]:
+        """The outputs' types, in terms of `symbols`."""
+        if symbolic := self.computation.symbolic:
+            plain = {symbol: symbol.extent for symbol in self.symbols}
+            return tuple(array.at(plain) for array in symbolic.output_types)
+        if rows := self.rows:
+            return tuple(ArrayType(a.dtype, (rows.extent, *a.shape[1:])) for a in self.outputs)
+        return self.outputs
 
     @cached_property
     def batched(self) -> tuple[int, ...]:
@@ -104,7 +132,7 @@ class Workload:
     def work(self) -> int:
         """The bytes that a call moves plus the points that it computes, as a guide to its time."""
         size = sum(array.nbytes for array in (*self.inputs, *self.outputs))
-        return size + sum(stage.points for stage in self.stages)
+        return size + sum(int(stage.points) for stage in self.stages)
 
     @property
     def reads_all_inputs(self) -> bool:
@@ -138,13 +166,58 @@ class Workload:
     def call(self) -> Call:
         """The call with only those options that change the generated code."""
         options = self.computation.identifying
-        return Call(self.name, self.inputs, (), options, self.rows, self.constants)
+        return Call(self.name, self.signature, (), options, self.constants).canonical
 
     def __str__(self) -> str:
-        return str(replace(self.call, options=self.options))
+        return str(Call(self.name, self.signature, (), self.options, self.constants))
 
     def __repr__(self) -> str:
         return f"workload({str(self)!r})"
+
+
+def _resolved(
+    operator: BaseOperator,
+    signature: tuple[ArrayType, ...],
+    options: Mapping[str, Any],
+    constants: tuple[int, ...],
+) -> Computation | ExternCall:
+    symbols = symbols_of(signature)
+    for symbol in (symbol for symbol in symbols if symbol not in occurrences(signature)):
+        raise InvalidValueError(
+            f"the inputs' shapes must give {symbol}: some extent is {symbol} alone, or is like "
+            f"2*{symbol}+1."
+        )
+    if (symbols or constants) and not isinstance(operator, TracedOperator):
+        raise InvalidValueError(
+            f"{operator.name} is a kernel with its own source, so its workloads have no range "
+            "and no const(). Tune some shapes; others borrow from the nearest."
+        )
+    resolved = operator.resolve(signature, options)
+    if isinstance(resolved, ExternCall) or not constants:
+        return resolved
+    names = tuple(resolved.definition.inputs[place].name for place in constants)
+    return replace(resolved, definition=replace(resolved.definition, constants=names))
+
+
+def _with_rows_inferred(
+    operator: BaseOperator,
+    signature: tuple[ArrayType, ...],
+    options: Mapping[str, Any],
+    constants: tuple[int, ...],
+) -> Computation | None:
+    """For a function that needs its number of rows as an int, as `len(x)` does.
+
+    If its rows are independent at the typical size, that definition is resized. It may branch on
+    the size, so each size that it is called with is traced and compared: see `buckets.agrees`.
+    """
+    if not (rows := leading_symbol(signature)):
+        return None
+    sized = Workload.of(operator, [array.typical for array in signature], options, constants)
+    if sized.batched != tuple(n for n, array in enumerate(signature) if symbols_of([array])):
+        return None
+    assert isinstance(sized.computation, Computation)
+    definition = resized(sized.definition, rows.typical, hinted(rows.extent))
+    return replace(sized.computation, definition=definition)
 
 
 def call_of(key: str) -> str:
@@ -159,4 +232,4 @@ def parse_workload(text: str | Workload) -> Workload:
     call = parse_call(text)
     operator = operator_named(call.name)
     inputs, options = operator.bind([*call.arrays, *call.others], call.options)
-    return Workload.of(operator, inputs, options, call.rows, call.constants)
+    return Workload.of(operator, inputs, options, call.constants)

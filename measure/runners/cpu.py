@@ -56,8 +56,8 @@ class CpuRunner:
     def _kernel(self, workload: Workload, binary: Built) -> BaseKernel:
         if isinstance(binary, ExternBinary):
             return self._extern_kernel(workload, binary)
-        rows = workload.output.shape[0] if binary.batched else None
-        return Kernel(workload, load(binary, self.target.threads), rows)
+        sizes = workload.sizes_of(binary.symbols)
+        return Kernel(workload, load(binary, self.target.threads), sizes)
 
     def _loaded(self, workload: Workload, binary: ExternBinary) -> BaseKernel:
         kernel = binary.recipe.kernel(workload, self.target, binary.code)

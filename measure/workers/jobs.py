@@ -217,7 +217,7 @@ class _Bench:
 
     def run(self, binary: Built) -> Run:
         arrays = [*self.checker.test_inputs[0].arrays, *self.outputs]
-        run = self.runner.timeable(self.workload, binary, arrays)
+        run = self.runner.timeable(self.checker.workload, binary, arrays)
         if _is_python(binary) and binary not in self._called:  # another worker has checked it
             with self._calling(binary):
                 run()

@@ -16,11 +16,12 @@ from dataclasses import replace
 
 from autotune.compiler.ir.definition import Stage
 from autotune.compiler.ir.expr import Index, nodes
+from autotune.compiler.ir.extents import is_dynamic, most
 from autotune.compiler.ir.loopir import CACHE_LINE
 from autotune.compiler.schedule.layout import Layout
 from autotune.compiler.schedule.plan import Loop, Nest, Piece, Plan, Role, Tail
 from autotune.compiler.transforms.borders import interior_of
-from autotune.search_space.analysis.contraction import contraction_of
+from autotune.search_space.analysis.contraction import contraction_of, has_sides
 from autotune.search_space.analysis.costs import readers
 from autotune.search_space.analysis.strides import quotient_in
 from autotune.search_space.sketch import Level, Sketch
@@ -44,11 +45,11 @@ def plan_of(sketch: Sketch) -> Plan:
                 Nest.plain(stage).loops if own.cooperative else tuple(builder.loops),
                 at,
                 two_pass=own.two_pass,
-                prefetch=own.prefetch,
+                prefetch=int(own.prefetch),
                 non_temporal=own.non_temporal,
                 in_output=own.in_output,
                 layout=Layout.vector_innermost(
-                    own.panel, own.padding, _row_multiple(sketch, stage)
+                    int(own.panel), own.padding, _row_multiple(sketch, stage)
                 ),
                 cooperative=own.cooperative,
                 pipeline_stages=own.pipeline_stages,
@@ -75,11 +76,11 @@ class _NestBuilder:
         for axis, size in own.part.items():
             self._add(axis, "part", size, parallel)
         if not (own.place or own.at):
-            extents = {axis.name: max(axis.extent, 1) for axis in self.stage.kept}
+            extents = {axis.name: max(most(axis.extent), 1) for axis in self.stage.kept}
             axes = self._kept
-            if self.sketch.on_gpu and self.sketch.ranged:  # a whole axis stays so as the rows grow
+            if self.sketch.on_gpu and self.sketch.definition.symbols:  # whole axes need no chunks
                 axes = [axis for axis in axes if axis in own.task] or axes[-1:]
-            self._strides |= {axis: own.task.get(axis, extents[axis]) for axis in axes}
+            self._strides |= {axis: int(own.task.get(axis, extents[axis])) for axis in axes}
             pieces = tuple(Piece(axis, self._strides[axis], (0,)) for axis in axes)
             role = parallel if own.parallel else Role.SERIAL
             self.loops.append(Loop(self.stage.name, "task", pieces, False, role))
@@ -148,15 +149,25 @@ class _NestBuilder:
         apart: bool = False,
         always: bool = False,
     ) -> None:
+        stride = int(stride)
         if always or stride < self._strides.get(axis, stride + 1):
             own, reduced = self.own, axis in self._reduced
             pieces = (Piece(axis, stride, (len(self.loops),)),)
             tail = Tail.ROUND_UP if own.rounds_up and not reduced else Tail.PEEL
+            if role is Role.UNROLL and self._has_rows_along(axis):
+                tail = Tail.VERSION
             loop = Loop(self.stage.name, f"{axis}.{kind}", pieces, reduced, role, apart, tail)
             if own.instruction and role is Role.MATRIX:
                 loop = replace(loop, instruction=own.instruction.name)
             self.loops.append(loop)
             self._strides[axis] = stride
+
+    def _has_rows_along(self, axis: str) -> bool:
+        """Whether a CPU's contraction has its tile's rows along this axis, and that is dynamic."""
+        sketch, stage = self.sketch, self.stage
+        if sketch.on_gpu or axis == self.own.vector or not is_dynamic(stage.axis(axis).extent):
+            return False
+        return axis in self._kept and any(map(has_sides, sketch.inside(stage)))
 
     def _slides(self, level: Level) -> bool:
         """Whether the innermost loop of a level has halos to reuse, in buffers that can roll."""

@@ -11,6 +11,7 @@ from itertools import takewhile
 
 from autotune.compiler.ir.definition import Stage
 from autotune.compiler.ir.expr import Index
+from autotune.compiler.ir.extents import most
 from autotune.compiler.schedule import bounds
 from autotune.compiler.schedule.bounds import Region
 from autotune.search_space.analysis.costs import readers
@@ -96,9 +97,9 @@ def least_bytes(sketch: Sketch, stage: Stage, place: Place) -> int:
     vector, extents = sketch[stage].vector, []
     for axis in stage.kept:
         tile = TYPICAL_TILE if axis.name == vector and not sketch.on_gpu else 1
-        overlap = place.region[axis.name].halo if axis.name in place.axes else axis.extent
+        overlap = place.region[axis.name].halo if axis.name in place.axes else most(axis.extent)
         slides = place.axes.get(axis.name) in place.level & place.overlapping
-        extents.append(min(tile + (min(overlap, 2) if slides else overlap), axis.extent))
+        extents.append(min(tile + (min(overlap, 2) if slides else overlap), most(axis.extent)))
     return math.prod(extents) * sum(dtype.size for dtype in stage.fields.values())
 
 

@@ -1,6 +1,8 @@
 """Whether attention's keys are cut into tiles, and of which size."""
 
-from autotune.compiler.ir.integers import ceil_div
+from autotune.compiler.ir import extents
+from autotune.compiler.ir.extents import is_dynamic
+from autotune.compiler.ir.integers import ceil_div, power_of_two
 from autotune.compiler.transforms.attention import attention_in
 from autotune.compiler.transforms.splitting import with_groups_split
 from autotune.compiler.transforms.tiling import online_name, tiled
@@ -27,6 +29,8 @@ def tile_keys(sketch: Sketch) -> None:
 
 def _even(keys: int, most: int) -> int:
     """A size of up to `most`. One that divides the keys spares every read a clamp."""
+    if is_dynamic(keys):
+        return min(most, power_of_two(extents.most(keys)))
     fewest = ceil_div(keys, most)
     counts = (count for count in range(fewest, fewest * 3 // 2 + 1) if not keys % count)
     return ceil_div(keys, next(counts, fewest))

@@ -8,7 +8,6 @@ from hypothesis import assume, given, note, reject, settings
 
 import autotune
 from autotune import te
-from autotune.compiler.frontend.workload_text import Rows
 from autotune.compiler.ir.dtypes import ArrayType, DType
 from autotune.compiler.runtime import strides
 from autotune.compiler.runtime.building import build_kernel
@@ -200,7 +199,7 @@ def test_indices_from_data_are_checked_and_prefetched_within_the_rows_of_the_cal
         )
 
     workload = bag.workload("i64[1:300,3]", "f32[900,64]")
-    assert workload.rows == Rows(1, 300, (0,))
+    assert (workload.rows.low, workload.rows.high, workload.batched) == (1, 300, (0,))
     template = template_of(workload, find_target())
     plan = template.plan(template.space.check(template.space.default | {"prefetch": 4096}))
     code, rng = make_kernel(workload, plan, find_target()), np.random.default_rng(0)
@@ -238,5 +237,5 @@ def test_usual_definitions_share_code_down_to_one_row(text):
     code = make_kernel(workload, template.plan(template.space.default), find_target())
     for rows in (1, 2, 9):
         sized = checked_at(workload, rows)
-        assert bucketed(sized, 100).rows.places == workload.rows.places
+        assert bucketed(sized, 100).batched == workload.batched
         assert Checker(sized).fault(code.for_workload(sized, rows)) is None

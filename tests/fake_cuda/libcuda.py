@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from autotune.compiler.codegen.nvptx import shared_layout
-from autotune.compiler.ir.loopir import ROWS, STATIC_SHARED_BYTES
+from autotune.compiler.ir.loopir import STATIC_SHARED_BYTES
 from autotune.compiler.simulator.hazards import SimulationError
 from autotune.compiler.simulator.interpreter import simulate
 from tests.fake_cuda.programs import functions_in
@@ -266,8 +266,8 @@ class FakeDriver:
         pointers, workspace, scalars = _parameters(program, parameters)
         assert not extra
         assert function.ordinal == self.stack[-1]
-        rows = int(scalars[-1][0]) if loop.batch else 0
-        assert shape == [loop.count(rows), 1, 1, *loop.threads, 1]
+        sizes = dict(zip(program.symbols, scalars[-1].tolist() if scalars else (), strict=False))
+        assert shape == [loop.count(sizes), 1, 1, *loop.threads, 1]
         assert b"unaligned" in function.name or not any(pointer % 16 for pointer in pointers)
         assert shared <= function.shared
         assert shared_layout(loop)[1] <= (shared or STATIC_SHARED_BYTES)
@@ -288,11 +288,9 @@ class FakeDriver:
             self._simulate(program, iter(pointers), iter(scalars))
 
     def _simulate(self, program, pointers, scalars):
-        batched = any(buffer.name == ROWS for buffer in program.arguments)
-
         def memory(buffer):
-            """If the call says how many rows it has, all that was allocated."""
-            size = None if batched else buffer.length * buffer.dtype.size
+            """If the call gives its own sizes, all that was allocated."""
+            size = None if program.symbols else buffer.length * buffer.dtype.size
             found = self.bytes_at(next(pointers), size)
             return found[: found.size - found.size % buffer.dtype.size]
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.workloads.signatures import occurrences
 from autotune.compiler.workloads.workload import Workload
 from autotune.integrations.torch.tracing import refuse_grad
 
@@ -29,10 +30,11 @@ def register_torch_op(name: str, kernel: Callable[..., Any], workload: Workload)
         return kernel(*arguments[:count], **{n: value for n, value in given if value is not None})
 
     def describe(*arguments: Any) -> Any:
-        rows = arguments[workload.rows.places[0]].shape[:1] if workload.rows else ()
+        found = occurrences(workload.signature).items()
+        sizes = {symbol: own.size(arguments[own.place].shape) for symbol, own in found}
         results = []
-        for output in workload.outputs:
-            shape, dtype = (*rows, *output.shape[len(rows) :]), getattr(torch, output.dtype.value)
+        for output in workload.results:
+            shape, dtype = output.at(sizes).shape, getattr(torch, output.dtype.value)
             results.append(arguments[0].new_empty(shape, dtype=dtype))
         return tuple(results) if several else results[0]
 

@@ -10,7 +10,19 @@ from dataclasses import replace
 
 from autotune.compiler.ir.definition import Axis, Stage
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Const, Expr, Index, Op, cast, equal, minimum, op
+from autotune.compiler.ir.expr import (
+    Const,
+    Expr,
+    Index,
+    Op,
+    cast,
+    equal,
+    inside,
+    minimum,
+    nearest,
+    op,
+)
+from autotune.compiler.ir.extents import is_dynamic, most
 from autotune.compiler.ir.integers import ceil_div, power_of_two
 from autotune.compiler.ir.reducer import Function, Reducer, Values, Wide, make_reducer
 from autotune.compiler.ir.reducers.extremes import beats, index_dtype, pick
@@ -31,7 +43,9 @@ def top_k_stage(
     start = Index().plus(tile.index, width)
     position = read = start.plus(place.index)
     real: Expr = Const(True, DType.bool)
-    if length < width:
+    if is_dynamic(length):
+        value, real = element(nearest(read, length)), inside(read, length)
+    elif length < width:
         value, real = element(minimum(read, length - 1)), cast(read, DType.i32) < length
     elif length % width:  # the last tile is shifted inwards, and masks the overlap
         back = minimum(Index(length - width).plus(start, -1), 0)
@@ -39,7 +53,7 @@ def top_k_stage(
         value, real = element(position), cast(place.index, DType.i32) >= cast(-back, DType.i32)
     else:
         value = element(read)
-    index = index_dtype(value.dtype, length + width)
+    index = index_dtype(value.dtype, most(length) + width)
     operands = (cast(position, index), value, real)
     reducer = _sorted_list(value.dtype, index, width, count)
     return Stage(name, (*axes, place, tile), operands, reducer)

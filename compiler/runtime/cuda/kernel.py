@@ -43,9 +43,9 @@ class CudaKernel(Kernel):
         workload: Workload,
         binary: Binary,
         ordinal: int | None = None,
-        rows: int | None = None,
+        sizes: Sequence[int] = (),
     ) -> None:
-        super().__init__(workload, self._call_on_copies, rows)
+        super().__init__(workload, self._call_on_copies, sizes)
         self.binary, self._ordinal = binary, ordinal
         self._launchers: dict[int, Launchable] = {}
         with suppress(NoGpuError):  # building needs no GPU; calling says what is missing
@@ -61,8 +61,8 @@ class CudaKernel(Kernel):
                 return result
         return self._call_on_any(arrays, out, scalars)
 
-    def _bind(self, workload: Workload, rows: int | None) -> None:
-        super()._bind(workload, rows)
+    def _bind(self, workload: Workload, sizes: Sequence[int]) -> None:
+        super()._bind(workload, sizes)
         self._numbers = _numbers(self._scalars)
         self._repeats: tuple[Repeat, ...] = ()
         self._served: set[tuple[type, int]] = set()  # the (library, device) of each of `_repeats`

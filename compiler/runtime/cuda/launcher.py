@@ -19,7 +19,7 @@ from autotune.compiler.runtime.cuda.driver import (
 from autotune.compiler.runtime.cuda.workspaces import Workspaces
 from autotune.compiler.system.forks import lock_freed_in_child
 
-KEPT_SIZES = 1024  # batch sizes whose launch grids are cached
+KEPT_SIZES = 1024  # calls' sizes whose launch grids are cached
 
 _KERNEL, _GRID = struct.Struct("Pqq"), struct.Struct("PPIIII")  # %Kernel and %Grid of cuda.ll
 
@@ -51,20 +51,20 @@ class Launcher:
                 for number, grid in enumerate(binary.launches)
             ]
         self._context, self._current_context = device.context, query("cuCtxGetCurrent")
-        self._batched = binary.batched
-        self._queues: dict[int, Callable[..., int]] = {}
+        self._symbols = len(binary.symbols)
+        self._queues: dict[tuple[float, ...], Callable[..., int]] = {}
         # Launches pass values through the workspace, so no other thread's may come between them.
         self._lock = lock_freed_in_child() if len(binary.launches) > 1 else None
 
     def launch(
         self, pointers: Sequence[int], stream: int = 0, scalars: Sequence[float] = ()
     ) -> None:
-        """Queue the kernel, and return at once. A batched kernel's last scalar is its rows."""
+        """Queue the kernel, and return at once. The last scalars are its symbols' sizes."""
         if self._current_context(None) != self._context:
             with self.device.current():
                 return self.launch(pointers, stream, scalars)
-        rows = int(scalars[-1]) if self._batched else 0
-        queue = self._queues.get(rows) or self._new_queue(len(pointers), rows)
+        sizes = tuple(scalars[-self._symbols :]) if self._symbols else ()
+        queue = self._queues.get(sizes) or self._new_queue(len(pointers), sizes)
         workspace = self._workspace_for(stream) if self._workspace_for else 0
         if self._lock:
             with self._lock:
@@ -74,15 +74,16 @@ class Launcher:
         if status:
             raise error_of("cuLaunchKernel", status)
 
-    def _new_queue(self, arrays: int, rows: int) -> Callable[..., int]:
+    def _new_queue(self, arrays: int, sizes: tuple[float, ...]) -> Callable[..., int]:
         launches = self.binary.launches
+        values = dict(zip(self.binary.symbols, map(int, sizes), strict=True))
         table = _KERNEL.pack(function_address("cuLaunchKernel"), arrays, len(launches))
         for functions, grid in zip(self._functions, launches, strict=True):
-            shape = (grid.count(rows), *grid.threads, grid.dynamic_shared_bytes)
+            shape = (grid.count(values), *grid.threads, grid.dynamic_shared_bytes)
             table += _GRID.pack(functions[0], functions[-1], *shape)
         if len(self._queues) >= KEPT_SIZES:
             self._queues.clear()
-        queue = self._queues[rows] = native_function("queue_method", table)
+        queue = self._queues[sizes] = native_function("queue_method", table)
         return queue
 
 

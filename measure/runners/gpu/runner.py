@@ -99,5 +99,5 @@ def _loaded(device: Device, binary: Binary) -> LoadedKernel:
 
 def _scalars(workload: Workload, binary: Built) -> list[float]:
     """The arguments that a launch takes by value."""
-    rows = workload.output.shape[:1] if isinstance(binary, Binary) and binary.batched else ()
-    return [*map(float, workload.scalars.values()), *rows]
+    sizes = workload.sizes_of(binary.symbols) if isinstance(binary, Binary) else ()
+    return [*map(float, workload.scalars.values()), *sizes]

@@ -157,7 +157,7 @@ def terms(contraction: Contraction, most: int) -> int:
 
 def most_terms(contraction: Contraction, own: StageConfig) -> int:
     """How many terms can be unrolled before the tile's code is too large."""
-    tails = sum(bool(contraction.extents[axis] % own.tile(axis)) for axis in own.unroll)
+    tails = sum(bool(int(contraction.extents[axis]) % own.tile(axis)) for axis in own.unroll)
     size = math.prod(own.unroll.values()) * 1.5**tails
     each = max(cost(contraction.stage) - sum(o.cost for o in contraction.operands), 2) / 2
     return max(int(min(MAX_MULTIPLY_ADDS / (size * each), 256 / math.prod(own.unroll.values()))), 1)

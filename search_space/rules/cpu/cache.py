@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 from autotune.compiler.ir.definition import Definition, Input, Stage
 from autotune.compiler.ir.expr import Index
+from autotune.compiler.ir.extents import most
 from autotune.compiler.schedule.footprint import footprint
 from autotune.compiler.schedule.plan import Loop, Plan, Tail
 from autotune.search_space.analysis.contraction import Contraction, contraction_of
@@ -97,7 +98,7 @@ class _Copy:
         along = (form for form in self.dimensions if form.factor(vector))
         self.innermost = next(along, self.dimensions[-1])
         # A task's copy lies as deep as repeats no work.
-        self.at, spans = around[0].loop, dict(contraction.extents)
+        self.at, spans = around[0].loop, {a: most(n) for a, n in contraction.extents.items()}
         for depth, each in enumerate(around):
             follows = each.strides and all(Index.of(a) in self.dimensions for a in each.strides)
             if depth and each.repeats and not follows:
@@ -105,8 +106,10 @@ class _Copy:
             self.at = each.loop
             spans |= {axis: min(spans[axis], stride) for axis, stride in each.strides.items()}
         lengths = {form: operand.extent(form, spans) for form in self.dimensions}
-        visits = math.prod(extent / spans[axis] for axis, extent in contraction.extents.items())
-        self.times = visits * math.prod(lengths.values()) / operand.elements
+        usual = {axis: min(spans[axis], int(n)) for axis, n in contraction.extents.items()}
+        visits = math.prod(extent / usual[axis] for axis, extent in contraction.extents.items())
+        copied = math.prod(operand.extent(form, usual) for form in self.dimensions)
+        self.times = visits * copied / operand.elements
         lengths[self.innermost] += -lengths[self.innermost] % (self.panel or 1)
         self.bytes = math.prod(lengths.values()) * operand.value.dtype.size
 
@@ -118,7 +121,7 @@ class _Copy:
         along = [each for each in around if own.vector in each.strides]
         strides = (each.strides[own.vector] for each in along)
         shifted = any(each.loop.tail is Tail.SHIFT for each in along)
-        return exact and not shifted and all(n % width == 0 or n >= extent for n in strides)
+        return exact and not shifted and all(n % width == 0 or n >= most(extent) for n in strides)
 
     @property
     def transposes(self) -> bool:

@@ -1,6 +1,7 @@
 """Which axis of each stage lies in a vector's lanes."""
 
 from autotune.compiler.ir.definition import Axis, Stage
+from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.transforms.batching import batch_dimensions
 from autotune.search_space.analysis.contraction import Contraction, contraction_of
 from autotune.search_space.analysis.costs import readers, times_read
@@ -35,7 +36,8 @@ def choose_vector_axes(sketch: Sketch) -> None:
 
 def _for_contraction(sketch: Sketch, contraction: Contraction) -> str:
     stage, lanes = contraction.stage, sketch.cpu.vector_bytes // contraction.element_bytes
-    varying = batch_dimensions(sketch.definition).get(stage.name) if sketch.ranged else None
+    rows = batch_dimensions(sketch.definition).get(stage.name)
+    varying = rows if rows is not None and is_dynamic(stage.shape[rows]) else None
     axes = [
         axis
         for axis in contraction.tile_axes

@@ -65,7 +65,11 @@ def _in_a_lone_row(sketch: Sketch, stage: Stage) -> dict[str, Place]:
 def _place_product(sketch: Sketch, stage: Stage) -> bool:
     """A tiled product shares its launch only with a root that takes its results one by one."""
     contraction = contraction_of(stage)
-    if sketch.ranged or is_huge(sketch, stage) or not (contraction and contraction.is_product):
+    if (
+        sketch.definition.symbols
+        or is_huge(sketch, stage)
+        or not (contraction and contraction.is_product)
+    ):
         return False
     wanted = gpu.tiled(contraction, alone=len(sketch.stages) == 2)
     meaning = "whether blocks take tiles of it through shared memory, in a launch of its own"

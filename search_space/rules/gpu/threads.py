@@ -7,6 +7,7 @@ import math
 from functools import partial
 
 from autotune.compiler.ir.definition import Axis, Stage
+from autotune.compiler.ir.extents import grain
 from autotune.compiler.ir.integers import ceil_div, power_of_two
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES, WARP
 from autotune.compiler.schedule.plan import THREAD_ROLES, Role
@@ -44,7 +45,7 @@ class _Launch:
         sizes = [array.type.dtype.size for array in sketch.definition.arguments]
         widest = GPU_LOAD_BYTES // (self.sweep.element_bytes if self.sweep else max(min(sizes), 2))
         # Only a width that divides the axis keeps every row aligned.
-        widths = [n for n in powers(1, widest) if along % n == 0]
+        widths = [n for n in powers(1, widest) if int(along) % n == 0]
         choose, wanted = partial(sketch.choose, root), gpu.lanes(main)
         self.lanes = choose("lanes", widths, wanted, "neighbouring elements that a thread loads")
         longest = max((a.extent for s in inside for a in s.axes if inside[1:]), default=1)
@@ -114,7 +115,7 @@ class _Launch:
         if column:
             holds = any(column.name in level for level in sketch.levels(stage))
             if column is self.contiguous[stage.name] and not (holds or has_lanes):
-                own.lanes = math.gcd(self.lanes, column.extent)
+                own.lanes = math.gcd(self.lanes, grain(column.extent))
             taken = bool(role) and not (holds and self._leaves_threads(stage, column, has_lanes))
             count = min(self.columns, power_of_two(column.extent // own.tile(column.name)))
             if role and taken and count > 1:
