@@ -38,10 +38,10 @@ def make_kernel(workload: Workload, plan: Plan, target: Target, *, keep: bool = 
 def guard_plan(workload: Workload, plan: Plan, target: Target) -> Plan | None:
     """The plan of the bounds check, if the workload needs one.
 
-    It takes the arguments of `plan`. It gives one flag, or one for each of a range's `rows`.
+    It takes the arguments of `plan`. It gives one flag, or one for each row of a resized plan.
     """
     computation, symbols = workload.computation, plan.definition.symbols
-    by_row = bool(symbols and (workload.rows or not workload.symbols))
+    by_row = bool(symbols) and not (computation.symbolic and symbols == workload.symbols)
     if computation.symbolic and not by_row:
         guard = guard_of(computation.symbolic)
     else:

@@ -13,7 +13,7 @@ from autotune.applying.signatures import Signature, target_distance, threads_of
 from autotune.compiler.errors import Error
 from autotune.compiler.frontend.workload_text import Call, parse_call
 from autotune.compiler.ir.dtypes import ArrayType, symbols_of
-from autotune.compiler.ir.extents import ROWS, Symbol, least, most
+from autotune.compiler.ir.extents import ROWS, Sizes, Symbol, least, most
 from autotune.compiler.ir.hints import hinted
 from autotune.compiler.ir.integers import power_of_two
 from autotune.compiler.operators import BUILT_IN
@@ -122,6 +122,15 @@ class Dispatch:
             reason = f"batch_invariant gives every batch the config of {choice.workload.key}"
             choice = replace(choice, origin="borrowed", reason=reason)
         return replace(choice, sizes=(rows,), most=max(bucket_of(most(rows))[1], usual.rows.high))
+
+    def tuned_sizes(self, ranged: Workload) -> Iterator[Sizes]:
+        """The sizes at which a model's layer has a record for this machine, for that very shape."""
+        # A layer of fixed shape lacks the empty arrays that only give sizes.
+        signature = [array for array in ranged.signature if array.elements]
+        for record, call, _ in self._stored(ranged.name) if ranged.symbols else ():
+            is_ours = record.key.target == self.target.key and not symbols_of(call.arrays)
+            if is_ours and (sizes := matched(signature, call.arrays)):
+                yield sizes
 
     def _can_vary(self, choice: Choice) -> bool:
         with suppress(Error):

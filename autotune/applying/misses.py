@@ -22,7 +22,7 @@ from autotune.db.paths import path_of
 from autotune.files import write_whole
 from autotune.records import DatabaseError
 
-VERSION = 1
+VERSION, WITH_RANGES = 1, 2  # only a model's layer with ranges in its shapes needs the second
 WRITE_SECONDS = 5.0
 MAX_WORKLOADS = 100_000  # later ones are not listed
 

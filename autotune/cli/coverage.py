@@ -11,8 +11,8 @@ from autotune.cli.output import print_json, print_table, print_text
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.graph.importers import FORMATS, importer_of, open_model
 from autotune.compiler.graph.importers.source import listed
-from autotune.models.network import Network
-from autotune.models.shapes import FreeShapeError, Shapes, input_types, parse_shapes
+from autotune.models.network import whole_network
+from autotune.models.shapes import FreeShapeError, Shapes, parse_shapes
 
 
 def coverage(
@@ -51,7 +51,7 @@ def _cover_file(path: Path, shapes: Shapes, as_json: bool) -> bool | None:
     """Print a model's coverage, and return whether it can run: None if free shapes decide."""
     source, table = open_model(path), importer_of(path.suffix[1:]).coverage()
     try:
-        problems, free = Network(source, input_types(source.inputs, shapes)).problems, None
+        problems, free = whole_network(source, shapes).problems, None
     except FreeShapeError as error:
         problems, free = source.unsupported(), str(error)
     refused = Counter(problem.operator for problem in problems)

@@ -16,7 +16,8 @@ from autotune.compiler.graph import ir
 from autotune.compiler.graph.interpreter import Interpreter
 from autotune.compiler.graph.memory import ALIGNMENT, Buffer, MemoryPlan
 from autotune.compiler.graph.passes.segmenting import segmented
-from autotune.compiler.ir.dtypes import Array, ArrayType, DType
+from autotune.compiler.ir.dtypes import Array, ArrayType, DType, symbols_of
+from autotune.compiler.ir.extents import Sizes, evaluated
 from autotune.compiler.runtime.cpu.chain import Given, Step
 from autotune.compiler.runtime.packing import Packing
 from autotune.compiler.workloads.workload import Workload
@@ -35,6 +36,18 @@ class Layer:
     steps: list[Step]  # its kernel, after any check of its indices
 
 
+class SizedType:
+    """An array type at the sizes of the run in progress, and what allocates one."""
+
+    def __init__(self, symbolic: ArrayType, backend: Backend) -> None:
+        self._symbolic, self._backend = symbolic, backend
+        self.resize({symbol: symbol.low for symbol in symbols_of([symbolic])})
+
+    def resize(self, sizes: Sizes) -> None:
+        self.type = self._symbolic.at(sizes)
+        self.make = self._backend.maker(self.type)
+
+
 class Segment:
     """Layers that run in sequence. Kernels clamp indices, so bounds checks are read at the end."""
 
@@ -48,12 +61,12 @@ class Segment:
         self._guarded: list[str] = []
         self.layers = [self._layer(let, places, owner) for let, places in plan.kernels]
         self.chain = backend.chained([step for layer in self.layers for step in layer.steps])
-        self._makers = [backend.maker(buffer.type) for buffer in plan.kept]
+        self._makers = [owner.sized(buffer.type) for buffer in plan.kept]
         self._result = self._getter(plan.result, owner)
 
     def __call__(self, given: list[Handle]) -> Any:
-        for make in self._makers:
-            given.append(make())
+        for own in self._makers:
+            given.append(own.make())
         self.chain(*given)
         if self._guarded:
             flags = self._backend.fetch(
@@ -72,7 +85,7 @@ class Segment:
             if place in self._slots:
                 return Given(self._slots[place])
             if isinstance(place, Buffer):
-                return backend.fixed(self._arena, place.start or 0, place.type.nbytes)
+                return backend.fixed(self._arena, place.start or 0, place.type.largest.nbytes)
             if number not in code.packers:
                 return backend.fixed(owner.constant(place))
             self._weights.append(
@@ -80,10 +93,17 @@ class Segment:
             )
             return backend.fixed(self._weights[-1])
 
-        steps = [Step(code.call, [argument(*each) for each in enumerate(places)])]
+        arguments, count = [argument(*each) for each in enumerate(places)], len(let.value.args)
+        unread = [backend.fixed(self._flags, 0, 0)] * (len(workload.inputs) - count)  # empty arrays
+        inputs = [
+            *arguments[:count],
+            *unread,
+            *([owner.table(choice.sizes)] if choice.sizes else []),
+        ]
+        steps = [Step(code.call, [*inputs, *arguments[count:]])]
         if guard:
             flag = backend.fixed(self._flags, ALIGNMENT * len(self._guarded), 1)
-            steps.insert(0, Step(guard.call, [*steps[0].arguments[: len(workload.inputs)], flag]))
+            steps.insert(0, Step(guard.call, [*inputs, flag]))
             self._guarded.append(let.label)
         return Layer(let.label, workload, choice, steps)
 
@@ -104,19 +124,41 @@ class Executor(Interpreter):
         super().__init__(module := segmented(network.module))
         self.backend, self.workloads, self._dispatch = backend, network.workloads, dispatch
         self.built, self._handles = cache(self._build), dict[ir.Constant, Handle]()
+        self._sized, self._tables = dict[ArrayType, SizedType](), dict[tuple[int, ...], Array]()
+        self._sizes: Sizes = {}
         lets = (let for function in module.functions for let in ir.lets(function.body))
         functions = {let.var: let.value.function for let in lets if isinstance(let.value, ir.Fused)}
         plans = {var: MemoryPlan(function) for var, function in functions.items()}
         backend.check_room(
-            sum(p.arena_bytes + sum(b.type.nbytes for b in p.kept) for p in plans.values())
+            sum(p.arena_bytes + sum(b.type.largest.nbytes for b in p.kept) for p in plans.values())
         )
         self.segments = {var: Segment(functions[var], plan, self) for var, plan in plans.items()}
-        self._types: Any = getattr(module.main.body.result.type, "items", ())
+        self._results = [*map(self.sized, getattr(module.main.body.result.type, "items", ()))]
+        self._types = [own.type for own in self._results]
         self._only_segment = self._single_segment(module.main)
 
     @property
     def layers(self) -> list[Layer]:
         return [layer for segment in self.segments.values() for layer in segment.layers]
+
+    def sized(self, array: ArrayType) -> SizedType:
+        return self._sized.get(array) or self._sized.setdefault(
+            array, SizedType(array, self.backend)
+        )
+
+    def table(self, extents: tuple[int, ...]) -> Any:
+        """The argument that gives these extents' values to a kernel."""
+        return self.backend.sizes(self._tables.setdefault(extents, np.ones(len(extents), np.int64)))
+
+    def resize(self, sizes: Sizes) -> None:
+        """Set the sizes of the network's symbols, for the runs that follow."""
+        if sizes != self._sizes:
+            self._sizes = {}  # in case this is interrupted
+            for own in self._sized.values():
+                own.resize(sizes)
+            for extents, table in self._tables.items():
+                table[:] = [evaluated(extent, sizes) for extent in extents]
+            self._types, self._sizes = [own.type for own in self._results], sizes
 
     def outputs(self, arrays: Sequence[Array]) -> list[Array]:
         taken = self.backend.put(arrays)

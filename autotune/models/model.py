@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,26 +14,20 @@ from autotune.applying.kernel_cache import Settings
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, unknown
 from autotune.compiler.graph.importers import open_model
 from autotune.compiler.graph.importers.source import Source, TensorSpec
-from autotune.compiler.ir.dtypes import Array, ArrayType
-from autotune.compiler.runtime.base import Usage
+from autotune.compiler.ir.dtypes import Array, ArrayType, symbols_of
+from autotune.compiler.ir.extents import Sizes
 from autotune.compiler.runtime.cpu.loader import conformity
 from autotune.compiler.runtime.frameworks import uncompiled
 from autotune.compiler.runtime.hosts import on_arrays
-from autotune.compiler.system.forks import lock_freed_in_child, lock_held_over_fork
+from autotune.compiler.system.forks import lock_freed_in_child
 from autotune.db.paths import path_of
 from autotune.models.backends import backend_for
+from autotune.models.builds import Build, Builds
 from autotune.models.executor import Executor
 from autotune.models.misses import LayerMisses
-from autotune.models.network import Network, UnsupportedModelError
+from autotune.models.network import UnsupportedModelError, networks_over
 from autotune.models.shapes import FreeShapeError, Shapes, check_shape, input_types
 from autotune.records import FROM_ENVIRONMENT, Path, read_bests
-
-KEPT_SHAPES = 32  # for each, a model keeps its kernels and the memory between them
-
-Types = tuple[ArrayType | None, ...]  # of the inputs
-
-# Separate from a model's own lock, so that a shape that is built never waits for a new one.
-_building = lock_held_over_fork()
 
 
 def load_model(
@@ -49,7 +41,8 @@ def load_model(
 ) -> Model:
     """Read a .tflite or .onnx file, and build its kernels with the records of a database or a log.
 
-    `shapes` gives inputs' shapes, or named extents. If some stay free, the first run builds it.
+    `shapes` gives inputs' shapes, or named extents, each a number or a range such as "1:512". An
+    extent that stays free is a run-time value, and the first run in each bucket builds that.
     With `strict`, a layer that has no exact record raises. `record_misses` names a folder for the
     list of those.
     """
@@ -69,7 +62,7 @@ def _loaded(path: Path, settings: Settings, shapes: Shapes | None) -> Model:
     )
     model._arguments = file, settings, shapes
     try:
-        model.prepare(input_types(source.inputs, shapes or {}))
+        model.prepare_all(input_types(source.inputs, shapes or {}))
     except FreeShapeError:
         if problems := source.unsupported():
             raise UnsupportedModelError.of(problems) from None
@@ -80,12 +73,12 @@ def _loaded(path: Path, settings: Settings, shapes: Shapes | None) -> Model:
     return model
 
 
-class _Built(NamedTuple):
-    """A model for one set of shapes."""
+class _Last(NamedTuple):
+    """The latest call, whose shapes the next one often has."""
 
-    executor: Executor
+    build: Build
+    sizes: Sizes
     fits: Callable[..., bool]  # a quick test of the inputs
-    misses: Sequence[tuple[Usage, int]]  # each untuned layer's counter, and its calls in a run
 
 
 class Model:
@@ -97,11 +90,11 @@ class Model:
         self, source: Source, dispatch: Dispatch, misses: LayerMisses | None = None
     ) -> None:
         self.inputs, self.outputs = [spec.name for spec in source.inputs], list(source.outputs)
-        self._source, self._dispatch, self.backend = source, dispatch, backend_for(dispatch.target)
-        self._misses, self._running = misses, lock_freed_in_child()
-        self._built = OrderedDict[Types, _Built]()
+        self._source, self.backend = source, backend_for(dispatch.target)
+        self._running = lock_freed_in_child()
+        self._builds = Builds(source, self.backend, dispatch, misses)
         self._also_taking = cache(lambda names: Model(source.also_taking(names), dispatch, misses))
-        self._last: _Built | None = None
+        self._last: _Last | None = None
 
     def __repr__(self) -> str:
         return f"<Model ({', '.join(map(str, self._source.inputs))}) -> {', '.join(self.outputs)}>"
@@ -115,7 +108,7 @@ class Model:
         """The outputs. Inputs go in the file's order, or by name: as keywords, or in one dict."""
         try:
             if (last := self._last) and not named and last.fits(*inputs):
-                return self._outputs(last, inputs)
+                return self._outputs(last.build, last.sizes, inputs)
             return self._run_carefully(inputs, named)
         except MemoryError as error:
             raise OutOfMemoryError.of(error, "the model") from None
@@ -128,40 +121,41 @@ class Model:
             return other.run(dict(zip(self.inputs, inputs, strict=False)) | named)
         return list(on_arrays(self._run, self._in_order(inputs, named), None))
 
-    def prepare(self, types: Types) -> Executor:
-        return self._for(types).executor
+    def prepare(self, types: Any, *, fixed: bool = True) -> Executor:
+        """The executor for inputs of these types, ready to run them."""
+        build, sizes = self._builds.for_types(types, fixed=fixed)
+        build.executor.resize(sizes)
+        return build.executor
 
-    def _for(self, types: Types) -> _Built:
-        if not (built := self._built.get(types)):
-            with _building, self.backend.active():
-                built = self._built[types] = self._built.get(types) or self._build(types)
-                if len(self._built) > KEPT_SHAPES:
-                    self._built.popitem(last=False)
-        with suppress(KeyError):  # another thread has just dropped it
-            self._built.move_to_end(types)
-        self._last = built
-        return built
-
-    def _build(self, types: Any) -> _Built:
-        if (network := Network(self._source, types)).problems:
-            raise UnsupportedModelError.of(network.problems)
-        shapes = {name: own.shape for name, own in zip(self.inputs, types, strict=True) if own}
-        misses = self._misses.of(network, shapes, self._dispatch) if self._misses else ()
-        return _Built(Executor(network, self.backend, self._dispatch), conformity(types), misses)
+    def prepare_all(self, signature: Any) -> None:
+        if None in signature or not symbols_of(signature):
+            self.prepare(signature)
+            return
+        for network in networks_over(self._source, signature):
+            self._builds.add(network)
 
     def _run(self, arrays: Sequence[Array], _: None) -> tuple[Array, ...]:
-        if not ((built := self._last) and built.fits(*arrays)):
-            specs = self._source.inputs
-            arrays = [*map(_fitted, specs, arrays)]
-            pairs = zip(specs, arrays, strict=True)
-            built = self._for(tuple(p.dtype and ArrayType(p.dtype, a.shape) for p, a in pairs))
-        return tuple(self._outputs(built, arrays))
+        if (last := self._last) and last.fits(*arrays):
+            return tuple(self._outputs(last.build, last.sizes, arrays))
+        specs = self._source.inputs
+        arrays = [*map(_fitted, specs, arrays)]
+        if not (found := self._builds.ready(shapes := tuple(array.shape for array in arrays))):
+            for spec, shape in zip(specs, shapes, strict=True):
+                check_shape(spec, shape)
+        types: Any = tuple(
+            p.dtype and ArrayType(p.dtype, n) for p, n in zip(specs, shapes, strict=True)
+        )
+        build, sizes = found or self._builds.for_types(types)
+        self._last = _Last(build, sizes, conformity(types))
+        return tuple(self._outputs(build, sizes, arrays))
 
-    def _outputs(self, built: _Built, arrays: Sequence[Array]) -> list[Array]:
+    def _outputs(self, build: Build, sizes: Sizes, arrays: Sequence[Array]) -> list[Array]:
         with self._running, self.backend.active():
-            for usage, calls in built.misses:
+            for usage, calls in build.misses:
                 usage.calls += calls
-            return built.executor.outputs(arrays)
+            if sizes:
+                build.executor.resize(sizes)
+            return build.executor.outputs(arrays)
 
     def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         specs, found = self._source.inputs, dict(enumerate(inputs))
@@ -194,9 +188,9 @@ def _typed(spec: TensorSpec, value: Any) -> Any:
 
 
 def _fitted(spec: TensorSpec, array: Array) -> Array:
-    check_shape(spec, array.shape)
     if not spec.dtype:
         return array
-    if array.dtype.name != spec.dtype.value:
+    if array.dtype is not spec.dtype.numpy and array.dtype.name != spec.dtype.value:
+        check_shape(spec, array.shape)
         raise InvalidTypeError(f"the model's input is {spec}, not {array.dtype}. Use astype.")
     return np.asarray(array, spec.dtype.numpy, order="C")

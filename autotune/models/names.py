@@ -19,6 +19,7 @@ def layer_names(network: Network) -> dict[Workload, str]:
     scope, seen, names = _common_scope([*labels.values()]), Counter[str](), {}
     for workload, label in labels.items():
         name = _shortened(label.removeprefix(scope).strip("/")) or workload.name
+        name += "".join(f" {own.low}:{own.high}" for own in workload.symbols)
         seen[name] += 1
         names[workload] = f"{name} ({seen[name]})" if seen[name] > 1 else name
     return names

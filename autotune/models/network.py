@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 from autotune.compiler.errors import Error, InvalidValueError
 from autotune.compiler.graph import ir
@@ -14,10 +16,16 @@ from autotune.compiler.graph.importers import open_model
 from autotune.compiler.graph.importers.source import Problem, Source, listed
 from autotune.compiler.graph.passes import optimized
 from autotune.compiler.graph.workloads import Workloads
-from autotune.compiler.ir.dtypes import ArrayType
+from autotune.compiler.ir.dtypes import ArrayType, symbols_of
+from autotune.compiler.ir.extents import Symbol, UnknownExtentError, most
+from autotune.compiler.workloads.buckets import MAX_BUCKETS, bucket_of
+from autotune.compiler.workloads.signatures import matched, solved
 from autotune.compiler.workloads.workload import Workload
 from autotune.db.paths import path_of
+from autotune.models.ranges import Types, narrowed
 from autotune.models.shapes import Shapes, input_types
+
+MAX_NARROWINGS = 8  # of one bucket; each reads the model again
 
 
 class UnsupportedModelError(InvalidValueError):
@@ -28,6 +36,7 @@ class UnsupportedModelError(InvalidValueError):
 
 class Network:
     def __init__(self, source: Source, types: Sequence[ArrayType | None]) -> None:
+        self.signature: Any = tuple(types)
         reading, workloads = source.read(types), Workloads()
         self.module, self.problems = optimized(reading.module), list(reading.problems)
         self.workloads: dict[ir.Var, Workload] = {}
@@ -36,6 +45,8 @@ class Network:
             try:
                 if isinstance(let.value, ir.Fused):
                     self.workloads[let.var] = workloads.of(let.value)
+            except UnknownExtentError:
+                raise
             except Error as error:
                 self.problems.append(Problem("layer", let.label, str(error)))
         results = getattr(self.module.main.body.result.type, "items", ())
@@ -55,11 +66,64 @@ class Network:
                 found[self.workloads[let.var]] += count
         return found
 
+    def joined(self, others: Sequence[Network]) -> Network:
+        """With the workloads and the calls of other buckets too, for tuning. It cannot be run."""
+        every, whole = (self, *others), copy.copy(self)
+        whole.module = ir.Module(tuple(f for own in every for f in own.module.functions))
+        whole.workloads = {var: each for own in every for var, each in own.workloads.items()}
+        whole.problems = [*dict.fromkeys(each for own in every for each in own.problems)]
+        whole.calls = sum((own.calls for own in every), Counter[Workload]())
+        return whole
+
+
+def network_around(source: Source, signature: Types, types: Types) -> Network:
+    """The network for as much of a signature's ranges, around these types, as one graph serves.
+
+    Where the model compares an extent, as a slice of its table of positions does, the range ends.
+    Where it needs the very number, that symbol is fixed.
+    """
+    for _ in range(MAX_NARROWINGS):
+        try:
+            return Network(source, signature)
+        except UnknownExtentError as error:
+            ranges = narrowed(error, solved(signature, types) or {})
+            signature = tuple(array.at(ranges) for array in signature)
+    return Network(source, types)
+
+
+def networks_over(source: Source, signature: Types) -> Iterator[Network]:
+    """The networks for every size in a signature's ranges: the same ones that runs build."""
+    symbols, done = symbols_of(signature), set[Types]()
+    waiting = [{symbol: symbol.low for symbol in symbols}]
+    while waiting:
+        sizes = waiting.pop(0)
+        whole = {own: Symbol(own.name, *bucket_of(size)).extent for own, size in sizes.items()}
+        bucket, types = (tuple(array.at(own) for array in signature) for own in (whole, sizes))
+        if any(matched(own, types) is not None for own in done):
+            continue
+        yield (network := network_around(source, bucket, types))
+        done.add(network.signature)
+        if len(done) > MAX_BUCKETS:
+            raise InvalidValueError(
+                f"the model's ranges need over {MAX_BUCKETS} builds. Narrow them."
+            )
+        served = solved(signature, network.signature) or sizes
+        waiting += (sizes | {s: most(n) + 1} for s, n in served.items() if most(n) < s.high)
+
+
+def whole_network(source: Source, shapes: Shapes) -> Network:
+    """The network for these shapes, or those for all the buckets of their ranges together."""
+    signature: Any = input_types(source.inputs, shapes)
+    if None in signature or not symbols_of(signature):
+        return Network(source, signature)
+    first, *others = networks_over(source, signature)
+    return first.joined(others)
+
 
 def tunable(path: str | os.PathLike[str], shapes: Shapes) -> Network:
     """Load a network that has at least one workload. It may have unsupported parts too."""
     source = open_model(path_of(path, InvalidValueError))
-    if not (network := Network(source, input_types(source.inputs, shapes))).calls:
+    if not (network := whole_network(source, shapes)).calls:
         reasons = [f"{path} has no workload to tune.", *listed(network.problems)]
         raise InvalidValueError("\n  ".join(reasons))
     return network

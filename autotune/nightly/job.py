@@ -85,7 +85,7 @@ class Listed(_Table):
 class ListedModel(_Table):
     model: Place
     weight: Annotated[float, Field(gt=0, le=1e18)] = 1.0
-    shapes: dict[str, int | list[int]] = {}
+    shapes: dict[str, int | str | list[int | str]] = {}
 
 
 class Farm(_Table):

@@ -14,12 +14,12 @@ from autotune.compiler.errors import InvalidValueError
 
 
 class Miss(BaseModel, strict=True):
-    version: Literal[1]
+    version: Literal[1, 2]
     workload: str
     target: str
     calls: Annotated[int, Field(ge=0, lt=2**63)]
     model: str | None = None  # for a layer: its model's file, and the shapes of the inputs
-    shapes: dict[str, list[int]] = {}
+    shapes: dict[str, list[int | str]] = {}  # in version 2, some extents are ranges
 
 
 def read_misses(patterns: Iterable[str], folder: Path) -> list[Miss]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.errors import InvalidValueError
-from autotune.compiler.graph import ir
+from autotune.compiler.graph import ir, shape_values
 from autotune.compiler.graph.checking import type_of
 from autotune.compiler.graph.operators import OPERATORS, evaluate, result_type
 from autotune.compiler.graph.operators.operator import Kind
 from autotune.compiler.graph.shortcuts import shortened
-from autotune.compiler.ir.dtypes import MAX_ELEMENTS, Array, ArrayType, DType
+from autotune.compiler.ir.dtypes import MAX_ELEMENTS, Array, ArrayType, DType, broadcast_shapes
+from autotune.compiler.ir.extents import extents_in, is_dynamic, least, most
 
 MAX_NODES = 1_000_000
 MAX_COUNT = 1 << 24  # entries in a table of indices that an importer computes
@@ -69,9 +71,10 @@ class Node:
 
     @property
     def value(self) -> Array:
-        if not isinstance(self.atom, ir.Constant):
+        """What is known of it now: constants, or shape arithmetic on dynamic extents."""
+        if (known := self.builder.known(self.atom)) is None:
             raise NotStaticError("a shape, an axis or a size depends on the model's inputs.")
-        return self.atom.value
+        return known
 
     def numbers(self) -> list[Any]:
         return list(self.value.reshape(-1).tolist())
@@ -97,7 +100,7 @@ class Node:
         """One extent may be -1."""
         known = math.prod(n for n in shape if n != -1)
         whole = tuple(self.type.elements // max(known, 1) if n == -1 else n for n in shape)
-        if min(whole, default=0) < 0 or math.prod(whole) != self.type.elements:
+        if min(map(least, whole), default=0) < 0 or math.prod(whole) != self.type.elements:
             raise InvalidValueError(f"{self.type} cannot take the shape {list(shape)}.")
         return self.apply("reshape", shape=whole)
 
@@ -107,7 +110,7 @@ class Node:
         return self.apply("transpose", order=axes)
 
     def broadcast(self, *shape: int) -> Node:
-        if np.broadcast_shapes(self.shape, shape) != shape:
+        if broadcast_shapes(self.shape, shape) != shape:
             raise InvalidValueError(f"{self.type} does not broadcast to {list(shape)}.")
         return self.apply("broadcast", shape=shape)
 
@@ -142,9 +145,16 @@ class Builder:
         self.label = ""  # for what is built next
         self._open: list[list[ir.Let | ir.Define]] = []
         self._values: dict[ir.Atom, ir.Value] = {}
+        self._shapes: dict[ir.Atom, Array] = {}  # see `shape_values`
         self._room = FOLDED_BYTES
 
     def constant(self, value: Any, dtype: DType | None = None) -> Node:
+        """A number or an array. One with dynamic extents in it is constant only within a call."""
+        if [*extents_in(value)]:
+            own = value if isinstance(value, tuple) else (value,)
+            shape = (len(own),) if own is value else ()
+            found = self._shape_value(shape_values.as_objects(own, shape), DType.i64)
+            return found.astype(dtype or DType.i64)
         with np.errstate(over="ignore"):
             array = np.asarray(value, dtype and dtype.numpy)
             exact = not dtype or np.array_equal(array, np.asarray(value, float), equal_nan=True)
@@ -155,20 +165,33 @@ class Builder:
         self._room += FOLDED_COPIES * array.nbytes
         return Node(self, ir.Constant(array), narrow)
 
+    def known(self, atom: ir.Atom) -> Array | None:
+        return atom.value if isinstance(atom, ir.Constant) else self._shapes.get(atom)
+
+    def _shape_value(self, array: Array, dtype: DType) -> Node:
+        """It is also an operator, which is dropped unless a kernel needs its values."""
+        if not any(map(is_dynamic, values := tuple(array.reshape(-1).tolist()))):
+            return Node(self, ir.Constant(array.astype(dtype.numpy)))
+        zero = ir.Constant(np.zeros((), dtype.numpy))
+        value = ir.Apply((zero,), "extents", (("values", values), ("shape", array.shape)))
+        found = self._bound(value, ArrayType(dtype, array.shape))
+        self._shapes[found.atom] = array
+        return found
+
     def counting(self, count: int) -> Array:
         """`np.arange(count)`, with a limit, since a model file can ask for any count."""
-        if not 0 <= count <= MAX_COUNT:
+        if not 0 <= (count := operator.index(count)) <= MAX_COUNT:
             raise InvalidValueError(f"a table of indices has 0 to 2^24 entries, not {count}.")
         return np.arange(count)
 
     def apply(self, name: str, *args: Node, **options: Any) -> Node:
         named, types = tuple(options.items()), tuple(arg.type for arg in args)
-        found, operator = result_type(name, types, named), OPERATORS[name]
+        found, own = result_type(name, types, named), OPERATORS[name]
         value = ir.Apply(tuple(arg.atom for arg in args), name, named)
-        needs_no_rounding = operator.exact and not any(arg.narrow for arg in args)
+        needs_no_rounding = own.exact and not any(arg.narrow for arg in args)
         if needs_no_rounding or not (isinstance(found, ArrayType) and found.dtype.is_narrow):
             return self.emit(value)
-        if operator.kind in (Kind.MOVE, Kind.PICK):
+        if own.kind in (Kind.MOVE, Kind.PICK):
             atoms = (a.astype(DType.f32).atom if a.dtype.is_narrow else a.atom for a in args)
             return Node(self, self.emit(replace(value, args=tuple(atoms))).atom, found.dtype)
         return Node(self, self.emit(replace(value, dtype=DType.f32)).atom, found.dtype)
@@ -223,6 +246,9 @@ class Builder:
                 return self.emit(short) if isinstance(short, ir.Apply) else Node(self, short)
             if folded := self._folded(value, found):
                 return folded
+        return self._bound(value, found)
+
+    def _bound(self, value: ir.Value, found: ir.Type) -> Node:
         if len(self._values) >= MAX_NODES:
             raise InvalidValueError(f"a model has at most {MAX_NODES:,} operators, once unrolled.")
         self._values[var := ir.Var(self.label, found)] = value
@@ -231,8 +257,16 @@ class Builder:
 
     def _folded(self, value: ir.Apply, found: ir.Type) -> Node | None:
         results: Any = found.items if isinstance(found, ir.TupleType) else (found,)
-        if (size := results[0].elements) > MAX_ELEMENTS:
+        if most(size := results[0].elements) > MAX_ELEMENTS:
             raise InvalidValueError(f"{found} is larger than any memory (2^56 elements).")
+        if is_dynamic(size) or [*extents_in(value.options)]:
+            return None
+        if size and any(arg in self._shapes for arg in value.args):
+            known = [own for arg in value.args if (own := self.known(arg)) is not None]
+            array = (
+                shape_values.folded(value, known, found) if len(known) == len(value.args) else None
+            )
+            return None if array is None else self._shape_value(array, results[0].dtype)
         arrays = [arg.value for arg in value.args if isinstance(arg, ir.Constant)]
         if size and len(arrays) < len(value.args):
             return None
@@ -244,6 +278,8 @@ class Builder:
             made = evaluate(value.operator, arrays, value.options, found)
             made = made if isinstance(made, tuple) else [made]
         else:
+            if [*extents_in(tuple(own.shape for own in results))]:
+                return None
             made = [np.empty(own.shape, own.dtype.numpy) for own in results]
         nodes = [Node(self, ir.Constant(array)) for array in made]
         return self.together(nodes) if isinstance(found, ir.TupleType) else nodes[0]

@@ -48,11 +48,15 @@ class _Counting(Interpreter):
 
     def compute(self, let: ir.Let, args: list[Any]) -> Any:
         self.calls[let.var] += 1
-        small = isinstance(let.var.type, ArrayType) and let.var.type.elements <= SMALL
-        if small and all(arg is not None for arg in args):
+        small = isinstance(let.var.type, ArrayType) and let.var.type.largest.elements <= SMALL
+        if small and all(arg is not None for arg in args) and not _is_dynamic(let):
             with suppress(Error):
                 return self._exact.compute(let, args)
         return _unknown(let.var.type)
+
+
+def _is_dynamic(let: ir.Let) -> bool:
+    return isinstance(let.value, ir.Fused) and bool(ir.symbols(let.value.function))
 
 
 def _unknown(own: ir.Type) -> Any:

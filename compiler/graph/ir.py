@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from autotune.compiler.ir.dtypes import Array, ArrayType, DType
+from autotune.compiler.ir.extents import Symbol, extents_in, symbols_in
 
 
 @dataclass(frozen=True)
@@ -195,3 +196,11 @@ def bound(function: Function) -> set[Var]:
 def free(function: Function) -> list[Var]:
     own = bound(function)
     return [var for var in used(function.body) if var not in own]
+
+
+def symbols(function: Function) -> tuple[Symbol, ...]:
+    """Those of the dynamic extents in its types, and in its operators' options."""
+    own = [*lets(function.body)]
+    types = (var.type for var in (*function.parameters, *(let.var for let in own)))
+    shapes = [getattr(each, "shape", ()) for each in types]
+    return symbols_in(*extents_in((*shapes, *(getattr(let.value, "options", ()) for let in own))))

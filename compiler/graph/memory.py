@@ -60,7 +60,7 @@ def _packed(buffers: list[Buffer]) -> int:
     total = 0
     for buffer in buffers:
         live, start = sorted(own for own in live if own[2] >= buffer.born), 0
-        size = -(-buffer.type.nbytes // ALIGNMENT) * ALIGNMENT
+        size = -(-buffer.type.largest.nbytes // ALIGNMENT) * ALIGNMENT
         for other, end, _ in live:
             if start + size <= other:
                 break

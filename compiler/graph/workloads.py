@@ -14,9 +14,11 @@ from autotune.compiler.graph.passes.pruning import drop_dead_code
 from autotune.compiler.graph.printer import format_module
 from autotune.compiler.graph.released import as_released
 from autotune.compiler.ir.dtypes import ArrayType, DType
+from autotune.compiler.ir.extents import Sizes, substituted
 from autotune.compiler.ir.formula import constant
 from autotune.compiler.operators import BUILT_IN, LAYER_PREFIX
 from autotune.compiler.operators.traced import TracedOperator
+from autotune.compiler.workloads.signatures import occurrences, solved
 from autotune.compiler.workloads.workload import Workload
 
 NAMED = 5  # the most operators that a group's name lists
@@ -54,20 +56,24 @@ def _workload(
     function: ir.Function, applies: list[ir.Apply], constants: tuple[int, ...]
 ) -> Workload:
     types: list[Any] = [parameter.type for parameter in function.parameters]
-    first, *others = applies
-    alone = not (others or first.dtype) and first.args == function.parameters
+    symbols = ir.symbols(function)
+    # An empty array gives each symbol that the shapes of the real ones do not.
+    types += [ArrayType(DType.bool, (0, s.extent)) for s in symbols if s not in occurrences(types)]
+    count, (first, *others) = len(function.parameters), applies
+    alone = not (others or first.dtype or types[count:]) and first.args == function.parameters
     if alone and OPERATORS[first.operator].built_in:
         built_in = BUILT_IN[first.operator]
         return Workload.of(built_in, types, dict(first.options), constants=constants)
-    released = as_released(function)
+    released = function if symbols else as_released(function)
 
     def definition(*tensors: Tensor) -> Any:
-        found = _Tracing(function, tensors).result()
+        sizes = solved(types, [tensor.type for tensor in tensors]) or {}
+        found = _Tracing(function, tensors[:count], sizes).result()
         if released is function:
             return found
-        return hashed_as(found, _Tracing(released, tensors).result())
+        return hashed_as(found, _Tracing(released, tensors, sizes).result())
 
-    places = [Parameter(own.name, Parameter.POSITIONAL_ONLY) for own in function.parameters]
+    places = [Parameter(f"x{place}", Parameter.POSITIONAL_ONLY) for place in range(len(types))]
     definition.__signature__ = Signature(places)  # type: ignore[attr-defined]
     applies = _applies(drop_dead_code(ir.Module((released,))).main)
     names = list(dict.fromkeys(own.operator for own in applies if own.operator != "reshape"))
@@ -78,7 +84,9 @@ def _workload(
 class _Tracing:
     """Elementwise operators of one shape become one stage, so an epilogue reads its sum once."""
 
-    def __init__(self, function: ir.Function, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, function: ir.Function, tensors: Sequence[Tensor], sizes: Sizes) -> None:
+        """`sizes` has what each of the function's symbols stands for in these tensors."""
+        self._sizes = sizes
         self._tensors: dict[ir.Atom, Any] = dict(zip(function.parameters, tensors, strict=True))
         self._values: dict[ir.Atom, Any] = {let.var: let.value for let in ir.lets(function.body)}
         self._result = function.body.result
@@ -91,14 +99,15 @@ class _Tracing:
 
     def result(self) -> Any:
         found, wanted = self.tensor(self._result), self._result.type
-        if isinstance(wanted, ArrayType) and found.type != wanted:
+        if isinstance(wanted, ArrayType) and found.type != (wanted := wanted.at(self._sizes)):
             return compute(wanted.shape, lambda *point: found[point].astype(wanted.dtype.name))
         return found
 
     def tensor(self, atom: ir.Atom) -> Any:
         if atom not in self._tensors:
             if _kind(value := self._values[atom]) is Kind.MAP:
-                found = compute(_shape(atom), lambda *point: self._mapped(atom, point, {}))
+                shape = substituted(_shape(atom), self._sizes)
+                found = compute(shape, lambda *point: self._mapped(atom, point, {}))
             else:
                 found = self._defined(atom, [*map(self.tensor, value.args)])
             self._tensors[atom] = compute((), lambda: found) if isinstance(found, Value) else found
@@ -120,7 +129,7 @@ class _Tracing:
         """A formula holds f16 and bf16 in f32, so it is told where the graph rounds them."""
         value = self._values[var]
         operator, dtype = OPERATORS[value.operator], getattr(var.type, "dtype", DType.f32)
-        found = operator.define(*operands, **dict(value.options))
+        found = operator.define(*operands, **dict(substituted(value.options, self._sizes)))
         if not dtype.is_narrow or var is self._result or (operator.exact and not value.dtype):
             return found
         return hashed_as(found.astype(dtype.name), found)

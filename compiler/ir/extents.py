@@ -79,11 +79,11 @@ class Quotient:
 
     @property
     def low(self) -> int:
-        return least(self.dividend) // self.divisor
+        return self.dividend.bounds[0] // self.divisor
 
     @property
     def high(self) -> int:
-        return most(self.dividend) // self.divisor
+        return self.dividend.bounds[1] // self.divisor
 
     def __str__(self) -> str:
         return f"(({self.dividend})//{self.divisor})"
@@ -140,7 +140,7 @@ def _quotient(dividend: int, divisor: int) -> int:
     borrowed, shared = min(least(rest) // divisor, 0), math.gcd(grain(rest), divisor)
     positive = (rest - borrowed * divisor) // shared
     assert isinstance(positive, Extent)
-    return whole + borrowed + Extent({(Quotient(positive, divisor // shared),): 1})
+    return _sum(whole + borrowed, Extent({(Quotient(positive, divisor // shared),): 1}))
 
 
 def _long_division(dividend: int, divisor: Extent) -> int:
@@ -188,6 +188,13 @@ class Extent(_Whole):
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = tuple(sorted(terms.items(), key=lambda t: (-len(t[0]), [*map(str, t[0])])))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Extent, (dict(self.terms),)  # a hash of names differs among processes
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.terms)
+
     @cached_property
     def bounds(self) -> tuple[int, int]:
         ends = [
@@ -224,7 +231,7 @@ class Extent(_Whole):
         return is_strict and not self - other
 
     def __hash__(self) -> int:
-        return hash(self.terms)
+        return self._hash
 
     def __bool__(self) -> bool:
         return _is_at_least(self, 1) or not _is_at_least(self, 0)

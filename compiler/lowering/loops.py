@@ -320,7 +320,7 @@ class LoopEmitter:
         stride, start = piece.stride, bounds.start.plus(iteration, piece.stride)
         if isinstance(bounds.sizes, range):
             if bounds.most <= stride:
-                return bounds.ragged_part(start, bounds.size, bounds.sizes, stride)
+                return bounds.ragged_part(bounds.start, bounds.size, bounds.sizes, stride)
             grain = math.gcd(bounds.grain, stride)
             size = self.code.extreme(min, bounds.size.plus(iteration, -stride), Index(stride))
             return bounds.ragged_part(start, size, range(grain, stride + 1, grain), stride)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autotune.compiler.ir.dtypes import ArrayType, symbols_of
-from autotune.compiler.ir.extents import Symbol, is_dynamic, terms_of
+from autotune.compiler.ir.extents import Symbol, is_dynamic, substituted, terms_of
 
 Types = Sequence[ArrayType]
 
@@ -46,3 +46,23 @@ def matched(signature: Types, types: Types) -> dict[Symbol, int] | None:
     """As `solved`, if every size lies within its symbol's range. The types may be dynamic too."""
     sizes = solved(signature, types)
     return sizes if sizes is not None and all(n in own for own, n in sizes.items()) else None
+
+
+class Matcher:
+    """`matched` on plain shapes, quickly, for a signature that is matched again and again."""
+
+    def __init__(self, signature: Types) -> None:
+        self.signature, self._occurrences = signature, [*occurrences(signature).items()]
+        self._shapes = [*dict.fromkeys(array.shape for array in signature)]
+        self._places = [self._shapes.index(array.shape) for array in signature]
+
+    def __call__(self, shapes: Sequence[tuple[int, ...]]) -> dict[Symbol, int] | None:
+        sizes = {}
+        for symbol, own in self._occurrences:
+            if len(shape := shapes[own.place]) <= own.axis:
+                return None
+            sizes[symbol] = size = own.size(shape)
+            if not symbol.low <= size <= symbol.high:
+                return None
+        wanted = substituted(tuple(self._shapes), sizes) if sizes else self._shapes
+        return sizes if [wanted[place] for place in self._places] == [*shapes] else None

@@ -210,7 +210,7 @@ def _with_rows_inferred(
     If its rows are independent at the typical size, that definition is resized. It may branch on
     the size, so each size that it is called with is traced and compared: see `buckets.agrees`.
     """
-    if not (rows := leading_symbol(signature)):
+    if not (rows := leading_symbol(signature)) or operator.built_in or operator.is_layer:
         return None
     sized = Workload.of(operator, [array.typical for array in signature], options, constants)
     if sized.batched != tuple(n for n, array in enumerate(signature) if symbols_of([array])):

@@ -103,7 +103,10 @@ def test_a_random_definition(target, draw):
 def test_a_matrix_product(target, draw):
     batch, m, n, k = extents(draw, sizes_for(target, 300), 4)
     flips, dtype = [draw.chance(0.3), draw.chance(0.4)], draw.pick(["f32", "f32", "f16", "i32"])
-    a, b = (",".join(own[:: -1 if flip else 1]) for own, flip in zip([(m, k), (k, n)], flips))
+    a, b = (
+        ",".join(own[:: -1 if flip else 1])
+        for own, flip in zip([(m, k), (k, n)], flips, strict=True)
+    )
     outer = f"{batch}," if draw.chance(0.3) or "[" not in a + b else ""
     b = f"{dtype}[{outer if draw.chance(0.5) else ''}{b}]"
     b = f"const({b})" if "[" not in b[4:] and draw.chance(0.5) else b
@@ -134,7 +137,9 @@ def test_a_window_over_an_image(target, draw):
     def array(*shape):
         return f"f32[{','.join(map(str, [shape[0], *shape[2:], shape[1]] if last else shape))}]"
 
-    options = f"stride={draw.integer(1, 2)}, padding={size // 2}, layout='{'nhwc' if last else 'nchw'}'"
+    options = (
+        f"stride={draw.integer(1, 2)}, padding={size // 2}, layout='{'nhwc' if last else 'nchw'}'"
+    )
     image, weight = array(batch, channels, height, width), array(10, channels, size, size)
     text = draw.pick([f"conv2d({image}, {weight}, ", f"max_pool2d({image}, {size}, "])
     assert_right_at_some_sizes(draw, autotune.workload(f"{text}{options})"), target)

@@ -46,6 +46,9 @@ class Backend(Protocol):
     def fixed(self, handle: Handle, start: int = 0, size: int | None = None) -> Any:
         """A kernel argument for a range of the handle's bytes, valid while the handle is held."""
 
+    def sizes(self, table: Array) -> Any:
+        """A kernel argument for its symbols' sizes, which the host writes before each run."""
+
     def fetch(self, handle: Handle, array: ArrayType) -> Array:
         """Read the start of the handle's memory as a host array of this type."""
 

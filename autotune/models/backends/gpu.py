@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from autotune.compiler.errors import Error, OutOfMemoryError
 from autotune.compiler.ir.dtypes import Array, ArrayType
+from autotune.compiler.ir.integers import power_of_two
 from autotune.compiler.runtime.building import binary_of
 from autotune.compiler.runtime.cpu.chain import Step, chained
 from autotune.compiler.runtime.cuda.driver import Device, current_ordinal, open_device
@@ -20,6 +22,8 @@ from autotune.compiler.runtime.packing import Packing
 from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.targets.cuda import CudaTarget
 from autotune.models.backends.base import Handle, digest
+
+SIZES_PER_DOUBLING = 8  # of blocks, so that arrays whose sizes vary can reuse each other's
 
 
 class _Block:
@@ -47,11 +51,17 @@ class GpuBackend:
     def code(self, plan: Plan) -> Packing:
         launch = launcher_for(self._device, binary_of(plan, self.target, True)).launch
 
+        place = len(plan.definition.inputs)
+
         def call(*handles: Handle) -> bool:
             launch([*map(int, handles)])
             return True
 
-        return Packing(call, {})
+        def call_with_sizes(*own: Any) -> bool:
+            launch([*map(int, own[:place] + own[place + 1 :])], 0, own[place].tolist())
+            return True
+
+        return Packing(call_with_sizes if plan.definition.symbols else call, {})
 
     def check_room(self, size: int) -> None:
         if size > (free := self._device.free_bytes()):
@@ -67,6 +77,7 @@ class GpuBackend:
         return partial(self.arena, array.nbytes)
 
     def arena(self, size: int) -> _Block:
+        size += -size % max(power_of_two(size) // SIZES_PER_DOUBLING // 2, 1)
         spare = self._spare[size]
         with suppress(IndexError):
             return _Block(spare.pop(), spare)
@@ -84,6 +95,9 @@ class GpuBackend:
 
     def fixed(self, handle: _Block, start: int = 0, size: int | None = None) -> int:
         return handle.pointer + start
+
+    def sizes(self, table: Array) -> Array:
+        return table
 
     def fetch(self, handle: _Block, array: ArrayType) -> Array:
         self._device.download(found := np.empty(array.shape, array.dtype.numpy), handle.pointer)

@@ -79,6 +79,9 @@ class HostBackend:
         part = handle.reshape(-1).view(np.uint8)[start:][:size]
         return part.ctypes.data if self._native else part
 
+    def sizes(self, table: Array) -> Any:
+        return self.fixed(table)
+
     def fetch(self, handle: Array, array: ArrayType) -> Array:
         return np.ndarray(array.shape, array.dtype.numpy, handle)
 

@@ -9,9 +9,12 @@ import numpy as np
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import maths, shapes
 from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.extents import is_dynamic
 
 
 def places(beside: Node, count: int, dtype: DType = DType.i32) -> Node:
+    if is_dynamic(count):
+        return beside.builder.constant(0, dtype).apply("iota", count=count)
     return beside.builder.constant(beside.builder.counting(count), dtype)
 
 
@@ -73,6 +76,9 @@ def diagonals(x: Node) -> Node:
 def counted(start: Node, limit: Node, step: Node, real: Any = float) -> Node:
     """As Python's range, for floats too. The length is computed in the type `real`."""
     first, end, each = (own.value.item() for own in (start, limit, step))
+    if is_dynamic(first) or is_dynamic(end):
+        steps = places(start, max(-((first - end) // each), 0), start.dtype)
+        return start.reshape() + (steps if each == 1 else steps * each)
     if start.dtype.is_float:
         count = math.ceil((real(end) - real(first)) / real(each))
     else:

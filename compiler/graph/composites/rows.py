@@ -7,6 +7,7 @@ from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import maths, shapes
 from autotune.compiler.graph.composites.lookups import gather_elements, places
 from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.extents import is_dynamic, most
 from autotune.compiler.ir.reducers.ranking import MAX_COUNT
 
 
@@ -43,11 +44,15 @@ def running_sum(x: Node, axis: int, *, exclusive: bool, reverse: bool) -> Node:
     axis = x.axis(axis)
 
     def shifted(own: Node, step: int) -> Node:
+        if is_dynamic(length := x.shape[axis]):  # the step may be longer than the axis
+            margin, part = ((0, step), slice(step, None)) if reverse else ((step, 0), slice(length))
+            wide = shapes.padded(own, [margin if a == axis else (0, 0) for a in range(x.rank)])
+            return shapes.sliced(wide, {axis: part})
         margin = (-step, step) if reverse else (step, -step)
         return shapes.padded(own, [margin if a == axis else (0, 0) for a in range(x.rank)])
 
     total = shifted(x, 1) if exclusive and x.shape[axis] else x
-    for power in range(max(x.shape[axis] - 1, 0).bit_length()):
+    for power in range(max(most(x.shape[axis]) - 1, 0).bit_length()):
         total = total + shifted(total, 1 << power)
     return total
 

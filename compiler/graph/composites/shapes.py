@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.frontend.indexing import walk_of
 from autotune.compiler.graph.building import Node
 
 MAX_JOINED = 8  # inputs of one concatenate, which tests each of them for each element
@@ -18,9 +19,8 @@ Margins = Sequence[Sequence[int]]
 
 def sliced(x: Node, parts: dict[int, slice]) -> Node:
     """Slice each axis that `parts` names, with Python's rules."""
-    walks = [range(extent) for extent in x.shape]
-    for axis, part in parts.items():
-        walks[x.axis(axis)] = walks[axis][part]
+    own = {x.axis(axis): part for axis, part in parts.items()}
+    walks = (walk_of(extent, own.get(axis, slice(None))) for axis, extent in enumerate(x.shape))
     return x.apply("slice", walks=tuple(walks))
 
 
@@ -29,7 +29,7 @@ def flipped(x: Node, axes: Iterable[int]) -> Node:
 
 
 def split(x: Node, sizes: Sequence[int], axis: int) -> list[Node]:
-    if min(sizes) < 0 or sum(sizes) != x.shape[axis]:
+    if any(size < 0 for size in sizes) or sum(sizes) != x.shape[axis]:
         raise InvalidValueError(f"the sizes {list(sizes)} do not make up axis {axis} of {x.type}.")
     return [sliced(x, {axis: slice(*ends)}) for ends in pairwise(accumulate(sizes, initial=0))]
 

@@ -13,6 +13,7 @@ from autotune.compiler.graph.building import Builder, Node, NotStaticError
 from autotune.compiler.graph.composites import control
 from autotune.compiler.graph.importers.source import ModelFileError, Problem, Reading
 from autotune.compiler.ir.dtypes import ArrayType
+from autotune.compiler.ir.extents import UnknownExtentError
 
 MAX_OPERATORS = 250_000  # to translate; a large language model has about ten thousand
 MAX_NESTING = 24  # of loops, branches and functions
@@ -69,7 +70,7 @@ class Translation:
                 found = translate()
                 results = [found] if isinstance(found, Node) else list(found)
                 return results if self.expansion_depth else [each.rounded() for each in results]
-        except ModelFileError:
+        except (ModelFileError, UnknownExtentError):
             raise
         except _MALFORMED as error:
             cause = str(error) if isinstance(error, Error) else f"it is malformed ({error})"

@@ -14,7 +14,7 @@ from autotune.compiler.frontend.powers import half_power
 from autotune.compiler.frontend.promotion import operation
 from autotune.compiler.frontend.values import Value
 from autotune.compiler.graph.operators.operator import Kind, Operator
-from autotune.compiler.ir.dtypes import Array, ArrayType, DType
+from autotune.compiler.ir.dtypes import Array, ArrayType, DType, broadcast_shapes
 from autotune.compiler.ir.formula import Term, walk
 from autotune.compiler.ir.primitives import PRIMITIVES, converted
 
@@ -79,7 +79,7 @@ def result_type(name: str, types: Sequence[ArrayType], options: Any) -> ArrayTyp
     if name in refused or condition != (DType.bool,) or len({*map(held, values)}) > 1:
         raise InvalidTypeError(f"{name} cannot take {described}.")
     try:
-        shape = np.broadcast_shapes(*(own.shape for own in types))
+        shape = broadcast_shapes(*(own.shape for own in types))
     except ValueError:
         raise InvalidValueError(f"{described} do not broadcast together.") from None
     dtype = _terms(name, dtypes, options)[-1].dtype  # which refuses too many operands, or too few

@@ -1,4 +1,4 @@
-"""Operators that only move elements."""
+"""Operators that only move elements, or count them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,21 +8,23 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.errors import OutOfRangeError
-from autotune.compiler.frontend.functions import clip, where
+from autotune.compiler.frontend.functions import cast, clip, where
+from autotune.compiler.frontend.indexing import Walk
 from autotune.compiler.frontend.values import Tensor, Value, broadcast_element, compute
 from autotune.compiler.graph.operators.operator import Kind, Operator
-from autotune.compiler.ir.dtypes import Array
+from autotune.compiler.ir.dtypes import Array, broadcast_shapes
+from autotune.compiler.ir.extents import is_one, typical
 
 Shape = Sequence[int]
 
 
 def runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
     """The shortest runs of axes with the same elements in both shapes. Unit axes are in none."""
-    ours, theirs = ([axis for axis, n in enumerate(shape) if n > 1] for shape in (old, new))
+    ours, theirs = ([a for a, n in enumerate(shape) if not is_one(n)] for shape in (old, new))
     while ours and theirs and 0 not in old:
         before, after = [ours.pop(0)], [theirs.pop(0)]
-        while gap := math.prod(old[a] for a in before) - math.prod(new[a] for a in after):
-            if gap > 0:
+        while (gap := math.prod(old[a] for a in before) - math.prod(new[a] for a in after)) != 0:
+            if typical(gap) > 0 or not ours:
                 after.append(theirs.pop(0))
             else:
                 before.append(ours.pop(0))
@@ -49,10 +51,14 @@ def _transpose(x: Tensor, order: Shape) -> Any:
     return compute([x.shape[a] for a in order], lambda *point: x[tuple(point[a] for a in back)])
 
 
-def _slices(walks: Sequence[range]) -> tuple[slice, ...]:
-    return tuple(
-        slice(w.start, w.stop if w.stop >= 0 else None, w.step) if w else slice(0) for w in walks
-    )
+def _slice(walk: range | Walk) -> slice:
+    stop = walk.stop if isinstance(walk, range) else walk.start + (walk.length - 1) * walk.step
+    stop = stop if isinstance(walk, range) else stop + (1 if walk.step > 0 else -1)
+    return slice(walk.start, stop if stop >= 0 else None, walk.step) if walk else slice(0)
+
+
+def _sliced(x: Tensor, walks: Sequence[range | Walk]) -> Any:
+    return x[tuple(map(_slice, walks))]
 
 
 def _pad(x: Tensor, margins: Sequence[tuple[int, int]], fill: float) -> Any:
@@ -78,7 +84,7 @@ def _concatenate(*parts: Tensor, axis: int) -> Any:
 
 def _gather(x: Tensor, *indices: Tensor, axis: int, checked: bool) -> Any:
     """`x[:, i, j]`, for arrays of indices. If they are not `checked`, they are clamped."""
-    middle, end = np.broadcast_shapes(*(own.shape for own in indices)), axis + len(indices)
+    middle, end = broadcast_shapes(*(own.shape for own in indices)), axis + len(indices)
 
     def element(*point: Value) -> Any:
         inner, rest = point[axis : axis + len(middle)], point[axis + len(middle) :]
@@ -102,14 +108,35 @@ def _broadcast(x: Tensor, shape: Shape) -> Any:
     return compute(shape, lambda *point: broadcast_element(x, point))
 
 
+def _iota(start: Tensor, count: int) -> Any:
+    """`start`, `start + 1` and so on, for a dynamic count. A constant one is a table."""
+    return compute(count, lambda index: start[()] + index.astype(start.dtype))
+
+
+def _extents(zero: Tensor, values: Sequence[int], shape: Shape) -> Any:
+    """An array that has dynamic extents among its values."""
+
+    def element(*point: Value) -> Any:
+        flat = sum(index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(point))
+        found = cast(values[0], zero.dtype)
+        for place, value in enumerate(values[1:], 1):
+            found = where(flat == place, cast(value, zero.dtype), found)
+        return found
+
+    return compute(shape, element)
+
+
+GENERATORS = {"broadcast", "iota", "extents"}  # they are so cheap that any reader can include them
 _VIEWS: dict[str, tuple[Kind, Any, Any]] = {
     "reshape": (Kind.MOVE, _reshape, lambda x, shape: x.reshape(shape)),
     "transpose": (Kind.MOVE, _transpose, lambda x, order: x.transpose(order)),
-    "slice": (Kind.PICK, lambda x, walks: x[_slices(walks)], lambda x, walks: x[np.ix_(*walks)]),
+    "slice": (Kind.PICK, _sliced, lambda x, walks: x[np.ix_(*walks)]),
     "broadcast": (Kind.PICK, _broadcast, np.broadcast_to),
     "pad": (Kind.PICK, _pad, lambda x, margins, fill: np.pad(x, margins, constant_values=fill)),
     "concatenate": (Kind.PICK, _concatenate, lambda *own, axis: np.concatenate(own, axis)),
     "gather": (Kind.PICK, _gather, _gathered),
+    "iota": (Kind.PICK, _iota, None),
+    "extents": (Kind.PICK, _extents, None),
 }
 OPERATORS = {
     n: Operator(kind, define, True, view=view) for n, (kind, define, view) in _VIEWS.items()

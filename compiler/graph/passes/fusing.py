@@ -14,8 +14,9 @@ from typing import Any
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.operators import OPERATORS
 from autotune.compiler.graph.operators.operator import Kind
-from autotune.compiler.graph.operators.views import runs
+from autotune.compiler.graph.operators.views import GENERATORS, runs
 from autotune.compiler.graph.passes.outlining import each_block, outlined
+from autotune.compiler.ir.extents import is_dynamic
 
 MAX_GROUP = 24  # operators; a definition's depth and its stages have limits
 
@@ -75,7 +76,11 @@ def _admits(group: _Group, let: ir.Let, reach: _Reach) -> bool:
     if len(group.lets) >= MAX_GROUP or Kind.ALONE in (kind, group.core):
         return False
     if name == "reshape":  # one that joins axes would need a division for each element
-        return reach < _Reach.OPERAND and all(len(old) == 1 for old, _ in runs(*shapes))
+        inner = (shapes[1][axis] for _, new in runs(*shapes) for axis in new[1:])
+        is_linear = all(len(old) == 1 for old, _ in runs(*shapes)) and not any(
+            map(is_dynamic, inner)
+        )
+        return reach < _Reach.OPERAND and is_linear
     if reach is _Reach.OPERAND:
         return name == "transpose"
     if kind is Kind.MAP:
@@ -84,7 +89,7 @@ def _admits(group: _Group, let: ir.Let, reach: _Reach) -> bool:
         return reach <= _Reach.ROWS and group.core in (None, _core(let.value))
     if kind is Kind.CONTRACT:
         return reach is _Reach.ONCE and group.core is None
-    if name == "broadcast":
+    if name in GENERATORS:
         return True
     return group.core is None and (reach <= _Reach.ROWS or name != "concatenate")
 
@@ -103,7 +108,7 @@ def _reach(let: ir.Let, var: ir.Var) -> _Reach:
         return _Reach.OPERAND
     if kind is Kind.MOVE or (kind is Kind.MAP and _shape(var) == _shape(let.var)):
         return _Reach.ONCE
-    return _Reach.PICKED if kind is Kind.PICK and _name(let) != "broadcast" else _Reach.ROWS
+    return _Reach.PICKED if kind is Kind.PICK and _name(let) not in GENERATORS else _Reach.ROWS
 
 
 def _name(let: ir.Let) -> str:

@@ -100,8 +100,10 @@ def conformity(inputs: Sequence[ArrayType], outputs: Sequence[ArrayType] = ()) -
 
 def native_function(method: str, data: bytes) -> Callable[..., Any]:
     """A CPython function from one of the .ll files, bound to the data that it describes."""
-    with compiling:
-        return _runtime().bind(method, data, None)
+    if not _runtime.cache_info().currsize:
+        with compiling:
+            _runtime()
+    return _runtime().bind(method, data, None)  # with no lock, or a build would hold up a call
 
 
 @functools.cache

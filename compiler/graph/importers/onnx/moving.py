@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from autotune.compiler.errors import OutOfRangeError
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import lookups, shapes
 from autotune.compiler.graph.importers.onnx.context import Context, dtype_of, numbers
@@ -93,7 +94,9 @@ def space_to_depth(_: Context, x: Node, *, blocksize: int, mode: str = "DCR") ->
 
 def gather(_: Context, x: Node, indices: Node, *, axis: int = 0) -> Node:
     if indices.is_constant and indices.type.elements == 1:  # a slice fuses with more
-        place, axis = range(x.shape[axis])[indices.value.item()], x.axis(axis)
+        place, axis = indices.value.item(), x.axis(axis)
+        if not 0 <= (place := place + x.shape[axis] if place < 0 else place) < x.shape[axis]:
+            raise OutOfRangeError(f"an index lies outside axis {axis} of {x.type}.")
         part = shapes.sliced(x, {axis: slice(place, place + 1)})
         return part.reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     return lookups.take(x, lookups.from_the_front(indices, x.shape[axis]), axis)

@@ -7,8 +7,6 @@ import operator
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import lookups, maths, rows, shapes
 from autotune.compiler.graph.composites.einsum import einsum
@@ -16,7 +14,7 @@ from autotune.compiler.graph.importers.onnx import control, layers, moving, redu
 from autotune.compiler.graph.importers.onnx.context import Context, dtype_of, numbers
 from autotune.compiler.graph.importers.onnx.schemas import expanded
 from autotune.compiler.graph.importers.translation import Translate, plain
-from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.dtypes import DType, broadcast_shapes
 
 
 def _folding(name: str) -> Translate:
@@ -150,7 +148,7 @@ _SHAPES: dict[str, Translate] = {
     "ConstantOfShape": moving.filled,
     "DepthToSpace": moving.depth_to_space,
     "Dropout": moving.dropout,
-    "Expand": lambda _, x, shape: x.broadcast(*np.broadcast_shapes(x.shape, shape.numbers())),
+    "Expand": lambda _, x, shape: x.broadcast(*broadcast_shapes(x.shape, shape.numbers())),
     "EyeLike": moving.eye,
     "Flatten": moving.flatten,
     "Identity": lambda _, x: x,

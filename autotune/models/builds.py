@@ -1,0 +1,118 @@
+"""A model's builds: one for each bucket of its dynamic extents, or for one set of shapes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from autotune.applying.dispatch import Dispatch
+from autotune.applying.kernel_cache import NotTunedError
+from autotune.compiler.errors import Error
+from autotune.compiler.graph.importers.source import Source
+from autotune.compiler.ir.dtypes import symbols_of
+from autotune.compiler.ir.extents import Sizes
+from autotune.compiler.runtime.base import Usage
+from autotune.compiler.system.forks import lock_held_over_fork
+from autotune.compiler.workloads.signatures import Matcher, matched
+from autotune.models.backends.base import Backend
+from autotune.models.executor import Executor
+from autotune.models.misses import LayerMisses
+from autotune.models.network import Network, UnsupportedModelError, network_around
+from autotune.models.ranges import Types, generalized
+
+KEPT_BUILDS = 32  # for each, a model keeps its kernels and the memory between them
+
+# Separate from a model's own lock, so that a call that is ready never waits for a build.
+_building = lock_held_over_fork()
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+@dataclass(eq=False)
+class Build:
+    executor: Executor
+    matcher: Matcher
+    misses: Sequence[tuple[Usage, int]]  # each untuned layer's counter, and its calls in a run
+    # Sizes at which some layer has a record for that very shape. They get a build of their own.
+    tuned: Sequence[Sizes] = ()
+    used: float = field(default_factory=time.monotonic)  # when a call last looked it up
+
+    def sizes_of(self, shapes: Shapes) -> Sizes | None:
+        """The sizes of its symbols, if it serves inputs of these shapes."""
+        sizes = self.matcher(shapes)
+        return None if sizes is None or _is_among(sizes, self.tuned) else sizes
+
+
+class Builds:
+    def __init__(
+        self, source: Source, backend: Backend, dispatch: Dispatch, misses: LayerMisses | None
+    ) -> None:
+        self._source, self._backend, self._dispatch, self._misses = (
+            source,
+            backend,
+            dispatch,
+            misses,
+        )
+        # It is replaced and never edited, so that readers need no lock.
+        self._builds: tuple[Build, ...] = ()
+        self._refused = set[Types]()  # signatures that no one graph serves
+
+    def ready(self, shapes: Shapes) -> tuple[Build, Sizes] | None:
+        """A build for just these shapes comes before one for a range that holds them."""
+        found = None
+        for build in self._builds:
+            if (sizes := build.sizes_of(shapes)) is not None and not (found and sizes):
+                found = build, sizes
+        if found:
+            found[0].used = time.monotonic()
+        return found
+
+    def for_types(self, types: Types, *, fixed: bool = False) -> tuple[Build, Sizes]:
+        """With `fixed`, it is built for these very shapes."""
+        shapes = tuple(array.shape if array else () for array in types)
+        with _building, self._backend.active():
+            if not (found := self.ready(shapes)) or (fixed and found[1]):
+                build = (not fixed and self._dynamic(types)) or self.add(
+                    Network(self._source, types)
+                )
+                found = build, build.matcher(shapes) or {}
+        return found
+
+    def add(self, network: Network) -> Build:
+        if network.problems:
+            raise UnsupportedModelError.of(network.problems)
+        with _building, self._backend.active():
+            names, dispatch = [spec.name for spec in self._source.inputs], self._dispatch
+            misses = self._misses.of(network, names, dispatch) if self._misses else ()
+            executor = Executor(network, self._backend, dispatch)
+            build = Build(executor, Matcher(network.signature), misses, self._tuned_sizes(network))
+            recent = sorted(self._builds, key=lambda own: own.used, reverse=True)
+            self._builds = (build, *recent[: KEPT_BUILDS - 1])
+        return build
+
+    def _dynamic(self, types: Types) -> Build | None:
+        if None in types or not symbols_of(signature := generalized(self._source.inputs, types)):
+            return None
+        if signature in self._refused:
+            return None
+        try:
+            network = network_around(self._source, signature, types)
+            sizes = matched(network.signature, types) or {}
+            if _is_among(sizes, self._tuned_sizes(network)):
+                return None
+            if not network.problems:
+                return self.add(network)
+        except NotTunedError:
+            raise
+        except Error:  # the fixed shapes will work, or show the real cause
+            pass
+        self._refused.add(signature)
+        return None
+
+    def _tuned_sizes(self, network: Network) -> list[Sizes]:
+        return [own for each in network.calls for own in self._dispatch.tuned_sizes(each)]
+
+
+def _is_among(sizes: Sizes, tuned: Sequence[Sizes]) -> bool:
+    return any(own.items() <= sizes.items() for own in tuned)
