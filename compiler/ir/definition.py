@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from autotune.compiler.ir.dtypes import ArrayType, DType
 from autotune.compiler.ir.expr import Expr, Index, bottom_up, cast, leaves_first, nodes, renewed
-from autotune.compiler.ir.extents import Symbol
+from autotune.compiler.ir.extents import Symbol, is_dynamic
 from autotune.compiler.ir.reducer import Reducer, Values
 
 Indices = tuple[Index, ...]
@@ -67,6 +67,11 @@ class Stage:
     values: Values  # the element's fields, or the reducer's operands
     reducer: Reducer | None = None
     origin: Origin = field(default_factory=Origin)
+    # Where one of these forms is negative, no value is needed, and no term changes the state. So
+    # the loops over the `bounded` axis, whose factor is -1 in each, may stop there. The first form
+    # is an array's end. An offset may be a `Hint`.
+    domain: tuple[Index, ...] = ()
+    bounded: str = ""
 
     @cached_property
     def kept(self) -> tuple[Axis, ...]:
@@ -79,6 +84,11 @@ class Stage:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.extent for axis in self.kept)
+
+    @property
+    def ragged(self) -> list[str]:
+        """The axes whose loops end where only the call can say."""
+        return [a.name for a in self.axes if is_dynamic(a.extent) or a.name == self.bounded]
 
     def axis(self, name: str) -> Axis:
         return next(axis for axis in self.axes if axis.name == name)

@@ -22,6 +22,7 @@ from autotune.compiler.schedule.tile_legality import unfinished_tiles
 
 def lower(plan: Plan) -> Program:
     _check_launch(plan)
+    _check_dynamic_axes(plan)
     program = build_nests(tidy_loops(round_up_tails(plan)))
     packers = tuple((place, _finished(plan, packer)) for place, packer in program.packers)
     return replace(_finished(plan, program), packers=packers)
@@ -54,6 +55,17 @@ def _check_launch(plan: Plan) -> None:
             )
     if reason := next(unfinished_tiles(plan), None):
         raise ScheduleError(f"cannot lower the schedule for a GPU: {reason}")
+
+
+def _check_dynamic_axes(plan: Plan) -> None:
+    for root in plan.roots:
+        for axis in root.stage.ragged:
+            first = next(x for x in root.loops if any(p.axis == axis for p in x.pieces))
+            if first.needs_constant_extent:
+                raise ScheduleError(
+                    f"cannot lower the schedule: the loops over {axis!r} need its extent. "
+                    "Split it, and keep the outermost piece serial, parallel or bound to blocks."
+                )
 
 
 def check_room(needed: int, limit: int, place: str) -> None:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from autotune.compiler.ir.expr import Expr, Index
 from autotune.compiler.ir.extents import grain, is_dynamic, least, most
@@ -104,6 +105,13 @@ class TileBounds:
         return replace(part, size=size, sizes=sizes) if len(sizes) > 1 else part
 
 
+class Limit(NamedTuple):
+    """Where the loops over a stage's bounded axis stop."""
+
+    end: Index
+    exact: bool  # every point before it is inside the array: see `masks.inside_domain`
+
+
 class _Starts(dict[str, Index]):
     def __missing__(self, name: str) -> Index:
         """A dynamic extent has the same value in every context."""
@@ -124,6 +132,7 @@ class LoopContext:
     # Whether this GPU thread has an element here. A thread with none repeats the last thread's.
     present: Expr | None = None
     interior: bool = False  # a partitioned loop has found that no point here is at a border
+    limit: Limit | None = None  # of the bounded axis, in this stage and all those inside it
 
     @cached_property
     def starts(self) -> dict[str, Index]:
@@ -146,7 +155,7 @@ class LoopContext:
 
     def least(self, form: Index) -> Index:
         """The least value that a linear form has within these bounds."""
-        least = form.at(self.starts)
+        least = Index(0, form.terms).at(self.starts).plus(Index.sized(form.offset))
         for axis, factor in (t for t in form.terms if t[1] < 0 and t[0] in self.axis_bounds):
             least = least.plus(self.axis_bounds[axis].size.plus(-1), factor)
         return least

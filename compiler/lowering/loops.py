@@ -62,6 +62,8 @@ class LoopEmitter:
         # it can share code, since what lies inside that loop takes its size at run time.
         unrolled = (x for x in loops if x.role in (Role.UNROLL, Role.REPEAT, Role.MATRIX))
         self.widths = {loop.pieces[0].axis: loop.pieces[0].stride for loop in unrolled}
+        # Each task must reach split-K's counter once, so no loop over a tail may enclose that.
+        self.takes_tails_whole = not block and any(nest.parallel for nest in attached)
         self.versioned = {p.axis for x in loops if x.tail is Tail.VERSION for p in x.pieces}
         # A reduced loop that is unrolled apart keeps the elements in order only if each iteration
         # has its own accumulator. That is so when no other loop lies between the enclosing loop and
@@ -136,6 +138,25 @@ class LoopEmitter:
             return self.enter(own, here, numbers[piece])
 
         return walk(descend, [replace(loop, pieces=(piece,)) for piece in loop.pieces], at)
+
+    def enter_part(self, loop: Loop, at: LoopContext, part: Index) -> Iterator[LoopContext]:
+        """Enter one part of a split reduction. A dynamic axis is shared evenly at each size."""
+        piece, *others = loop.pieces
+        bounds, inner, grain = at.axis_bounds[piece.axis], self.next.get(piece), 0
+        while inner and inner.role is Role.SERIAL:
+            grain, inner = inner.pieces[0].stride, self.next.get(inner.pieces[0])
+        if others or not (bounds.ragged and grain) or piece.stride % grain:
+            yield from self.enter(loop, at, part)
+            return
+        code, step = self.code, grain * at.extents([loop])[loop.name]
+        tiles, _ = self.divmod(bounds.size.plus(step - 1), step)
+        start = ZERO.plus(code.index("tile", tiles * part), grain)
+        size = code.extreme(min, bounds.size.plus(start, -1), ZERO.plus(tiles, grain))
+        sizes = range(unit := math.gcd(bounds.grain, grain), piece.stride + 1, unit)
+        with code.only_if(size > 0):
+            yield at.moved(
+                piece.axis, bounds.ragged_part(bounds.start.plus(start), size, sizes, piece.stride)
+            )
 
     def _enter_chunk(
         self, piece: Piece, chunks: Chunks, at: LoopContext, number: Index
@@ -257,7 +278,7 @@ class LoopEmitter:
         grain = math.gcd(bounds.grain, tile)
         longest = min(tile - grain, bounds.most)
         at_once = self.widths.get(axis, tile) * (MAX_VERSIONS if axis in self.versioned else 1)
-        if longest > at_once:
+        if longest > at_once and not self.takes_tails_whole:
             grain = math.gcd(grain, at_once)
             trip_count, _ = self.divmod(rest.plus(at_once - 1), at_once)
             with code.loop(f"{axis}.tail", trip_count) as step:

@@ -27,7 +27,7 @@ from autotune.compiler.ir.loopir import (
 from autotune.compiler.ir.reducer import Values
 from autotune.compiler.lowering.allocation import allocate
 from autotune.compiler.lowering.builder import Builder
-from autotune.compiler.lowering.context import ZERO, LoopContext, TileBounds
+from autotune.compiler.lowering.context import ZERO, Limit, LoopContext, TileBounds
 from autotune.compiler.lowering.loops import LoopEmitter
 from autotune.compiler.lowering.pipelining import as_copy, pipelined
 from autotune.compiler.lowering.reads import prefetch_gathered, values_at
@@ -41,7 +41,7 @@ from autotune.compiler.lowering.threads import Threads
 from autotune.compiler.lowering.wide import WideOps
 from autotune.compiler.schedule.plan import Loop, Nest, Piece, Plan, Role, Strides, Tail
 from autotune.compiler.transforms.borders import interior_of
-from autotune.compiler.transforms.masks import support
+from autotune.compiler.transforms.masks import inside_domain, support
 
 
 def build_nests(plan: Plan) -> Program:
@@ -116,6 +116,7 @@ class _StageLowering:
         """Compute the region that the consumer needs, and yield where the result may be read."""
         stage, at = self.nest.stage, self._place(consumer)
         region = [at.axis_bounds[axis.name] for axis in stage.kept]
+        at = self._in_domain(at, consumer.limit if consumer else None)
         if self.nest.cooperative:  # `tidy` has given loops to all but the dense runs
             (source,) = stage.sources
             self.storages[stage.name] = copy_dense_run(self.threads, self.storages[source], region)
@@ -157,6 +158,27 @@ class _StageLowering:
                 axis_bounds[axis] = TileBounds.whole(span, axis_bounds[axis].start)
         self.consumer_present = consumer.present
         return LoopContext(axis_bounds)
+
+    def _in_domain(self, at: LoopContext, outer: Limit | None) -> LoopContext:
+        """Stop the bounded axis after the last point that the stage's region needs.
+
+        A producer's region covers its consumer's, so it stops no earlier. One that is computed
+        inside a bounded stage has a smaller region, and so takes that stage's limit.
+        """
+        code, stage, axis = self.code, self.nest.stage, self.nest.stage.bounded
+        if not axis:
+            return replace(at, limit=outer)
+        bounds, limit = at.axis_bounds[axis], outer or Limit(Index(stage.axis(axis).extent), False)
+        if not self.nest.at or axis in self.plan.regions[stage.name]:  # or a consumer has cut it
+            return replace(at, limit=limit)
+        if not outer:
+            ends = [form.plus(Index.of(axis)).plus(1) for form in stage.domain]
+            end = reduce(partial(code.extreme, min), map(at.greatest, ends), limit.end)
+            limit = Limit(
+                code.extreme(max, end, Index(1)), at.least(ends[0]) == at.greatest(ends[0])
+            )
+        clipped = bounds.ragged_part(ZERO, limit.end, range(1, bounds.most + 1), bounds.span)
+        return replace(at.moved(axis, clipped), limit=limit)
 
     def _in_buffer(self, consumer: LoopContext, buffer_index: Index) -> LoopContext:
         """For a pipelined stage, bring the buffer with this index into scope."""
@@ -205,7 +227,7 @@ class _StageLowering:
 
     def _fill_part(self, at: LoopContext, part: Index) -> None:
         parallel, *loops = self.nest.loops
-        for inner in self.loop_emitter.enter(parallel, at, part):
+        for inner in self.loop_emitter.enter_part(parallel, at, part):
             for ready in self._attached(self.plan.attached(parallel), inner):
                 self._fill(loops, ready)
 
@@ -309,9 +331,10 @@ class _StageLowering:
         for nest in self.plan.split_reductions(self.nest):
             parts = max(self.plan.extents(nest)[nest.loops[0].name], 1)
         chunks = {
-            piece: Chunks(symbolic(extent), self._chunk_tile(piece, parts), piece.stride)
+            piece: Chunks(symbolic(extent), self._chunk_tile(piece), piece.stride)
             for piece in loop.pieces
             if is_dynamic(extent := self.nest.stage.axis(piece.axis).extent)
+            and (self.plan.on_gpu or piece.stride < most(extent))
         }
         fixed = replace(loop, pieces=tuple(piece for piece in loop.pieces if piece not in chunks))
         groups = at.extents([fixed])[loop.name]
@@ -325,13 +348,10 @@ class _StageLowering:
             self.split_task = SplitTask(counters, group, part, parts) if counters else None
             yield from self.loop_emitter.enter(loop, at, group, chunks)
 
-    def _chunk_tile(self, piece: Piece, parts: int) -> int:
-        """What a task's share of a dynamic axis must be a multiple of.
-
-        A CPU's task takes any share, unless it has split-K's counter, which it must reach once.
-        """
+    def _chunk_tile(self, piece: Piece) -> int:
+        """What a task's share of a dynamic axis must be a multiple of. A CPU's takes any."""
         plan, extent = self.plan, self.nest.stage.axis(piece.axis).extent
-        if not plan.on_gpu and parts == 1:
+        if not plan.on_gpu:
             return 1
         along = {self.nest.name: piece.axis}
         for nest in reversed(plan.phase(self.nest)):
@@ -362,4 +382,6 @@ class _StageLowering:
                     storages[source.name] = replace(storages[source.name], ahead=ahead)
             prefetch_gathered(self.code, stage, self.storages, at, ahead)
         values = interior_of(stage).values if at.interior else stage.values
+        if stage.bounded and at.limit and at.limit.exact:
+            values = inside_domain(stage, values)
         return values_at(self.code, values, storages, at, masks=not self.loop_emitter.on_gpu)

@@ -109,8 +109,17 @@ class Storage:
         else:
             gap = Index.sized(stride) if is_dynamic(stride) else stride
             shape = (context.lanes, context.active, gap) if stride else (1, 1, 1)
-        count = context.count if stride and self.lanes == 1 else None
+        is_masked = stride and self.lanes == 1 and not self._has_room(offset, stride, context.lanes)
+        count = context.count if is_masked else None
         return tuple(Load(each, offset, *shape, self.ahead, count=count) for each in self.buffers)
+
+    def _has_room(self, offset: Index, stride: int, lanes: int) -> bool:
+        """Whether a tail's spare lanes fall on unused cells of its own row, and so need no mask."""
+        if self.buffers[0].scope is not Scope.LOCAL or stride != 1 or self.private:
+            return False
+        last = self._levels[-1]
+        row = last.length(self.region[last.dimension or 0].span)
+        return math.gcd(lanes, row, offset.offset, *dict(offset.terms).values()) == lanes
 
     def _digit(self, level: Level, position: Index, reach: int) -> Index:
         """A level's index for a vector from `position` to `position + reach`."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.schedule.cooperative import cooperative_loops, is_dense_run
 from autotune.compiler.schedule.plan import MAX_RUN, Loop, Nest, Plan, Role, Tail, split_tile
 
@@ -53,12 +52,14 @@ def _without_unit_loops(plan: Plan, nest: Nest) -> Iterator[Loop]:
         or loop.role is Role.THREADS
         or (loop.is_task_loop and not nest.at)
         or loop is needed
-        or (loop.reduced and loop.role is Role.SERIAL and _is_dynamic(nest, loop))
+        or _takes_ragged_tail(nest, loop)
     )
 
 
-def _is_dynamic(nest: Nest, loop: Loop) -> bool:
-    return any(is_dynamic(nest.stage.axis(piece.axis).extent) for piece in loop.pieces)
+def _takes_ragged_tail(nest: Nest, loop: Loop) -> bool:
+    """A reduction's tile cannot take the tail of a dynamic axis by itself, nor can a root's."""
+    is_ragged = loop.role is Role.SERIAL and loop.pieces[0].axis in nest.stage.ragged
+    return is_ragged and (loop.reduced or not nest.at)
 
 
 def _blocked(plan: Plan, nest: Nest) -> Iterator[Loop]:

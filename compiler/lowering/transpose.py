@@ -4,9 +4,10 @@ With one short row in each lane, every column is a strided load. Where a block l
 columns, it loads the same elements row by row instead, and shuffles them into columns.
 """
 
+import math
 from dataclasses import replace
 
-from autotune.compiler.ir.expr import Expr
+from autotune.compiler.ir.expr import Expr, Index, where
 from autotune.compiler.ir.loopir import (
     Assign,
     Block,
@@ -38,7 +39,7 @@ def _transpose_block(code: Builder, block: Block, on_gpu: bool) -> Block:
         for load in own_loads(statement)
         if not (isinstance(load.stride, int) and load.stride <= 1)
         and load.active > 1
-        and not (load.count or load.buffer.scope is Scope.SHARED)
+        and load.buffer.scope is not Scope.SHARED
     }
     if not strided:
         return block
@@ -69,13 +70,14 @@ def _load_around(code: Builder, load: Load, wanted: set[Load], on_gpu: bool) -> 
         return None
 
     width = min(GROUP_BYTES // load.dtype.size, load.lanes)
-    if isinstance(load.stride, int) and load.stride < width and (run := run_of(load.stride)):
-        return dict(zip(run, _deinterleave(code, run[0], load.stride), strict=True))
+    stride = load.stride if isinstance(load.stride, int) and not load.count else math.inf
+    if stride < width and (run := run_of(int(stride))):
+        return dict(zip(run, _deinterleave(code, run[0], int(stride)), strict=True))
     while width > 1:
         if run := run_of(width):
             return dict(zip(run, _transpose(code, run[0], width), strict=True))
         width //= 2
-    is_every_other = load.stride == 2 and load.active == load.lanes and not on_gpu
+    is_every_other = stride == 2 and load.active == load.lanes and not on_gpu
     return {load: code.let("column", _every_other(load) if is_every_other else load)}
 
 
@@ -99,8 +101,10 @@ def _transpose(code: Builder, first: Load, width: int) -> list[Expr]:
     lanes = first.lanes
 
     def row(lane: int) -> Expr:
-        index = first.index.plus(first.stride, min(lane, first.active - 1))
-        return Load(first.buffer, index, width, width)
+        step = Index().plus(first.stride, min(lane, first.active - 1))
+        if first.count and lane:  # a row past the end repeats the first
+            step = code.index("row", where(first.count > lane, step, 0))
+        return Load(first.buffer, first.index.plus(step), width, width)
 
     def joined(rows: list[Expr]) -> Expr:
         if len(rows) == 1:

@@ -5,9 +5,9 @@ from typing import Any
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.frontend import reductions
-from autotune.compiler.frontend.functions import exp, where
+from autotune.compiler.frontend.functions import cast, exp, where
 from autotune.compiler.frontend.values import Tensor, Value, broadcast_element, compute
-from autotune.compiler.ir.extents import is_one, least
+from autotune.compiler.ir.extents import is_dynamic, is_one, least
 from autotune.compiler.operators.traced import TracedOperator
 
 
@@ -46,7 +46,11 @@ def attention(
     def element(b: Value, h: Value, i: Value, c: Value) -> Any:
         mixed = reductions.sum(powers[b, h, i, key] * v[b, h // group, key, c], axis=key)
         result = mixed / total[b, h, i]
-        result = where(top[b, h, i, 0] == -math.inf, 0, result) if may_be_empty else result
+        if may_be_empty:
+            is_empty = top[b, h, i, 0] == -math.inf
+            if mask is None and is_dynamic(keys - queries):  # as a call of fixed sizes has it
+                is_empty = is_empty & (cast(keys - queries, "i64") < 0)
+            result = where(is_empty, 0, result)
         return result if result.dtype == q.dtype else result.astype(q.dtype)
 
     return compute(shape, element)

@@ -1,11 +1,16 @@
-"""Masks that are linear in a stage's axes, and so can rule out whole tiles."""
+"""Masks that are linear in a stage's axes, and so can rule out whole tiles.
+
+The offset of a form here may be a `Hint`.
+"""
 
 from functools import lru_cache
 
 from autotune.compiler.ir.definition import Stage
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import SHORT, Const, Expr, Index, Op
-from autotune.compiler.ir.extents import most
+from autotune.compiler.ir.expr import SHORT, Const, Expr, Index, Op, Size, bottom_up, renewed
+from autotune.compiler.ir.extents import is_dynamic, least, most
+from autotune.compiler.ir.hints import hinted
+from autotune.compiler.ir.reducer import Values
 
 
 def constraints(condition: Expr, stage: Stage, *, holds: bool = True) -> list[Index]:
@@ -16,7 +21,7 @@ def constraints(condition: Expr, stage: Stage, *, holds: bool = True) -> list[In
         case Op("and" | "or" as name, parts, DType.bool) if holds == (name == "and"):
             return [form for part in parts for form in constraints(part, stage, holds=holds)]
         case Op("lt" | "le" as name, sides):
-            left, right = (_number(side) or as_form(side, stage) for side in sides)
+            left, right = (_as_bound(side, stage) for side in sides)
             if left and right:
                 gap = right.plus(left, -1).plus(-1 if name == "lt" else 0)
                 return [gap if holds else Index(-1).plus(gap, -1)]
@@ -43,15 +48,51 @@ def support(stage: Stage) -> list[Index]:
     return [form for form in first if all(form in own for own in others)]
 
 
-def _number(value: Expr) -> Index | None:
-    is_whole = isinstance(value, Const) and value.dtype in (DType.i32, DType.i64)
-    return Index(int(value.value)) if isinstance(value, Const) and is_whole else None
+def _as_bound(value: Expr, stage: Stage) -> Index | None:
+    """`as_form`, for numbers and dynamic extents too."""
+    match value:
+        case Const(number, DType.i32 | DType.i64):
+            return Index(int(number))
+        case Size(extent):
+            return Index(hinted(extent))
+        case Op("add" | "sub" as name, parts, DType.i64):
+            left, right = (_as_bound(part, stage) for part in parts)
+            return left and right and left.plus(right, 1 if name == "add" else -1)
+        case Op("cast", (inner,), DType.i32) if inner.dtype is DType.i64:
+            form = _as_bound(inner, stage)
+            return form if form and _is_short(form, stage) else None
+    return as_form(value, stage)
+
+
+def _is_short(form: Index, stage: Stage) -> bool:
+    reach = sum(abs(n) * most(stage.axis(axis).extent) for axis, n in form.terms)
+    return max(-least(form.offset), most(form.offset)) + reach < 2 * SHORT
+
+
+def as_value(form: Index) -> Expr:
+    """A form of this module, for a stage's values."""
+    return Index(0, form.terms) + form.offset if is_dynamic(form.offset) else form
 
 
 def as_form(value: Expr, stage: Stage) -> Index | None:
     """A comparison narrows the indices that fit in 32 bits. Other casts may wrap around."""
     match value:
         case Op("cast", (Index() as form,), DType.i32):
-            reach = sum(abs(n) * most(stage.axis(axis).extent) for axis, n in form.terms)
-            return form if abs(form.offset) + reach < 2 * SHORT else None
+            return form if _is_short(form, stage) else None
     return value if isinstance(value, Index) else None
+
+
+def inside_domain(stage: Stage, values: Values) -> Values:
+    """The values where the domain's first form holds, with no clamp or test that it decides."""
+
+    def simplified(old: Expr, children: Values) -> Expr:
+        match node := renewed(old, children):
+            case Op("inside" | "nearest" as name, (Index() as form, end)):
+                extent = _as_bound(end, stage)
+                if extent and extent.plus(-1).plus(form, -1) == stage.domain[0]:
+                    return form if name == "nearest" else Const(True, DType.bool)
+            case Op("where", (Const(True), then, _)):
+                return then
+        return node
+
+    return bottom_up(values, simplified)

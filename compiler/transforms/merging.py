@@ -41,7 +41,10 @@ def _broken(stage: Stage, joints: set[Joint]) -> Iterator[Joint]:
     neighbours = list(pairwise(stage.axes))
     whole = [((a.name, b.name), (a.extent, b.extent)) for a, b in neighbours]
     forms = [c for n in nodes(*stage.values) if not isinstance(n, Read) for c in n.children]
-    forms += stage.values
+    forms += (*stage.values, *stage.domain)
+    for place, (outer, inner) in enumerate(neighbours):
+        if stage.bounded in (outer.name, inner.name):
+            yield stage.name, place
     for read in stage.reads:
         name, shape = read.source.name, read.source.shape
         for place, pair in enumerate(pairwise(read.indices)):
@@ -117,7 +120,10 @@ def _regrouped(definition: Definition, joints: set[Joint]) -> Definition:
         point = {axis.name: Index() for axis in old.axes}
         for run, new in zip(kept + reduced, axes, strict=True):
             point |= {old.axes[place].name: new.index for place in run[-1:]}
-        return replace(old, axes=axes, values=substitute(old.values, point))
+        bounded = point[old.bounded].variable or "" if old.bounded else ""
+        domain = tuple(form.at(point) for form in old.domain)
+        values = substitute(old.values, point)
+        return replace(old, axes=axes, values=values, domain=domain, bounded=bounded)
 
     scalars = definition.scalars and inputs[definition.scalars.name]
     return replace(definition.edited(read, stage), inputs=tuple(inputs.values()), scalars=scalars)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
 
@@ -28,14 +28,16 @@ from autotune.compiler.ir.expr import (
     substitute,
     where,
 )
-from autotune.compiler.ir.reducer import Values
+from autotune.compiler.ir.reducer import Reducer, Values
 from autotune.compiler.ir.reducers.moments import rescaled_sums
 from autotune.compiler.transforms.attention import Attention, attention_in, is_matrix
 from autotune.compiler.transforms.inlining import inlined
+from autotune.compiler.transforms.masks import as_value
 from autotune.compiler.transforms.merging import merged_axes
 from autotune.compiler.transforms.splitting import with_groups_split
 
 TILE, WITHIN = "tile", "within"  # the axes that a key is cut into
+Forms = tuple[Index, ...]
 
 
 @lru_cache(maxsize=64)
@@ -64,9 +66,21 @@ class _Keys:
         form = self.within.index.plus(self.tile.index, tile)
         self.exists = inside(form, count) if count % tile else None
         self._key, self._size = nearest(form, count) if count % tile else form, size
-        self._cut: dict[tuple[str, int], Stage] = {}
+        self._end = Index(count - 1).plus(form, -1)
+        self._cut: dict[tuple[str, int, Forms], Stage] = {}
 
-    def moved(self, value: Expr, axes: Sequence[Axis], key: Axis) -> Expr:
+    def bounded(self, stage: Stage, mask: Forms) -> Stage:
+        """A stage over a tile's keys, whose loops stop at the last key and at the mask's edge."""
+        if not (mask or self.exists):
+            return stage
+        return replace(stage, domain=(self._end, *mask), bounded=WITHIN)
+
+    def mask(self, forms: Sequence[Index], rows: Mapping[str, Index], key: str) -> Forms:
+        """Those of the forms that end a row's keys, in terms of a tile and of the `rows`."""
+        point = {**rows, key: self.within.index.plus(self.tile.index, self.within.extent)}
+        return tuple(form.at(point) for form in forms if form.factor(key) == -1)
+
+    def moved(self, value: Expr, axes: Sequence[Axis], key: Axis, mask: Forms) -> Expr:
         def from_tiles(node: Expr) -> Expr | None:
             if not (isinstance(node, Read) and is_matrix(node, self._size)):
                 return None
@@ -75,21 +89,24 @@ class _Keys:
             place = node.plain_axes.index(key.name)
             others = (index for n, index in enumerate(node.indices) if n != place)
             point = (self.tile.index, *others, self.within.index)
-            return replace(node, source=self._in_tiles(node.source, place), indices=point)
+            names = dict(zip(node.plain_axes, node.source.kept, strict=True))
+            names |= {TILE: self.tile, WITHIN: self.within}
+            theirs = {name: axis.index for name, axis in names.items() if name}
+            own = tuple(f.at(theirs) for f in mask if dict(f.terms).keys() <= theirs.keys())
+            return replace(node, source=self._in_tiles(node.source, place, own), indices=point)
 
         point = {axis.name: axis.index for axis in (*axes, self.tile, self.within)}
         return substitute([rewrite(value, from_tiles)], point | {key.name: self._key})[0]
 
-    def _in_tiles(self, stage: Stage, place: int) -> Stage:
-        if (stage.name, place) not in self._cut:
+    def _in_tiles(self, stage: Stage, place: int, mask: Forms) -> Stage:
+        if (stage.name, place, mask) not in self._cut:
             key = stage.kept[place]
             kept = (self.tile, *(axis for axis in stage.kept if axis is not key), self.within)
-            values = tuple(self.moved(value, stage.axes, key) for value in stage.values)
+            values = tuple(self.moved(value, stage.axes, key, mask) for value in stage.values)
             name = f"{stage.name}_tile{len(self._cut) or ''}"
-            self._cut[stage.name, place] = replace(
-                stage, name=name, axes=(*kept, *stage.reduced), values=values
-            )
-        return self._cut[stage.name, place]
+            cut = replace(stage, name=name, axes=(*kept, *stage.reduced), values=values)
+            self._cut[stage.name, place, mask] = self.bounded(cut, mask)
+        return self._cut[stage.name, place, mask]
 
 
 def _online(found: Attention, tile: int) -> Stage:
@@ -98,22 +115,30 @@ def _online(found: Attention, tile: int) -> Stage:
     keys, dtype = _Keys(found.keys, tile, largest.points), largest.values[0].dtype
     summed = replace(keys.within, reduced=True)
     outer, row = (keys.tile, *rows), (keys.tile.index, *(axis.index for axis in rows))
-    element = keys.moved(found.scores, rows, key)
+    mask = keys.mask(found.mask, {axis.name: axis.index for axis in rows}, key.name)
+
+    def of_rows(part: str, last: Axis, value: Expr, reducer: Reducer | None = None) -> Stage:
+        return keys.bounded(Stage(f"{name}_{part}", (*outer, last), (value,), reducer), mask)
+
+    element = keys.moved(found.scores, rows, key, mask)
     element = where(keys.exists, element, -math.inf) if keys.exists else element
-    scores = Stage(f"{name}_scores", (*outer, keys.within), (element,))
-    score = scores[(*row, keys.within.index)]
-    top = Stage(f"{name}_largest", (*outer, summed), (score,), largest.reducer)
+    score = of_rows("scores", keys.within, element)[(*row, keys.within.index)]
+    top = of_rows("largest", summed, score, largest.reducer)
     # A tile whose keys are all masked measures from 0, so that its exponentials are 0 and not NaN.
     gap = score - where(equal(top[row], -math.inf), 0, top[row])
-    powers = Stage(f"{name}_powers", scores.axes, (op("exp", gap),))
-    total = Stage(f"{name}_total", top.axes, (powers[(*row, summed.index)],), mixed.stage.reducer)
+    powers = of_rows("powers", keys.within, op("exp", gap))
+    total = of_rows("total", summed, powers[(*row, summed.index)], mixed.stage.reducer)
 
     kept, (theirs,) = mixed.stage.kept, mixed.stage.reduced
     their_row = (keys.tile.index, *mixed.centre.indices)
-    weight = keys.moved(reduce(operator.mul, mixed.weights), kept, theirs)
+    forms = (Index.of(axis) if axis else Index() for axis in mixed.centre.plain_axes)
+    point = dict(zip((axis.name for axis in rows), forms, strict=True))
+    their_mask = keys.mask(found.mask, point, key.name)
+    weight = keys.moved(reduce(operator.mul, mixed.weights), kept, theirs, their_mask)
     weight = where(keys.exists, weight, 0) if keys.exists else weight
     term = powers[(*their_row, summed.index)] * weight
     part = Stage(f"{name}_mixed", (keys.tile, *kept, summed), (term,), mixed.stage.reducer)
+    part = keys.bounded(part, their_mask)
 
     reducer = rescaled_sums(dtype, 2)
     operands: Values = (
@@ -121,13 +146,11 @@ def _online(found: Attention, tile: int) -> Stage:
         total[their_row],
         part[(keys.tile.index, *(a.index for a in kept))],
     )
-    forms = (Index.of(axis) if axis else Index() for axis in mixed.centre.plain_axes)
-    point = dict(zip((axis.name for axis in rows), forms, strict=True))
     tests = []
     for form in found.mask:
         best = tile - 1 if form.factor(key.name) > 0 else 0
         own = form.at(point | {key.name: Index(best).plus(keys.tile.index, tile)})
-        tests.append(cast(own, DType.i32) >= 0)
+        tests.append(cast(as_value(own), DType.i32) >= 0)
     if tests:  # lowering skips the tiles where this fails, since they change nothing
         needed = reduce(operator.and_, tests)
         operands = tuple(

@@ -16,7 +16,7 @@ from dataclasses import replace
 
 from autotune.compiler.ir.definition import Stage
 from autotune.compiler.ir.expr import Index, nodes
-from autotune.compiler.ir.extents import is_dynamic, most
+from autotune.compiler.ir.extents import most
 from autotune.compiler.ir.loopir import CACHE_LINE
 from autotune.compiler.schedule.layout import Layout
 from autotune.compiler.schedule.plan import Loop, Nest, Piece, Plan, Role, Tail
@@ -163,9 +163,9 @@ class _NestBuilder:
             self._strides[axis] = stride
 
     def _has_rows_along(self, axis: str) -> bool:
-        """Whether a CPU's contraction has its tile's rows along this axis, and that is dynamic."""
+        """Whether a CPU's contraction has its tile's rows along this axis, and that is ragged."""
         sketch, stage = self.sketch, self.stage
-        if sketch.on_gpu or axis == self.own.vector or not is_dynamic(stage.axis(axis).extent):
+        if sketch.on_gpu or axis == self.own.vector or axis not in stage.ragged:
             return False
         return axis in self._kept and any(map(has_sides, sketch.inside(stage)))
 

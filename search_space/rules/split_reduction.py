@@ -2,6 +2,7 @@
 
 import math
 
+from autotune.compiler.ir import extents
 from autotune.compiler.ir.definition import Stage
 from autotune.compiler.ir.integers import ceil_div, power_of_two
 from autotune.search_space.defaults import gpu
@@ -24,8 +25,8 @@ def split_reductions(sketch: Sketch) -> None:
             grains = {a.name: max(own.step.get(a.name, 1), own.tile(a.name)) for a in stage.reduced}
             tiles = {axis.name: ceil_div(axis.extent, grains[axis.name]) for axis in stage.reduced}
             for axis, parts in _parts(sketch, stage, own.place, tiles).items():
+                own.part[axis] = ceil_div(extents.most(tiles[axis]), parts) * grains[axis]
                 tiles[axis] = ceil_div(tiles[axis], parts)
-                own.part[axis] = tiles[axis] * grains[axis]
             own.block |= {a: n * grains[a] for a, n in _blocks(sketch, stage, tiles).items()}
 
 

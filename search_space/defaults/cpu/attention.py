@@ -6,10 +6,10 @@ are packed, and no row is summed across lanes. With a few, as in decoding, both 
 
 from collections.abc import Sequence
 
-from autotune.compiler.ir.definition import Stage
+from autotune.compiler.ir.definition import Read, Stage
 from autotune.compiler.transforms.attention import Attention
+from autotune.compiler.transforms.masks import inside_domain
 from autotune.search_space.analysis.contraction import Contraction, contraction_of
-from autotune.search_space.analysis.costs import instructions
 from autotune.search_space.analysis.operands import Operand
 from autotune.search_space.sketch import Sketch
 
@@ -68,7 +68,8 @@ def copy(
     vector = sketch[stage].vector
     if vector in operand.axes and contraction.sides and vector == contraction.sides[0]:
         return None
-    is_converted = instructions(operand.value) > instructions(*operand.source.indices)
+    (value,) = inside_domain(stage, (operand.value,)) if stage.bounded else (operand.value,)
+    is_converted = not isinstance(value, Read)
     if vector in operand.axes or not is_converted:
         return "none"
     is_small = operand.elements * operand.value.dtype.size <= MAX_COPY_BYTES

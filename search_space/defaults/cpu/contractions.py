@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
 
 from autotune.compiler.ir.definition import Stage
+from autotune.compiler.ir.extents import is_dynamic, least, most
 from autotune.compiler.ir.integers import ceil_div, power_of_two
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.transforms.borders import interior_of
@@ -24,6 +26,7 @@ from autotune.search_space.sketch import Preferences, Sizes, Sketch, StageConfig
 
 ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14)
 VECTORS = (1, 2, 3, 4, 6, 7, 8)
+SAMPLED_SIZES = 48  # of a dynamic axis, over which a tile's cycles are averaged
 MAX_MULTIPLY_ADDS = 450  # in a tile and its tails; more builds slowly and ran no faster
 
 # From tuning runs on a two-core Zen 3.
@@ -50,9 +53,10 @@ def tile_shapes(
         (rows, vectors)
         for rows, vectors in product(ROWS, VECTORS)
         if contraction.registers(axes, rows, vectors) <= target.registers
-        and rows <= extents.get(axes.rows or "", 1)
-        and (vectors - 1) * lanes < extents[axes.columns]
+        and rows <= most(extents.get(axes.rows or "", 1))
+        and (vectors - 1) * lanes < most(extents[axes.columns])
     ]
+    rereads = rereads or is_dynamic(extents.get(axes.rows or ""))  # or few rows would look best
     wait = REREAD if rereads and contraction.sides else 0
     # A stencil's tile may leave no room for temporaries, but is then ranked last.
     spare = TEMPORARIES if contraction.cost > 1 and not contraction.sides else 0
@@ -71,9 +75,11 @@ def cycles(
     machine, extents, total = target.machine, contraction.extents, 0.0
     lanes = target.vector_bytes // contraction.element_bytes
 
-    def tiles(axis: str | None, unroll: int) -> list[tuple[int, int]]:
+    def tiles(axis: str | None, unroll: int) -> list[tuple[float, int]]:
         """How many tiles there are of each unroll factor: the full ones, and the tail."""
         width = lanes if axis == axes.lanes else 1
+        if axis and is_dynamic(extents[axis]):
+            return _usual_tiles(extents[axis], unroll, width)
         full, rest = divmod(extents[axis], unroll * width) if axis else (1, 0)
         return [
             (count, n) for count, n in ((full, unroll), (1, ceil_div(rest, width))) if count and n
@@ -101,6 +107,19 @@ def cycles(
     width = lanes * (shape[1] if axes.lanes == axes.columns else 1)
     half_lines = width < min(2 * lanes, extents[axes.lanes])
     return total * (1.25 if half_lines else 1.0)
+
+
+def _usual_tiles(extent: int, unroll: int, width: int) -> list[tuple[float, int]]:
+    """The tiles of a dynamic axis: their mean over its sizes, each scaled to the typical one."""
+    low, high, counts = least(extent), most(extent), defaultdict[int, float](float)
+    for size in (sizes := range(low, high + 1, (high - low) // SAMPLED_SIZES | 1)):
+        (full, rest), weight = divmod(size, unroll * width), int(extent) / size / len(sizes)
+        counts[unroll] += weight * full
+        if rest and width > 1:  # a tail's vectors come one at a time
+            counts[1] += weight * ceil_div(rest, width)
+        elif rest:
+            counts[rest] += weight
+    return [(count, factor) for factor, count in counts.items()]
 
 
 def vector_axis(sketch: Sketch, contraction: Contraction, options: Sequence[str]) -> str:
@@ -148,11 +167,11 @@ def block_depth(sketch: Sketch, contraction: Contraction) -> int:
     return LONG_SUM // 4 if depth > LONG_SUM else 0
 
 
-def terms(contraction: Contraction, most: int) -> int:
+def terms(contraction: Contraction, room: int) -> int:
     """A few terms of a long sum, unless they would spill. Or a window whole, or one of its rows."""
     extents = [contraction.extents[axis] for axis in contraction.reduced]
     window, few = math.prod(extents[-2:]), 1 if contraction.temporaries else min(extents[-1], 4)
-    return few if contraction.sides else window if window <= most else extents[-1]
+    return few if contraction.sides else window if window <= room else extents[-1]
 
 
 def most_terms(contraction: Contraction, own: StageConfig) -> int:
@@ -192,12 +211,12 @@ def preferences(sketch: Sketch, contraction: Contraction) -> Preferences:
     return wanted
 
 
-def spread(tiles: Sizes, axes: Sequence[str], most: int) -> Sizes:
-    """Spread up to `most` tiles over the axes, innermost first, in near-equal blocks."""
+def spread(tiles: Sizes, axes: Sequence[str], count: int) -> Sizes:
+    """Spread up to `count` tiles over the axes, innermost first, in near-equal blocks."""
     steps = {}
     for axis in reversed(axes):
-        steps[axis] = ceil_div(tiles[axis], power_of_two(ceil_div(tiles[axis], most)))
-        most = max(most // tiles[axis], 1)
+        steps[axis] = ceil_div(tiles[axis], power_of_two(ceil_div(tiles[axis], count)))
+        count = max(count // tiles[axis], 1)
     return steps
 
 

@@ -1,8 +1,10 @@
 """The tiles for cores and caches: each phase's tasks, and the blocks and loop order inside them."""
 
+from collections.abc import Callable
 from functools import cache, partial
 
-from autotune.compiler.ir.definition import Stage
+from autotune.compiler.ir.definition import Axis, Stage
+from autotune.compiler.ir.extents import most
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.schedule.footprint import footprint
 from autotune.search_space.analysis.contraction import contraction_of
@@ -41,11 +43,18 @@ def _tasks(sketch: Sketch, root: Stage) -> None:
 
     sizes, chosen = cache(partial(tasks.sizes, sketch, root, stack_bytes)), {}
     for axis in sketch.task_axes(root):
-        values = even_sizes(axis.extent, sketch.grain(root, axis.name))
-        wanted = partial(lambda name: sizes()[name], axis.name)
+        values = even_sizes(int(axis.extent), sketch.grain(root, axis.name))
+        values = sorted({*values, even_sizes(most(axis.extent), values[0])[-1]})
+        wanted = partial(_task_size, axis, sizes)
         meaning = "elements of this axis in one task"
         chosen[axis.name] = sketch.tune(root, f"task.{axis.name}", values, wanted, meaning)
     own.task = chosen
+
+
+def _task_size(axis: Axis, sizes: Callable[[], Sizes]) -> int:
+    """A dynamic axis that is whole at its typical size stays so at the others."""
+    size = int(sizes()[axis.name])
+    return max(size, most(axis.extent)) if size >= axis.extent else size
 
 
 def _order_and_block(sketch: Sketch, stage: Stage) -> None:
