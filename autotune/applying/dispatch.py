@@ -74,6 +74,7 @@ class Dispatch:
         by_age = sorted(records, key=lambda r: (r.key.template, r.key.version) in RELEASED)
         for record in sorted(by_age, key=lambda record: record.key.cache != self._cache):
             self._by_name[record.key.workload.partition("(")[0]].append(record)
+        self.has_records = bool(by_age)
         self._stored = lru_cache(None)(self._read)
         self._space_of = lru_cache(256)(self._lenders_space)
         self._template = lru_cache(256)(lambda workload: template_of(workload, target))

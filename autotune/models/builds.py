@@ -14,7 +14,9 @@ from autotune.compiler.ir.dtypes import symbols_of
 from autotune.compiler.ir.extents import Sizes
 from autotune.compiler.runtime.base import Usage
 from autotune.compiler.system.forks import lock_held_over_fork
+from autotune.compiler.transforms.attention import attention_in
 from autotune.compiler.workloads.signatures import Matcher, matched
+from autotune.compiler.workloads.workload import Workload
 from autotune.models.backends.base import Backend
 from autotune.models.executor import Executor
 from autotune.models.misses import LayerMisses
@@ -73,9 +75,7 @@ class Builds:
         shapes = tuple(array.shape if array else () for array in types)
         with _building, self._backend.active():
             if not (found := self.ready(shapes)) or (fixed and found[1]):
-                build = (not fixed and self._dynamic(types)) or self.add(
-                    Network(self._source, types)
-                )
+                build = (not fixed and self._dynamic(types)) or self.add(self._fixed(types))
                 found = build, build.matcher(shapes) or {}
         return found
 
@@ -90,6 +90,18 @@ class Builds:
             recent = sorted(self._builds, key=lambda own: own.used, reverse=True)
             self._builds = (build, *recent[: KEPT_BUILDS - 1])
         return build
+
+    def _fixed(self, types: Types) -> Network:
+        """Attention is one layer, unless the records are for its products and its softmax apart."""
+        whole = Network(self._source, types)
+        joined = [each for each in whole.calls if attention_in(each.definition)]
+        if not (joined and self._dispatch.has_records) or any(map(self._is_tuned, joined)):
+            return whole
+        apart = Network(self._source, types, attention=False)
+        return apart if any(map(self._is_tuned, apart.calls.keys() - whole.calls)) else whole
+
+    def _is_tuned(self, layer: Workload) -> bool:
+        return self._dispatch.choose(layer, sized=True).origin == "tuned"
 
     def _dynamic(self, types: Types) -> Build | None:
         if None in types or not symbols_of(signature := generalized(self._source.inputs, types)):

@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from autotune.compiler.errors import Error, InvalidValueError
@@ -17,7 +18,7 @@ from autotune.compiler.graph.importers.source import Problem, Source, listed
 from autotune.compiler.graph.passes import optimized
 from autotune.compiler.graph.workloads import Workloads
 from autotune.compiler.ir.dtypes import ArrayType, symbols_of
-from autotune.compiler.ir.extents import Symbol, UnknownExtentError, most
+from autotune.compiler.ir.extents import Symbol, UnknownExtentError, least, most
 from autotune.compiler.workloads.buckets import MAX_BUCKETS, bucket_of
 from autotune.compiler.workloads.signatures import matched, solved
 from autotune.compiler.workloads.workload import Workload
@@ -35,10 +36,18 @@ class UnsupportedModelError(InvalidValueError):
 
 
 class Network:
-    def __init__(self, source: Source, types: Sequence[ArrayType | None]) -> None:
+    def __init__(
+        self, source: Source, types: Sequence[ArrayType | None], *, attention: bool = True
+    ) -> None:
         self.signature: Any = tuple(types)
-        reading, workloads = source.read(types), Workloads()
-        self.module, self.problems = optimized(reading.module), list(reading.problems)
+        reading = source.read(types)
+        self.module, self.problems = (
+            optimized(reading.module, attention=attention),
+            list(reading.problems),
+        )
+        results = getattr(self.module.main.body.result.type, "items", ())
+        # One row reads its weights as they lie, so a packed copy would be for the prompt alone.
+        workloads = Workloads(packs_ranges=not _decodes_one_sequence(types, results))
         self.workloads: dict[ir.Var, Workload] = {}
         lets = [let for own in self.module.functions for let in ir.lets(own.body)]
         for let in lets:
@@ -49,7 +58,6 @@ class Network:
                 raise
             except Error as error:
                 self.problems.append(Problem("layer", let.label, str(error)))
-        results = getattr(self.module.main.body.result.type, "items", ())
         ends = zip(
             (*(p.name for p in source.inputs), *source.outputs), (*types, *results), strict=True
         )
@@ -74,6 +82,19 @@ class Network:
         whole.problems = [*dict.fromkeys(each for own in every for each in own.problems)]
         whole.calls = sum((own.calls for own in every), Counter[Workload]())
         return whole
+
+
+def _decodes_one_sequence(inputs: Sequence[object], outputs: Sequence[object]) -> bool:
+    """Whether it takes a key-value cache for a batch of one: an input that comes back longer."""
+
+    def grows(old: ArrayType, new: ArrayType) -> bool:
+        gaps = [after - before for before, after in zip(old.shape, new.shape, strict=False)]
+        longer = [gap for gap in gaps if gap != 0]
+        is_alike = (old.dtype, len(old.shape), old.shape[:1]) == (new.dtype, len(new.shape), (1,))
+        return is_alike and len(gaps) > 2 and len(longer) == 1 and least(longer[0]) > 0
+
+    old, new = ({own for own in each if isinstance(own, ArrayType)} for each in (inputs, outputs))
+    return any(grows(*pair) for pair in product(old, new))
 
 
 def network_around(source: Source, signature: Types, types: Types) -> Network:

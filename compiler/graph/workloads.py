@@ -32,7 +32,9 @@ def is_layer(text: str) -> bool:
 class Workloads:
     """Layers that are alike are traced once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, packs_ranges: bool = True) -> None:
+        """Without `packs_ranges`, a layer with dynamic extents takes its weights as they lie."""
+        self._packs_ranges = packs_ranges
         self._known: dict[object, Workload] = {}
 
     def of(self, group: ir.Fused) -> Workload:
@@ -42,6 +44,7 @@ class Workloads:
         constants = tuple(
             n for n, (own, arg) in pairs if own in factors and isinstance(arg, ir.Constant)
         )
+        constants = constants if self._packs_ranges or not ir.symbols(group.function) else ()
         key = (format_module(ir.Module((group.function,))), constants)
         if key not in self._known:
             self._known[key] = _workload(group.function, applies, constants)

@@ -14,6 +14,7 @@ class Kind(Enum):
     PICK = auto()  # elements are left out, repeated or added
     REDUCE = auto()
     CONTRACT = auto()
+    ATTEND = auto()  # a softmax and a contraction, which the scores' own contraction may join
     ALONE = auto()  # never fused
 
 

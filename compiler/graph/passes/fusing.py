@@ -1,7 +1,8 @@
 """Fusion. From the last operator to the first, each joins the group that holds all its consumers.
 
 A group has at most one contraction, with its epilogue; or any reductions along the same rows, with
-the elementwise work around them. A reshape that is in no group costs nothing when the model runs.
+the elementwise work around them; or attention, with both its products. A reshape that is in no
+group costs nothing when the model runs.
 """
 
 from __future__ import annotations
@@ -25,15 +26,17 @@ class _Reach(IntEnum):
     """How a group reads a value. Each later member lets fewer kinds of producer be fused in."""
 
     ONCE = 0  # each element for one element of the result
-    ROWS = 1  # through a reduction, or broadcast
-    PICKED = 2  # at computed indices
-    OPERAND = 3  # as an operand of the contraction
+    SCORES = 1  # each element for one of attention's scores
+    ROWS = 2  # through a reduction, or broadcast
+    PICKED = 3  # at computed indices
+    OPERAND = 4  # as an operand of the contraction
 
 
 @dataclass(eq=False)
 class _Group:
     lets: list[ir.Let] = field(default_factory=list)  # in reverse order
     core: object = None  # a kind of operator, or the rows that its reductions run along
+    has_scores: bool = False  # attention's first product is in it
 
 
 def fuse(module: ir.Module) -> ir.Module:
@@ -44,16 +47,25 @@ def _fused(lets: list[ir.Let], result: ir.Atom) -> list[ir.Let]:
     consumers: dict[ir.Atom, list[tuple[_Group | None, _Reach]]] = defaultdict(list)
     consumers[result].append((None, _Reach.ONCE))
     found: list[ir.Let | _Group] = []
+    repeated = {let.var for let in lets if _name(let) == "broadcast"}
+
+    def admits(group: _Group, let: ir.Let, reach: _Reach) -> bool:
+        # Heads that share their keys read them in place, through a broadcast and a reshape.
+        repeats = let.var in repeated or (_name(let) == "reshape" and let.value.args[0] in repeated)
+        is_operand = group.core is Kind.ATTEND and reach is _Reach.OPERAND
+        return (is_operand and repeats) or _admits(group, let, reach)
+
     for let in reversed(lets):
         homes, reaches = zip(*consumers[let.var] or [(None, _Reach.ONCE)], strict=True)
         group, reach = homes[0] if len(set(homes)) == 1 else None, max(reaches)
-        if not (isinstance(value := let.value, ir.Apply) and group and _admits(group, let, reach)):
+        if not (isinstance(value := let.value, ir.Apply) and group and admits(group, let, reach)):
             runs_alone = isinstance(value, ir.Apply) and value.operator != "reshape"
             group, reach = _Group() if runs_alone else None, _Reach.ONCE
             found.append(group or let)
         if group and isinstance(value, ir.Apply):
             group.lets.append(let)
-            group.core = _core(value) or group.core
+            group.has_scores |= group.core is Kind.ATTEND and _kind(let) is Kind.CONTRACT
+            group.core = group.core if group.core is Kind.ATTEND else _core(value) or group.core
         for var in ir.used_by(let):
             consumers[var].append((group, max(reach, _reach(let, var))))
     return [
@@ -88,6 +100,11 @@ def _admits(group: _Group, let: ir.Let, reach: _Reach) -> bool:
     if kind is Kind.REDUCE:
         return reach <= _Reach.ROWS and group.core in (None, _core(let.value))
     if kind is Kind.CONTRACT:
+        is_scores = group.core is Kind.ATTEND and name == "matmul" and not group.has_scores
+        return (reach is _Reach.ONCE and group.core is None) or (
+            is_scores and reach is _Reach.SCORES
+        )
+    if kind is Kind.ATTEND:
         return reach is _Reach.ONCE and group.core is None
     if name in GENERATORS:
         return True
@@ -98,13 +115,15 @@ def _core(value: ir.Apply) -> object:
     kind, axis = OPERATORS[value.operator].kind, dict(value.options).get("axis")
     if kind is Kind.REDUCE:
         return _shape(value.args[0]), axis if isinstance(axis, tuple) else (axis,)
-    return kind if kind in (Kind.CONTRACT, Kind.ALONE) else None
+    return kind if kind in (Kind.CONTRACT, Kind.ATTEND, Kind.ALONE) else None
 
 
 def _reach(let: ir.Let, var: ir.Var) -> _Reach:
     """How one operator reads one of its operands."""
     kind = _kind(let)
-    if kind is Kind.CONTRACT:
+    if kind is Kind.ATTEND and var is let.value.args[0] and var is not let.value.args[1]:
+        return _Reach.SCORES
+    if kind in (Kind.CONTRACT, Kind.ATTEND):
         return _Reach.OPERAND
     if kind is Kind.MOVE or (kind is Kind.MAP and _shape(var) == _shape(let.var)):
         return _Reach.ONCE

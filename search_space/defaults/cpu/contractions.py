@@ -33,6 +33,7 @@ MAX_MULTIPLY_ADDS = 450  # in a tile and its tails; more builds slowly and ran n
 COPY_CYCLES = 6  # for a vector that comes from beyond the L2 cache and is stored again
 SHUFFLED = 3  # the cost in loads of a strided vector, if its neighbours are loaded too
 REREAD = 0.4  # a panel's vector from the L2 cache, in multiply-adds, if no other tile shares it
+PANEL_PREFETCH, FEW_ROWS = 4096, 12  # bytes; MiniLM on 12 tokens ran 1.15x as fast with it
 PACKED_FROM = 8  # tiles that share a panel, from which packing it pays
 LONG_SUM = 2048  # terms, beyond which a panel no longer stays in the L2 cache beside others
 PACKED_DEPTH = 256  # on a Skylake, 1.2x as fast as packing a large operand whole
@@ -150,6 +151,15 @@ def _only_reduced(sketch: Sketch, stage: Stage) -> bool:
 def is_constant(sketch: Sketch, operand: Operand) -> bool:
     names = {read.source.name for read in operand.reads}
     return len(names) == 1 and names <= set(sketch.definition.constants)
+
+
+def panel_prefetch(sketch: Sketch, contraction: Contraction, operand: Operand) -> int:
+    """With few rows, a product waits for its weights. With more, the hints only take up time."""
+    size, rows = (
+        operand.elements * operand.value.dtype.size,
+        contraction.stage.points / operand.elements,
+    )
+    return PANEL_PREFETCH if size > sketch.cpu.caches[1] // 2 and rows <= FEW_ROWS else 0
 
 
 def block_depth(sketch: Sketch, contraction: Contraction) -> int:

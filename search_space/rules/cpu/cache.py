@@ -22,6 +22,7 @@ TRANSPOSED = 4  # rows that one transpose in registers takes
 COPIED_ROWS = 8  # rows of a panel packed at a time, so that reads and writes are contiguous
 PARALLEL_ELEMENTS = 16 << 10  # a smaller copy is done before a second core could start
 PREFETCHED_ROWS = 16
+PANEL_PREFETCHES = (0, 1024, 4096, 16384)
 MEANING = "whether this operand is read in place, or packed or padded by each task or as a whole"
 
 # For each copy: its contraction's name, its operand's position, and its dimensions.
@@ -156,6 +157,14 @@ class _Copy:
             own.task = {axis: max(own.step.get(axis, 1), own.tile(axis)) for axis in outer}
             shared = any(sketch[root].parallel for root in sketch.roots)
             own.parallel = shared and self.operand.elements >= PARALLEL_ELEMENTS
+            if self.panel and contractions.is_constant(sketch, self.operand):
+                knob, wanted = (
+                    f"copy{self.place}.prefetch",
+                    contractions.panel_prefetch(sketch, self.contraction, self.operand),
+                )
+                meaning = "prefetch distance in bytes, along the panels that were packed beforehand"
+                distance = sketch.tune(self.stage, knob, PANEL_PREFETCHES, wanted, meaning)
+                sketch[self.stage].prefetch = distance or sketch[self.stage].prefetch
             return
         own.at = self.at.stage, self.at.name
         if self.panel and not self.transposes and sketch.bytes > sketch.cpu.caches[1]:

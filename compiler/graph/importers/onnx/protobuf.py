@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from autotune.compiler.graph.importers.onnx.weights import split
 from autotune.compiler.graph.importers.source import ModelFileError, TensorSpec
 from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, Array, ArrayType, DType
 
@@ -59,13 +61,14 @@ class File:
 
 def decoded(path: Path) -> File:
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        message, weights = split(path)
+        model = onnx.ModelProto.FromString(message)
     except DecodeError:
         raise ModelFileError("it is no ONNX model, or is truncated or damaged.") from None
     if not model.graph.output or (opset := _opset(model)) is None:
         raise ModelFileError("it is no ONNX model, or is truncated: it lacks outputs or an opset.")
     decoding = Decoding(path)
-    graph = decoding.graph(model.graph, opset)
+    graph = decoding.graph(model.graph, opset, weights)
     specs = [*map(spec_of, model.graph.input)]
     functions = {
         (_kind(f.domain, f.name), f.overload): decoding.function(f) for f in model.functions
@@ -96,8 +99,12 @@ class Decoding:
     def __init__(self, path: Path) -> None:
         self._path, self._contents = path, cache(Path.read_bytes)
 
-    def graph(self, graph: Any, opset: int | None = None) -> Graph:
-        constants = {each.name: self._tensor(each) for each in graph.initializer}
+    def graph(
+        self, graph: Any, opset: int | None = None, weights: Mapping[int, Array] = {}
+    ) -> Graph:
+        """`weights` has the bytes that `split` took out of some initializers."""
+        listed = enumerate(graph.initializer)
+        constants = {each.name: self._tensor(each, weights.get(n)) for n, each in listed}
         constants |= {each.values.name: None for each in graph.sparse_initializer}
         specs = map(spec_of, (*graph.value_info, *graph.output))
         return Graph(
@@ -140,7 +147,7 @@ class Decoding:
         }
         return getters[own.type]() if own.type in getters else None
 
-    def _tensor(self, tensor: Any) -> Array | None:
+    def _tensor(self, tensor: Any, raw: Array | None = None) -> Array | None:
         if not (dtype := DTYPES.get(tensor.data_type)):
             return None
         own = ArrayType(dtype, tuple(tensor.dims))
@@ -150,6 +157,8 @@ class Decoding:
             if tensor.data_location == tensor.EXTERNAL:
                 where = {entry.key: entry.value for entry in tensor.external_data}
                 return self._external(tensor.name, own, where)
+            if raw is not None:
+                return raw.view(dtype.numpy).reshape(own.shape)
             array = np.asarray(onnx.numpy_helper.to_array(tensor))
             return array.view(dtype.numpy)  # or bf16 may be bits
         except ModelFileError:
