@@ -66,7 +66,7 @@ def template_for(definition: Definition, target: Target, *, renamable: bool = Fa
 
 
 def shares_rows(template: Template) -> bool:
-    """Whether it is one contraction, where a row left over from a tile costs far too much."""
+    """Whether it is one contraction, which is worth a register tile that divides its very rows."""
     if not isinstance(template, RuleTemplate):
         return False
     stage, *later = template.definition.stages

@@ -19,6 +19,7 @@ from autotune.search_space.analysis.sweep import Sweep, sweep_of
 from autotune.search_space.defaults.cpu import stages
 from autotune.search_space.defaults.cpu.contractions import spread
 from autotune.search_space.knobs import powers, stage_of
+from autotune.search_space.rules.gpu.place import TILED
 from autotune.search_space.rules.tile_keys import KEYS
 from autotune.search_space.sketch import Sizes, Sketch, StageConfig
 from autotune.search_space.space import Given, Space
@@ -48,6 +49,7 @@ Knobs = dict[str, object]  # a value of None leaves a knob to its default
 def upgrade(definition: Definition, config: Given, space: Space) -> Given:
     """The config in today's knobs. An earlier one may be partial, or mixed with today's."""
     config = _with_whole_rows(definition, _renamed(definition, config), space)
+    config = _with_untiled_products(definition, config, space)
     if not (old := {name: value for name, value in config.items() if name in _KNOBS}):
         return config
     for name, value in old.items():
@@ -66,6 +68,16 @@ def upgrade(definition: Definition, config: Given, space: Space) -> Given:
         found = following
     unknown = {n: v for n, v in edits.items() if n not in found.config and n not in default}
     return (default if found.fault else found.config) | unknown
+
+
+def _with_untiled_products(definition: Definition, config: Given, space: Space) -> Given:
+    """A range's config from before a GPU tiled its products has knobs that no tiled config has."""
+    if not (definition.symbols and config.keys() - {STAGES}):
+        return config
+    untiled = {name: False for name in space.default if name.endswith(TILED) and name not in config}
+    if not untiled or config.keys() <= space.default.keys():
+        return config
+    return {**untiled, **config}
 
 
 def _with_whole_rows(definition: Definition, config: Given, space: Space) -> Given:

@@ -63,7 +63,7 @@ class LoopEmitter:
         unrolled = (x for x in loops if x.role in (Role.UNROLL, Role.REPEAT, Role.MATRIX))
         self.widths = {loop.pieces[0].axis: loop.pieces[0].stride for loop in unrolled}
         # Each task must reach split-K's counter once, so no loop over a tail may enclose that.
-        self.takes_tails_whole = not block and any(nest.parallel for nest in attached)
+        self.takes_tails_whole = any(nest.parallel for nest in attached)
         self.versioned = {p.axis for x in loops if x.tail is Tail.VERSION for p in x.pieces}
         # A reduced loop that is unrolled apart keeps the elements in order only if each iteration
         # has its own accumulator. That is so when no other loop lies between the enclosing loop and
@@ -89,7 +89,8 @@ class LoopEmitter:
             for settled in self._settle(at, [] if self.eager else [piece.axis]):
                 yield replace(settled, vector=piece.axis, lanes=power_of_two(bounds.span))
         elif loop.role in (Role.UNROLL, Role.REPEAT):
-            for settled in self._settle(at, [] if self.eager else [piece.axis]):
+            is_settled = self.eager or bounds.ragged
+            for settled in self._settle(at, [] if is_settled else [piece.axis]):
                 yield from self._unrolled(loop, settled)
         elif loop.role is Role.THREADS:
             (own, threads), count = self.block[loop.role], at.extents([loop])[loop.name]
@@ -216,13 +217,18 @@ class LoopEmitter:
             start, size = bounds.start.plus(offset), min(piece.stride, bounds.most - offset)
             inner = bounds.part(start, size, piece.stride)
             if bounds.ragged and bounds.least - offset < size:
-                sizes = range(bounds.least - offset, size + 1, math.gcd(bounds.grain, offset))
-                inner = bounds.ragged_part(start, bounds.size.plus(-offset), sizes, piece.stride)
+                grain, left = math.gcd(bounds.grain, piece.stride), bounds.size.plus(-offset)
+                if bounds.most - offset > size:
+                    left = self.code.extreme(min, left, Index(size))
+                sizes = range(max(bounds.least - offset, grain), size + 1, grain)
+                inner = bounds.ragged_part(start, left, sizes, piece.stride)
             if bounds.gap:
                 shift = Index(-offset).plus(bounds.gap, iteration)
                 inner = replace(inner, start=inner.start.plus(shift), shift=shift)
             iterations = {**at.unrolled_iterations, loop.name: iteration}
-            yield replace(at.moved(piece.axis, inner), unrolled_iterations=iterations)
+            # Only the reader of a rounded-up tile comes here with no trip count settled.
+            with self.code.only_if(bounds.size > offset if bounds.least <= offset else None):
+                yield replace(at.moved(piece.axis, inner), unrolled_iterations=iterations)
             if loop.role is Role.REPEAT and not self.on_gpu:
                 # Otherwise LLVM hoists later loads and spills the accumulators.
                 self.code.add(Barrier())

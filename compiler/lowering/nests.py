@@ -154,8 +154,10 @@ class _StageLowering:
             above = most(interval.low + interval.span(extents) - extent)
             axis_bounds[axis] = swept.clipped(self.code, extent, -interval.low, above)
         if nest.rounds_up:
-            for axis, span in plan.spans(nest).items():
-                axis_bounds[axis] = TileBounds.whole(span, axis_bounds[axis].start)
+            for axis in (own.name for own in nest.stage.kept):
+                axis_bounds[axis] = TileBounds.whole(
+                    plan.spans(nest)[axis], axis_bounds[axis].start
+                )
         self.consumer_present = consumer.present
         return LoopContext(axis_bounds)
 
@@ -334,7 +336,7 @@ class _StageLowering:
             piece: Chunks(symbolic(extent), self._chunk_tile(piece), piece.stride)
             for piece in loop.pieces
             if is_dynamic(extent := self.nest.stage.axis(piece.axis).extent)
-            and (self.plan.on_gpu or piece.stride < most(extent))
+            and (piece.stride < most(extent) or self._chunk_tile(piece) > 1)
         }
         fixed = replace(loop, pieces=tuple(piece for piece in loop.pieces if piece not in chunks))
         groups = at.extents([fixed])[loop.name]
@@ -349,15 +351,21 @@ class _StageLowering:
             yield from self.loop_emitter.enter(loop, at, group, chunks)
 
     def _chunk_tile(self, piece: Piece) -> int:
-        """What a task's share of a dynamic axis must be a multiple of. A CPU's takes any."""
+        """What a task's share of a dynamic axis must be a multiple of.
+
+        Any share will do, unless it could leave a GPU thread only some of its elements.
+        """
         plan, extent = self.plan, self.nest.stage.axis(piece.axis).extent
-        if not plan.on_gpu:
-            return 1
         along = {self.nest.name: piece.axis}
         for nest in reversed(plan.phase(self.nest)):
             for own, theirs in plan.axis_map(nest).items():
                 if nest.at and theirs == along.get(nest.at[0]):
                     along[nest.name] = own
+        loops = (
+            x for name, axis in along.items() for x in plan[name].loops if x.pieces[0].axis == axis
+        )
+        if not any(loop.threaded and extent % loop.pieces[0].stride for loop in loops):
+            return 1
         tile = max(plan.tile(plan[name], axis) for name, axis in along.items())
         return tile if piece.stride >= most(extent) else math.gcd(tile, piece.stride)
 

@@ -25,7 +25,13 @@ def pipelined(
     iteration have landed, and every thread is done with the previous iteration's buffer, which is
     the next to be filled.
     """
-    code, trip_count = loop_emitter.code, at.extents([loop])[loop.name]
+    code, most = loop_emitter.code, at.extents([loop])[loop.name]
+    bounds, stride = at.axis_bounds[loop.pieces[0].axis], loop.pieces[0].stride
+    trip_count = (
+        loop_emitter.divmod(bounds.size.plus(stride - 1), stride)[0]
+        if bounds.ragged
+        else Index(most)
+    )
 
     def start(iteration: Index) -> None:
         for inner in loop_emitter.enter(loop, at, iteration):
@@ -36,12 +42,12 @@ def pipelined(
     for early in range(pipeline_stages - 1):
         if early:
             code.add(Await(pipeline_stages))
-        if early < trip_count:
+        if early < most:
             start(Index(early))
-    with code.loop(loop.name, Index(trip_count)) as iteration:
+    with code.loop(loop.name, trip_count) as iteration:
         code.add(Await(pipeline_stages - 2))
         code.add(Barrier())
-        if trip_count >= pipeline_stages:
+        if most >= pipeline_stages:
             with code.only_if(iteration.plus(pipeline_stages - 1) < trip_count):
                 start(iteration.plus(pipeline_stages - 1))
         for inner in loop_emitter.enter(loop, at, iteration):

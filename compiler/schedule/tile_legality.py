@@ -75,8 +75,8 @@ def _rounded_up(plan: Plan, nest: Nest) -> Iterator[str]:
         return
     if any(loop.reduced and loop.tail is Tail.ROUND_UP for loop in nest.loops):
         yield "a reduced loop that is rounded up would reduce too many elements. Peel it."
-    if plan.definition.symbols or plan.is_output(nest):
-        yield f"{nest.name!r} cannot be rounded up if it is an output, or if its rows vary."
+    if plan.is_output(nest):
+        yield f"{nest.name!r} cannot be rounded up if it is an output."
     axis_map, extents = plan.axis_map(nest), {a.name: a.extent for a in consumer.stage.axes}
     for axis in nest.stage.kept:
         if axis.name not in axis_map or axis.extent < extents[axis_map[axis.name]]:

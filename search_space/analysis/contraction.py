@@ -10,6 +10,7 @@ from itertools import combinations
 
 from autotune.compiler.ir.definition import Read, Stage
 from autotune.compiler.ir.expr import SHORT, Expr, Index, Op, nodes, rewrite_all
+from autotune.compiler.ir.extents import most
 from autotune.search_space.analysis.costs import cost
 from autotune.search_space.analysis.operands import Operand, axes_in
 
@@ -128,7 +129,7 @@ class Contraction:
         """Whether it sums the products of two operands: one for rows, and one for columns."""
         (term,), factors = self.stage.values, [id(operand.value) for operand in self.operands]
         product = isinstance(term, Op) and term.name == "mul" and [*map(id, term.args)] == factors
-        short = max(self.depth, math.prod(self.stage.shape)) < SHORT
+        short = max(most(self.depth), most(math.prod(self.stage.shape))) < SHORT
         return bool(product and short and self.sides and self.stage.is_sum)
 
     @cached_property

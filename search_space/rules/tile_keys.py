@@ -19,7 +19,7 @@ def tile_keys(sketch: Sketch) -> None:
     if not (found := attention_in(sketch.definition)):
         return
     sizes = sorted({_even(found.keys, most) for most in TILES})
-    most = attention.tile(found, attention_in(with_groups_split(sketch.definition)))
+    most = attention.tile(found, attention_in(with_groups_split(sketch.definition)), sketch.cpu)
     wanted = most and _even(found.keys, min(TILES, key=lambda size: abs(size - most)))
     if tile := sketch.decisions.choose(KEYS, [0, *sizes], wanted, MEANING):
         definition, sketch.tiled = tiled(sketch.definition, tile)

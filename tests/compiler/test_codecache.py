@@ -95,7 +95,7 @@ def test_a_gpu_binary_comes_back_whole(folder):
     plan = plan_of("softmax(f32[2:9,90000], axis=1)", target)
     made, read = (binary_of(plan, target, keep=True) for _ in range(2))
     assert made == read
-    assert made.launches[0].batch
+    assert made.launches[0].chunks
 
 
 def test_the_size_is_bounded(folder, monkeypatch):

@@ -147,10 +147,15 @@ def test_buckets(text, parts):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("sum(f32[1:8,8], axis=0)", "cannot have that range"),
-        ("sum(f32[1:8])", "cannot have that range"),
+        ("sum(f32[8,n])", "n needs its range once"),
+        ("sum(f32[n[1:8]-1])", "ranges from 1 up"),
+        ("sum(f32[n[1:8]*n])", "must give n"),
+        ("matmul(f32[4,n[1:8]], f32[n[1:9],4])", "one range of n, not 1:8 and 1:9"),
+        ("matmul(f32[4,n[1:8]], f32[m[1:8],4])", "must be as many"),
+        ("matmul(f32[4,n[1:8]], const(f32[n,4]))", "a constant has one shape"),
+        ("topk(f32[n[2:8]], k=3)", "at most the axis's length of 2"),
         ("rms_norm(f32[2,1:8], f32[8])", "only the leading extent"),
-        ("rms_norm(f32[4,4], f32[2:8])", "cannot have that range"),
+        ("rms_norm(f32[4,4], f32[2:8])", "weight has the shape"),
         ("rms_norm(f32[1:4,4], f32[2:8])", "one range"),
         *(
             (f"sum(f32[{r},8], axis=1)", "LOW:HIGH")
@@ -182,8 +187,6 @@ def test_a_definition_that_depends_on_its_rows_never_shares_code():
         assert np.allclose(library.share(x), 4 / rows)
         assert (library.numbered(x)[:, 0] == np.arange(rows) + 1).all()
         assert (library.special(x) == (8 if rows in (1, 7) else 4)).all()
-    with pytest.raises(autotune.Error, match="cannot have that range"):
-        numbered.workload("f32[1:8,4]")
     ranged = special.workload("f32[1:8,4]")
     for rows in (1, 7):
         with pytest.raises(autotune.Error, match=f"for {rows} rows differs"):

@@ -51,7 +51,7 @@ def test_keys_and_output_shapes(text, key, shape):
         ("max(f32[3,0], axis=1)", ValueError, "empty axis"),
         ("sum(f32[-4])", ValueError, "whole numbers"),
         ("sum(f32[4.5])", ValueError, "whole numbers"),
-        ("sum(f32[n])", ValueError, "plain numbers"),
+        ("sum(f32[n])", ValueError, "needs its range"),
         ("sum(f32[4], f32[4])", TypeError, "axis is an integer"),
         ("var(f32[4], ddof=None)", TypeError, "ddof cannot be None"),
         ("sum(f32[4]", ValueError, "cannot read"),

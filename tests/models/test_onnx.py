@@ -52,7 +52,7 @@ def test_free_extents_come_from_shapes_or_from_the_first_run(saved):
     path, (x, scale) = saved(DENSE, w=(w := f(4, 3))), (f(5, 4), f(5, 1))
     for shapes in (None, {"n": 5}, {"x": (5, 4)}, {"n": 2}):
         model = autotune.load_model(path, shapes=shapes)
-        assert bool(model._last) == bool(shapes)
+        assert bool(model._builds._builds) == bool(shapes)
         assert (model.inputs, model.outputs) == (["x", "scale"], ["y"])
         for found in (
             model.run(x, scale),

@@ -90,7 +90,7 @@ def test_a_decoding_loop_is_lifted_tuned_and_run(db):
     assert result.buckets.keys() == {w.key for w in network.calls}
     assert not autotune.tune(path, trials=len(result.trials), db=db).trials
     model = autotune.load_model(path, db=db)
-    assert {layer.choice.origin for layer in model._last[0].layers} == {"tuned"}
+    assert {layer.choice.origin for layer in model._builds._builds[0].executor.layers} == {"tuned"}
     assert_same(model.run(*inputs), expected)
 
 

@@ -185,9 +185,13 @@ def test_few_heads_share_their_keys_among_the_cores():
 
 
 @pytest.mark.parametrize("target", [AVX2, AVX512, NEON], ids=["avx2", "avx512", "neon"])
-@pytest.mark.parametrize("shape", ["f32[1,32,32768,128]", "bf16[1,8,32771,64]"])
-def test_the_workspace_stays_small_for_long_sequences(target, shape):
-    template = template_of(autotune.workload(f"attention({shape}, {shape}, {shape})"), target)
+@pytest.mark.parametrize(
+    "shape", ["f32[1,32,32768,128]", "bf16[1,8,32771,64]", "f32[1,8,n[16385:32768],64]"]
+)
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_workspace_stays_small_for_long_sequences(target, shape, causal):
+    text = f"attention({shape}, {shape}, {shape}, causal={causal})"
+    template = template_of(autotune.workload(text), target)
     assert footprint(template.plan(template.space.default)).workspace_bytes < 64 << 20
 
 

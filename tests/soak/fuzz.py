@@ -145,7 +145,8 @@ def model(rng, folder):
     )
     (path := folder / f"net.{kind}").write_bytes(damaged(rng, whole))
     loaded = autotune.load_model(path, None)
-    if (built := loaded._last) and built[0]._whole:  # a damaged loop may rightly never end
+    built = [own.executor for own in loaded._builds._builds]
+    if built and built[0]._only_segment:  # a damaged loop may rightly never end
         arrays = [
             array
             for layer in built[0].layers

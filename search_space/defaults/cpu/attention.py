@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from autotune.compiler.ir.definition import Read, Stage
 from autotune.compiler.ir.extents import most
+from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.transforms.attention import Attention
 from autotune.compiler.transforms.masks import inside_domain
 from autotune.search_space.analysis.contraction import Contraction, contraction_of
@@ -15,22 +16,24 @@ from autotune.search_space.analysis.operands import Operand
 from autotune.search_space.sketch import Sketch
 
 # From runs on a two-core Zen 3.
-LEAST_TILE, USUAL_TILE, LONG_TILE = 64, 256, 512  # combining a tile costs as much as about ten keys
+LEAST_TILE, USUAL_TILE, LONG_TILE = 64, 256, 512  # combining a tile costs as much as ten keys
+LONG_TILE_BYTES = 16 << 10  # of scores, for each vector of queries
 MASKED_TILES = 8  # in a row, so that the tiles which a window's edge crosses are few
 WHOLE_ROW = 512  # keys; up to here, rows that stay whole are faster
 WHOLE_LONE_ROW = 32 << 10  # likewise, where no other row shares the keys
 MAX_COPY_BYTES = 16 << 20
 
 
-def tile(found: Attention, grouped: Attention | None) -> int:
+def tile(found: Attention, grouped: Attention | None, target: CpuTarget) -> int:
     """The keys in a tile, or 0 for whole rows. `grouped` has the heads that share keys as rows."""
     key = found.largest.reduced[0].name
     if found.mask and all(form.factor(key) == -1 for form in found.mask):
-        return LONG_TILE  # a tile's loops stop at such an edge
+        # A tile's loops stop at such an edge, so a long tile wastes nothing.
+        return min(max(LONG_TILE_BYTES // target.vector_bytes, USUAL_TILE), LONG_TILE)
     if found.mask and found.keys > LEAST_TILE:
         return min(max(found.keys // MASKED_TILES, LEAST_TILE), USUAL_TILE)
     if _shares_keys(found.mixed.stage):
-        return LONG_TILE if most(found.keys) > WHOLE_ROW else 0
+        return USUAL_TILE if most(found.keys) > WHOLE_ROW else 0
     is_grouped = grouped and _shares_keys(grouped.mixed.stage)
     return USUAL_TILE if is_grouped or found.keys > WHOLE_LONE_ROW else 0
 

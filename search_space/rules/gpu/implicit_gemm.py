@@ -28,6 +28,7 @@ from autotune.compiler.ir.expr import (
     substitute,
     where,
 )
+from autotune.compiler.ir.extents import grain, is_dynamic
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES
 from autotune.compiler.targets.instructions import Instruction, instructions_for
@@ -122,7 +123,7 @@ class Flat:
         plain = operand.price(run[-1]) == 1 and not any(
             form.factor(run[-1]) and form != Index.of(run[-1]) for form in operand.forms
         )
-        lanes = math.gcd(GPU_LOAD_BYTES // value.dtype.size, length) if plain else 1
+        lanes = math.gcd(GPU_LOAD_BYTES // value.dtype.size, grain(length)) if plain else 1
         return Factor(operand, value, tf32, side, inner, lanes)
 
     def _merged(self, operand: Operand, value: Expr, run: list[str]) -> Expr | None:
@@ -157,7 +158,7 @@ class Flat:
         outer = DEPTH if factor.inner == factor.side else factor.side
         names = [*(a for a in self.batch if a in factor.operand.axes), outer, factor.inner]
         value = self._flattened(factor.stored, long)
-        beyond = [a for a in (outer, factor.inner) if long[a] > self.extents[a]]
+        beyond = [a for a in (outer, factor.inner) if long[a] != self.extents[a]]
         if tests := [inside(Index.of(axis), self.extents[axis]) for axis in beyond]:
             value = where(reduce(operator.and_, tests), value, 0)
         name = f"{self.contraction.stage.name}.copy{place}"
@@ -169,7 +170,7 @@ class Flat:
         """`value` over the flat axes. Reads along padded axes are clamped to their arrays."""
 
         def bounded(name: str, index: Expr, extent: int) -> Expr:
-            return nearest(index, extent) if long[name] > self.extents[name] else index
+            return nearest(index, extent) if long[name] != self.extents[name] else index
 
         point: dict[str, Expr] = {axis: Index.of(axis) for axis in self.batch}
         whole = {}
@@ -178,8 +179,9 @@ class Flat:
             whole[self._counting(run)] = bounded(name, flat, self.extents[name])
             for place, axis in enumerate(run):
                 extent, step = self.contraction.extents[axis], self._length(run[place + 1 :])
-                own = cast(cast(flat, DType.u32) / step, DType.i64) if step > 1 else flat
-                point[axis] = own - before * Index(extent) if before else bounded(name, own, extent)
+                own = cast(cast(flat, DType.u32) / step, DType.i64) if step != 1 else flat
+                size = extent if is_dynamic(extent) else Index(extent)
+                point[axis] = own - before * size if before else bounded(name, own, extent)
                 before = own
 
         def moved(node: Expr) -> Expr | None:

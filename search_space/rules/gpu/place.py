@@ -21,6 +21,8 @@ from autotune.search_space.rules.place import (
 )
 from autotune.search_space.sketch import Place, Sketch, long_axes
 
+TILED = ".tiled"  # ends the name of the knob that gives a product a launch of its own
+
 
 def place_in_launches(sketch: Sketch) -> None:
     sketch.edit(with_narrow_operands(sketch.definition))
@@ -65,15 +67,11 @@ def _in_a_lone_row(sketch: Sketch, stage: Stage) -> dict[str, Place]:
 def _place_product(sketch: Sketch, stage: Stage) -> bool:
     """A tiled product shares its launch only with a root that takes its results one by one."""
     contraction = contraction_of(stage)
-    if (
-        sketch.definition.symbols
-        or is_huge(sketch, stage)
-        or not (contraction and contraction.is_product)
-    ):
+    if is_huge(sketch, stage) or not (contraction and contraction.is_product):
         return False
     wanted = gpu.tiled(contraction, alone=len(sketch.stages) == 2)
     meaning = "whether blocks take tiles of it through shared memory, in a launch of its own"
-    if not sketch.choose(stage, "tiled", (False, True), wanted, meaning):
+    if not sketch.choose(stage, TILED[1:], (False, True), wanted, meaning):
         return False
     root, *others = readers(sketch.definition)[stage.name]
     busy = sketch[root].place or sketch[root].closed or sketch.children(root)

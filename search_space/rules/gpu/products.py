@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from functools import partial
 
+from autotune.compiler.ir import extents
 from autotune.compiler.ir.definition import Stage
 from autotune.compiler.ir.integers import ceil_div, power_of_two
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES, WARP
@@ -63,11 +64,12 @@ class _Product:
         self.tile[DEPTH] = depth = self.choose("depth", depths, wanted_depth, meaning)
         steps = ceil_div(flat.extents[DEPTH], depth)
         each = ceil_div(steps, parts := self._choose_parts(steps))
-        counts = range(1, min(MAX_SLOTS if sketch.gpu.architecture >= AMPERE else 1, each) + 1)
+        counts = range(1, min(MAX_SLOTS if sketch.gpu.architecture >= AMPERE else 1, int(each)) + 1)
         meaning = "pipeline stages in shared memory; above 1, copies are asynchronous"
         slots = self.choose("slots", counts, 4 if self.matrix else 2, meaning)
 
-        sketch.edit(flat.definition(self.tile[ROWS], self.tile[COLUMNS], depth * each * parts))
+        multiple = depth if extents.is_dynamic(steps) else depth * each * parts
+        sketch.edit(flat.definition(self.tile[ROWS], self.tile[COLUMNS], multiple))
         output = sketch.configs[root] = self._thread_tile()
         output.parallel, output.task = True, {axis: self.tile.get(axis, 1) for axis in flat.kept}
         sums = sketch.configs[stage.name] = self._thread_tile()
@@ -80,7 +82,9 @@ class _Product:
             sketch.configs[f"{stage.name}.copy{place}"] = self._copy(factor, slots)
 
     def _sizes(self, axis: str, least: int, most: int) -> list[int]:
-        return powers(least, min(max(power_of_two(self.flat.extents[axis]), 16), most))
+        return powers(
+            least, min(max(power_of_two(extents.most(self.flat.extents[axis])), 16), most)
+        )
 
     def _choose_threads(self) -> None:
         """Whole warps, in which each thread's sums fit its registers."""
@@ -116,10 +120,12 @@ class _Product:
 
     def _choose_parts(self, steps: int) -> int:
         flat = self.flat
+        if extents.is_dynamic(flat.extents[DEPTH]):
+            return 1
         size = self.tile[ROWS] * self.tile[COLUMNS] * self.stage.values[0].dtype.size
         tiles = math.prod(ceil_div(flat.extents[a], self.tile.get(a, 1)) for a in flat.kept)
         blocks = min(MAX_BLOCKS, MAX_WORKSPACE_BYTES // size)
-        most = max(min(flat.extents[DEPTH] // SHORTEST_PART, 256, blocks // tiles), 1)
+        most = max(min(flat.extents[DEPTH] // SHORTEST_PART, 256, blocks // extents.most(tiles)), 1)
         counts = [
             n for n in powers(1, most) if ceil_div(steps, n) * (n - 1) < steps
         ]  # none is empty
@@ -133,7 +139,9 @@ class _Product:
         own = {axis: self.tile[axis] // threads for axis, threads in self.shape.items()}
         right = next(factor for factor in self.flat.factors if factor.side == COLUMNS)
         widest = GPU_LOAD_BYTES // right.operand.value.dtype.size if right.inner == COLUMNS else 1
-        lanes = math.gcd(2 if self.matrix else widest, self.flat.extents[COLUMNS], own[COLUMNS])
+        lanes = math.gcd(
+            2 if self.matrix else widest, extents.grain(self.flat.extents[COLUMNS]), own[COLUMNS]
+        )
         return StageConfig(
             vector=COLUMNS,
             lanes=lanes,
