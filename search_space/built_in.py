@@ -24,6 +24,7 @@ from autotune.search_space.rules.cpu.place import place_stages
 from autotune.search_space.rules.cpu.tile import choose_tasks
 from autotune.search_space.rules.cpu.unroll import choose_register_tiles
 from autotune.search_space.rules.cpu.vectorize import choose_vector_axes
+from autotune.search_space.rules.gpu.attention import tile_attention
 from autotune.search_space.rules.gpu.place import place_in_launches
 from autotune.search_space.rules.gpu.products import tile_products
 from autotune.search_space.rules.gpu.threads import bind_threads, choose_contiguous_axes
@@ -48,6 +49,7 @@ CPU_RULES = (
     cache_operands,
 )
 GPU_RULES = (
+    tile_attention,
     inline_stages,
     choose_contiguous_axes,
     place_in_launches,

@@ -85,6 +85,16 @@ class Stage:
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.extent for axis in self.kept)
 
+    @cached_property
+    def state_axes(self) -> tuple[str, ...]:
+        """The kept axes that one row's state extends along: top-k's list, attention's columns."""
+        reducer = self.reducer
+        if not (reducer and reducer.row_fields):
+            return (self.kept[-1].name,) if reducer and reducer.wide else ()
+        forms = (n for n in nodes(*self.values[: reducer.row_fields]) if isinstance(n, Index))
+        rows = {name for form in forms for name, _ in form.terms}
+        return tuple(a.name for a in self.kept if a.name not in rows and a.extent != 1)
+
     @property
     def ragged(self) -> list[str]:
         """The axes whose loops end where only the call can say."""

@@ -74,6 +74,8 @@ class Reducer:
     exact: bool  # whether every order gives the same result, with no rounding to build up
     two_pass: TwoPass | None = None
     wide: Wide | None = None
+    # So many leading fields depend only on their own operands, and have only those operands' axes.
+    row_fields: int = 0
 
     @property
     def dtypes(self) -> tuple[DType, ...]:

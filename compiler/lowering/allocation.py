@@ -25,4 +25,4 @@ def allocate(plan: Plan, nest: Nest, threads: Threads, region: Sequence[TileBoun
     else:
         private = tuple(n for n, axis in enumerate(nest.stage.kept) if axis.name in threaded)
         storage = replace(Storage.allocate(code, fields, region, Scope.LOCAL), private=private)
-    return storage.laid_out(nest.stored_layout).reusing(code, nest.name)
+    return storage.laid_out(nest.stored_layout).for_states_of(nest.stage).reusing(code, nest.name)

@@ -245,27 +245,51 @@ class _StageLowering:
     def _descend(self, loop: Loop, at: LoopContext) -> Iterator[LoopContext]:
         """Emit a loop, and at the top of its body the stages that are attached to it."""
         stages = self.plan.attached(loop)
-        if stages and stages[0].pipeline_stages > 1:
+        at = self._unmasked(loop, at) if stages else at
+        if any(nest.pipeline_stages > 1 for nest in stages):
             bodies = self._pipelined(loop, stages, at)
         elif stages and loop.sliding:
             bodies = self._sliding(loop, stages, at)
         else:
             serial = partial(self.loop_emitter.iterate, skew=self._skew(loop, at))
             iterate = self._tasks if loop.is_task_loop else serial
-            iterations = iterate(loop, at)
-            iterations = self._unmasked(loop, iterations) if stages else iterations
-            bodies = (body for inner in iterations for body in self._attached(stages, inner))
+            bodies = (body for inner in iterate(loop, at) for body in self._attached(stages, inner))
         for body in bodies:
             yield from self._partitioned(body) if loop.partitioned else [body]
 
-    def _unmasked(self, loop: Loop, iterations: Iterator[LoopContext]) -> Iterator[LoopContext]:
-        """Skip the iterations of a reduced loop in which a mask leaves nothing to reduce."""
-        is_plain = loop.reduced and loop.role is Role.SERIAL and not self.plan.on_gpu
-        forms = support(self.nest.stage) if is_plain else []
-        for at in iterations:
-            moving = (form for form in forms if any(form.factor(p.axis) for p in loop.pieces))
-            with self.code.only_if(*(at.greatest(form) >= 0 for form in moving)):
-                yield at
+    def _unmasked(self, loop: Loop, at: LoopContext) -> LoopContext:
+        """Cut from a reduced loop's ends the iterations in which a mask leaves nothing to reduce.
+
+        One iteration is always left. A GPU's threads must all agree, since they share barriers.
+        """
+        code, (piece, *others) = self.code, loop.pieces
+        bounds, stride = at.axis_bounds[piece.axis], piece.stride
+        is_plain = loop.reduced and loop.role is Role.SERIAL and not (others or bounds.gap)
+        forms = [form for form in support(self.nest.stage) if form.factor(piece.axis)]
+        if not (is_plain and forms) or bounds.grain % stride or bounds.most <= stride:
+            return at
+        if self.plan.on_gpu and not self.nest.rounds_up:
+            return at
+        first, end = ZERO, self.loop_emitter.divmod(bounds.size, stride)[0]
+        last, initial = (
+            end.plus(-1),
+            at.moved(piece.axis, bounds.part(bounds.start, stride, stride)),
+        )
+        for form in forms:
+            margin, step = initial.greatest(form), form.factor(piece.axis) * stride
+            if step < 0:
+                steps, _ = self.loop_emitter.divmod(code.extreme(max, margin, ZERO), -step)
+                last = code.extreme(min, last, steps)
+            else:
+                short = code.extreme(max, Index(step - 1).plus(margin, -1), ZERO)
+                first = code.extreme(max, first, self.loop_emitter.divmod(short, step)[0])
+        first = code.extreme(min, first, last) if first != ZERO else first
+        size, sizes = (
+            Index(stride).plus(last.plus(first, -1), stride),
+            range(stride, bounds.most + 1, stride),
+        )
+        cut = bounds.ragged_part(bounds.start.plus(first, stride), size, sizes, bounds.span)
+        return at.moved(piece.axis, cut)
 
     def _skew(self, loop: Loop, at: LoopContext) -> Index:
         """How far into a cache line a row starts, if shifted tiles can make its stores aligned."""
@@ -313,7 +337,8 @@ class _StageLowering:
         return storage
 
     def _pipelined(self, loop: Loop, nests: list[Nest], at: LoopContext) -> Iterator[LoopContext]:
-        stages = [_StageLowering(self.plan, nest, self.threads, self.storages) for nest in nests]
+        early = [nest for nest in nests if nest.pipeline_stages > 1]
+        stages = [_StageLowering(self.plan, nest, self.threads, self.storages) for nest in early]
 
         def fetch(consumer: LoopContext, buffer_index: Index) -> None:
             for stage in stages:
@@ -321,11 +346,11 @@ class _StageLowering:
                     stage._fill(stage.nest.loops, inner)
 
         for inner, buffer_index in pipelined(
-            self.loop_emitter, loop, at, nests[0].pipeline_stages, fetch
+            self.loop_emitter, loop, at, early[0].pipeline_stages, fetch
         ):
             for stage in stages:
                 stage._in_buffer(inner, buffer_index)
-            yield inner
+            yield from self._attached([nest for nest in nests if nest not in early], inner)
 
     def _tasks(self, loop: Loop, at: LoopContext) -> Iterator[LoopContext]:
         """Emit a loop over cores or blocks. A split reduction inside multiplies its trip count."""

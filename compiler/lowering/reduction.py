@@ -78,10 +78,31 @@ class Reduction:
             for copy in range(state.copies):
                 self.code.assign(state.at(self.point, point, Index(copy)), self.reducer.identity)
 
-    def put(self, places: Values, values: Values, *, fresh: bool) -> None:
-        """Combine `values` into the state at `places`. A `fresh` state is overwritten instead."""
+    def put(
+        self, state: Storage, at: LoopContext, values: Values, *, fresh: bool, copy: int = 0
+    ) -> None:
+        """Combine `values` into the state at one point. A `fresh` state is overwritten instead.
+
+        A field that a row's columns share changes with the last, since each needs its old value.
+        """
+        places, rows = state.at(self.point, at, Index(copy)), state.row_fields
         joined = values if fresh else self._call(self.reducer.combine, places, values)
-        self.code.assign(places, joined)
+        self.code.assign(places[rows:], joined[rows:])
+        left = [self._left_after(at, state, dimension) for dimension in state.state_axes]
+        if rows and all(own.terms or own.offset <= 0 for own in left):
+            with self.code.only_if(*(own <= 0 for own in left if own.terms)):
+                self.code.assign(places[:rows], joined[:rows])
+
+    def _left_after(self, at: LoopContext, state: Storage, dimension: int) -> Index:
+        """How much of a state's dimension lies after this point, and after other threads'."""
+        axis, whole = self.nest.stage.kept[dimension].name, state.region[dimension]
+        roles = (x.role for x in self.nest.loops if x.threaded and x.pieces[0].axis == axis)
+        here, threads = (
+            at.axis_bounds[axis],
+            math.prod(self.loop_emitter.block[r][1] for r in roles),
+        )
+        done = here.start.plus(here.own, -1).plus(here.size, threads)
+        return whole.start.plus(whole.own, -1).plus(whole.size).plus(done, -1)
 
     def _call(self, function: Function, *arguments: Sequence[Expr]) -> Values:
         return self.code.call(function, *arguments, rule=self.wide_ops)
@@ -153,7 +174,8 @@ class Reduction:
         fields = dict(zip(names, self.reducer.dtypes, strict=True))
         region = [at.axis_bounds[axis.name] for axis in self.nest.stage.kept]
         state = Storage.allocate(self.code, fields, region, Scope.LOCAL, copies, lanes)
-        return replace(state, layout=self.like.layout, private=self.like.private)
+        state = replace(state, layout=self.like.layout, private=self.like.private)
+        return state.for_states_of(self.nest.stage)
 
     def _partials(self, loops: Sequence[Loop], at: LoopContext) -> tuple[int, int]:
         """The numbers of unrolled accumulators and of reduced lanes in the tile of `loops`."""
@@ -174,7 +196,7 @@ class Reduction:
             if (own.copies, own.lanes) != (state.copies, state.lanes):
                 partials = [self._combine_lanes(self.combine_partials(partials), own.lanes)]
             for copy, values in enumerate(partials):
-                self.put(state.at(self.point, point, Index(copy)), values, fresh=fresh)
+                self.put(state, point, values, fresh=fresh, copy=copy)
 
     def combined(self, left: Values, right: Values) -> Values:
         return self.code.lets("s", self._call(self.reducer.combine, left, right))
@@ -212,7 +234,8 @@ class Reduction:
                     if wide:
                         self._insert_rarely(wide, places, new, element)
                     else:
-                        self.code.assign(places, self._absorb(places, new, element, lanes > 1))
+                        after = self._absorb(places, new, element, lanes > 1)
+                        self.put(state, element, after, fresh=True, copy=copy % state.copies)
                 continue
             # With no loop to hide latency in, one state absorbs the unrolled elements in order.
             places = state.at(self.point, point)
@@ -221,7 +244,7 @@ class Reduction:
             for element in walk(self.descend, reduced, point):
                 new = self._named(self.operands(element))
                 values = self.code.lets("s", self._absorb(values, new, element, lanes > 1))
-            self.put(places, self._combine_lanes(values, lanes), fresh=fresh or carry_on)
+            self.put(state, point, self._combine_lanes(values, lanes), fresh=fresh or carry_on)
 
     def _elements(
         self, loops: Sequence[Loop], at: LoopContext, extents: Mapping[str, int]
@@ -296,7 +319,7 @@ class Reduction:
             second._gather(loops, at, rest, fresh=True)
             for here in self.points(loops, at):
                 lifted = code.call(plan.state, known.at(point, here), rest.at(point, here), count)
-                self.put(state.at(point, here), lifted, fresh=fresh)
+                self.put(state, here, lifted, fresh=fresh)
 
     def _count(self, loops: Sequence[Loop], at: LoopContext) -> Expr:
         """How many elements lie inside `loops`; on a GPU, how many of them this thread has."""
@@ -318,4 +341,5 @@ class Reduction:
 
 
 def _layout(state: Storage) -> tuple[object, ...]:
-    return [bounds.span for bounds in state.region], state.copies, state.lanes
+    columns = [state.region[dimension] for dimension in state.state_axes]
+    return [bounds.span for bounds in state.region], columns, state.copies, state.lanes

@@ -19,7 +19,7 @@ from autotune.compiler.lowering.context import LoopContext
 from autotune.compiler.lowering.reduction import Reduction
 from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.lowering.threads import Threads
-from autotune.compiler.schedule.plan import Role
+from autotune.compiler.schedule.plan import Loop, Role
 
 MAX_UNROLLED_MERGE = 8  # states per thread; unrolling keeps their loads in flight together
 
@@ -64,7 +64,7 @@ class SplitReduction:
         fields = {f"{name}.parts": dtype for name, dtype in reduction.nest.stage.fields.items()}
         copies = split_task.counters.length * split_task.parts * rows.size
         parts = Storage.allocate(code, fields, state.region, Scope.WORKSPACE, copies)
-        parts = replace(parts, layout=state.layout)
+        parts = replace(parts, layout=state.layout).for_states_of(reduction.nest.stage)
 
         def copy_of(part: Index) -> Index:
             return rows.member.plus(part.plus(split_task.group, split_task.parts), rows.size)
@@ -73,12 +73,12 @@ class SplitReduction:
             reduction.clear(loops, begun, state)  # a fused loop's last parts can be empty
             fill(begun, split_task.part)
             threads.allreduce(reduction, loops, begun, state)
-            kept = [loop.role for loop in loops if loop.threaded and not loop.reduced]
-            with code.only_if(threads.is_writer([*self.around, *kept])):
-                for here in reduction.points(loops, begun):
-                    code.assign(
-                        parts.at(point, here, copy_of(split_task.part)), state.at(point, here)
-                    )
+            for own, kept in self._field_groups(state):
+                roles = [loop.role for loop in kept if loop.threaded]
+                with code.only_if(threads.is_writer([*self.around, *roles])):
+                    for here in reduction.points(kept, begun):
+                        places = parts.at(point, here, copy_of(split_task.part))
+                        code.assign(places[own], state.at(point, here)[own])
         with code.inside(Last(Load(split_task.counters, split_task.group), split_task.parts)):
             for begun in reduction.loop_emitter.begin(at):
                 reduction.clear(loops, begun, state)
@@ -88,9 +88,17 @@ class SplitReduction:
                         if exists:
                             pairs = zip(theirs, reduction.reducer.identity, strict=True)
                             theirs = tuple(where(exists, *pair) for pair in pairs)
-                        reduction.put(state.at(point, here), code.lets("part", theirs), fresh=False)
+                        reduction.put(state, here, code.lets("part", theirs), fresh=False)
                 threads.allreduce(reduction, loops, begun, state)
             yield
+
+    def _field_groups(self, state: Storage) -> Iterator[tuple[slice, list[Loop]]]:
+        """The fields that have the same axes, with the loops over those."""
+        nest, rows = self.reduction.nest, state.row_fields
+        kept = [loop for loop in nest.loops if not loop.reduced]
+        if rows:
+            yield slice(rows), [x for x in kept if x.pieces[0].axis not in nest.stage.state_axes]
+        yield slice(rows, None), kept
 
     def _own_parts(self) -> Iterator[tuple[Index, Expr | None]]:
         """The parts that this thread combines.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from autotune.compiler.errors import ScheduleError
-from autotune.compiler.ir.definition import Indices
+from autotune.compiler.ir.definition import Indices, Stage
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Index
 from autotune.compiler.ir.extents import is_dynamic, most
@@ -39,6 +39,9 @@ class Storage:
     code: Builder | None = None  # for an index that the layout divides at run time
     # In a rolling buffer: the dimension that wraps around, and what gives a position's slot.
     fold: tuple[int, Callable[[Index, int], Index]] | None = None
+    # A state's first `row_fields` buffers lack the dimensions `state_axes`.
+    row_fields: int = 0
+    state_axes: tuple[int, ...] = ()
 
     @staticmethod
     def allocate(
@@ -72,14 +75,35 @@ class Storage:
         buffers = tuple(replace(each, length=length) for each in self.buffers)
         return replace(self, buffers=buffers, layout=layout)
 
+    def for_states_of(self, stage: Stage) -> Storage:
+        """The storage with each of a reduction's fields held only along its own axes."""
+        if not (stage.state_axes and stage.reducer and (count := stage.reducer.row_fields)):
+            return self
+        axes = tuple(n for n, axis in enumerate(stage.kept) if axis.name in stage.state_axes)
+        repeats = math.prod(self.region[dimension].span for dimension in axes)
+        short = (replace(each, length=each.length // repeats) for each in self.buffers[:count])
+        buffers = (*short, *self.buffers[count:])
+        return replace(self, buffers=buffers, row_fields=count, state_axes=axes)
+
     @cached_property
     def _levels(self) -> list[Level]:
         return self.layout.levels(len(self.region))
 
     def at(self, indices: Indices, context: LoopContext, copy: Index = ZERO) -> tuple[Load, ...]:
         """The access to each field at `indices`, which are affine in the context's axes."""
+        whole = self._access(self._levels, indices, context, copy)
+        fields = [replace(whole, buffer=each) for each in self.buffers[self.row_fields :]]
+        if not self.row_fields:
+            return tuple(fields)
+        levels = [level for level in self._levels if level.dimension not in self.state_axes]
+        row = self._access(levels, indices, context, copy)
+        return *(replace(row, buffer=each) for each in self.buffers[: self.row_fields]), *fields
+
+    def _access(
+        self, levels: Sequence[Level], indices: Indices, context: LoopContext, copy: Index
+    ) -> Load:
         offset, stride = copy.plus(self.team), 0
-        for level in self._levels:
+        for level in levels:
             dimension, split = level.dimension or 0, level.modulus or level.divisor > 1
             index, bounds = indices[dimension], self.region[dimension]
             position = index.at(context.starts).plus(bounds.start, -1)
@@ -109,15 +133,14 @@ class Storage:
         else:
             gap = Index.sized(stride) if is_dynamic(stride) else stride
             shape = (context.lanes, context.active, gap) if stride else (1, 1, 1)
-        is_masked = stride and self.lanes == 1 and not self._has_room(offset, stride, context.lanes)
-        count = context.count if is_masked else None
-        return tuple(Load(each, offset, *shape, self.ahead, count=count) for each in self.buffers)
+        has_room = stride == 1 and self._has_room(levels[-1], offset, context.lanes)
+        count = context.count if stride and self.lanes == 1 and not has_room else None
+        return Load(self.buffers[0], offset, *shape, self.ahead, count=count)
 
-    def _has_room(self, offset: Index, stride: int, lanes: int) -> bool:
+    def _has_room(self, last: Level, offset: Index, lanes: int) -> bool:
         """Whether a tail's spare lanes fall on unused cells of its own row, and so need no mask."""
-        if self.buffers[0].scope is not Scope.LOCAL or stride != 1 or self.private:
+        if self.buffers[0].scope is not Scope.LOCAL or self.private:
             return False
-        last = self._levels[-1]
         row = last.length(self.region[last.dimension or 0].span)
         return math.gcd(lanes, row, offset.offset, *dict(offset.terms).values()) == lanes
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from autotune.compiler.ir.definition import Read
 from autotune.compiler.ir.expr import Expr, Index, Op, op
@@ -43,8 +44,8 @@ class TensorCores:
         instruction = reduction.nest.instruction
         assert instruction
         (warp_rows, warp_columns), (tall, wide) = instruction.warp, instruction.thread_tile
-        factors = operands(reduction.nest.stage, instruction) or ()
-        reads = sorted(factors, key=lambda read: across.axis in read.plain_axes)
+        factors = operands(reduction.nest.stage, instruction)
+        *reads, last = sorted(factors, key=lambda read: across.axis in read.plain_axes)
 
         def row(square: Index, line: Index) -> Index:
             return line.plus(square, height).plus(threads.warp[1], warp_rows)
@@ -58,14 +59,14 @@ class TensorCores:
         rows = at.axis_bounds[down.axis].span // height
         points = [state.at(reduction.point, here)[0] for here in reduction.points(loops, at)]
         count = len(points) // rows  # vectors in one row of this thread's tile
-        left = _Operand(self, reduction, reads[0], at, down.axis, depth, row, True)
-        right = _Operand(self, reduction, reads[1], at, across.axis, depth, column, lanes == 2)
+        lefts = [_Operand(self, reduction, each, at, down.axis, depth, row, True) for each in reads]
+        right = _Operand(self, reduction, last, at, across.axis, depth, column, lanes == 2)
         # Four squares are the right operands of two instructions.
         size, twice = instruction.right.size, Digit("n", 2, instruction.shape[1])
         both = replace(instruction.right, lanes=(twice, *instruction.right.lanes))
         fours = (right.load(both, "n", j) for j in range(0, count * lanes // wide, 2))
         columns = [pick_lanes(four, first, size) for four in fours for first in (0, size)]
-        for i in range(0, rows, tall):
+        for i, left in product(range(0, rows, tall), lefts):
             own = left.load(instruction.left, "m", i)
             for j, theirs in enumerate(columns):
                 part = slice(wide * j // lanes, wide * (j + 1) // lanes)
@@ -94,6 +95,8 @@ class _Operand:
         """Load a fragment of four squares, two deep by two along `axis`, from square `first`."""
         code, divmod = self.reduction.code, self.reduction.loop_emitter.divmod
         dtype, lane, each = fragment.dtype, self.cores.threads.lane, fragment.size
+        if self.cores.storages[self.read.source.name].private:
+            return self._held(fragment, first)
         # The square and line whose address this thread supplies.
         number, line = divmod(lane, LINES)
         major, minor = divmod(number, 2)
@@ -121,6 +124,16 @@ class _Operand:
         rounds = fragment.conversion != "cast"  # the instruction itself only widens
         return code.let("squares", op(fragment.conversion, value) if rounds else value)
 
+    def _held(self, fragment: Fragment, first: int) -> Expr:
+        """A left fragment from the thread's own registers, where an earlier product's sums lay."""
+        word, height = fragment.lanes[-1].extent, self.cores.threads.shape[1]
+        starts = [*zip(*(offsets(fragment.lanes, axis) for axis in "mk"), strict=True)][::word]
+        words = (
+            self._load(Index((first + m // LINES) * height), Index(k), self.depth, word)
+            for m, k in starts
+        )
+        return op("pack", *(pick_lanes(each, lane) for each in words for lane in range(word)))
+
     def _load(self, kept: Index, deep: Index, vector: str | None = None, lanes: int = 1) -> Load:
         axis_bounds = dict(self.at.axis_bounds)
         for axis, offset in ((self.kept, kept), (self.depth, deep)):
@@ -128,4 +141,4 @@ class _Operand:
         indices = tuple(index for index in self.read.indices if isinstance(index, Index))
         return self.cores.storages[self.read.source.name].at(
             indices, LoopContext(axis_bounds, vector, lanes)
-        )[0]
+        )[self.read.field]

@@ -5,14 +5,28 @@ from autotune.compiler.ir.expr import Op
 from autotune.compiler.targets.instructions import INSTRUCTIONS, Instruction
 
 
-def operands(stage: Stage, instruction: Instruction) -> tuple[Read, Read] | None:
-    """The two reads, if the stage is a sum of products that the instruction can compute."""
-    match stage.values:
-        case (Op("mul", (Op(one, (Read() as a,)), Op(other, (Read() as b,))), dtype),):
-            wanted = {(f.conversion, f.dtype) for f in (instruction.left, instruction.right)}
-            alike = {(one, a.dtype), (other, b.dtype)} == wanted
-            return (a, b) if stage.is_sum and dtype is instruction.sums.dtype and alike else None
-    return None
+def operands(stage: Stage, instruction: Instruction) -> tuple[Read, ...]:
+    """The reads, if the stage is a sum of products that the instruction can compute.
+
+    The first factor may be a sum of two fields of one stage. Each then takes an instruction.
+    """
+    term = stage.values[0]
+    if not (stage.is_sum and isinstance(term, Op) and term.name == "mul"):
+        return ()
+    first, second = term.args
+    parts = first.args if isinstance(first, Op) and first.name == "add" else (first,)
+    reads, kinds = [], set()
+    for factor in (*parts, second):
+        match factor:
+            case Op(conversion, (Read() as read,)):
+                reads.append(read)
+                kinds.add((conversion, read.dtype))
+            case _:
+                return ()
+    wanted = {(f.conversion, f.dtype) for f in (instruction.left, instruction.right)}
+    one_array = len({(read.source.name, read.plain_axes) for read in reads[:-1]}) == 1
+    fits = one_array and kinds == wanted and term.dtype is instruction.sums.dtype
+    return tuple(reads) if fits else ()
 
 
 def fitting(stage: Stage) -> list[Instruction]:

@@ -240,9 +240,9 @@ class Plan:
             own = [x for x in own if extents[x.name] > 1]
             return [(x.role, x.pieces[0].stride, extents[x.name]) for x in own]
 
-        if nest.rounds_up:  # `tile_legality` has checked the same condition
-            return True
         threaded = {loop.pieces[0].axis for loop in nest.loops if loop.threaded}
+        if nest.rounds_up:
+            return all(self.reads_own(nest, reader) for reader in self.readers(nest.name))
         for dimension, axis in enumerate(nest.stage.kept):
             if axis.name in threaded:
                 own = split_of(nest, axis.name)
@@ -255,6 +255,30 @@ class Plan:
                 if not (own and unrolled and all(each == own for each in theirs)):
                     return False
         return True
+
+    def reads_own(self, nest: Nest, reader: Nest) -> bool:
+        """Whether each thread reads just what it computed of a stage that is in whole tiles."""
+        for read in reader.reads_of(nest.name):
+            for axis, theirs in zip(nest.stage.kept, read.plain_axes, strict=True):
+                if self.spans(nest)[axis.name] == 1:
+                    continue
+                own, splits = self._splits(nest, axis.name), self._splits(reader, theirs)
+                roles = {role for role, _ in splits}
+                if reader.instruction and Role.MATRIX in roles and Role.SERIAL not in roles:
+                    # An instruction's sums lie in the threads as its left operand must.
+                    (_, width), word = (
+                        reader.instruction.warp,
+                        reader.instruction.left.lanes[-1].extent,
+                    )
+                    splits = {(Role.UNROLL, width * word), (Role.THREAD_X, word), (Role.VECTOR, 1)}
+                if not splits <= own or any(role is Role.SERIAL for role, _ in own):
+                    return False
+        return True
+
+    def _splits(self, nest: Nest, axis: str | None) -> set[tuple[Role, int]]:
+        extents = self.extents(nest)
+        inner = (loop for loop in nest.loops if not loop.is_task_loop and extents[loop.name] > 1)
+        return {(loop.role, p.stride) for loop in inner for p in loop.pieces if p.axis == axis}
 
     def split_reductions(self, consumer: Nest) -> list[Nest]:
         """The split-K stages inside `consumer`: those whose reduction is split across tasks."""

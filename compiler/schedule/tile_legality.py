@@ -65,6 +65,8 @@ def _pipeline(plan: Plan, nest: Nest) -> Iterator[str]:
 
 def _rounded_up(plan: Plan, nest: Nest) -> Iterator[str]:
     consumer = plan[nest.at[0]] if nest.at else None
+    if consumer and consumer.rounds_up and not plan.threads_around(nest):
+        return  # it is a step of that stage's tile
     if not (
         consumer and consumer.has(Role.BLOCK) and nest.at == (consumer.name, consumer.loops[0].name)
     ):
@@ -89,20 +91,21 @@ def unfinished_tiles(plan: Plan) -> Iterator[str]:
     """The rules that take several steps to meet, and so hold only for a finished schedule."""
     for nest in plan.nests:
         if nest.rounds_up and nest.at:
-            yield from _split_alike(plan, nest, plan[nest.at[0]])
+            yield from _split_alike(plan, nest)
         loop = plan.loop_of(nest) if nest.pipeline_stages > 1 else None
-        if loop and any(x.pipeline_stages != nest.pipeline_stages for x in plan.attached(loop)):
+        copies = (x for x in plan.attached(loop) if not x.rounds_up) if loop else ()
+        if loop and any(x.pipeline_stages != nest.pipeline_stages for x in copies):
             yield f"the stages at {loop.name!r} need equal `slots`."
 
 
-def _split_alike(plan: Plan, nest: Nest, consumer: Nest) -> Iterator[str]:
-    """Each thread must compute just what it reads of a rounded-up tile."""
-    for axis, consumer_axis in plan.axis_map(nest).items():
-        own, theirs = _splits(plan, nest, axis), _splits(plan, consumer, consumer_axis)
-        if not theirs <= own or any(role is Role.SERIAL for role, _ in own):
-            yield f"{nest.name!r} must split {axis!r} as its reader does, and with no serial loop."
+def _split_alike(plan: Plan, nest: Nest) -> Iterator[str]:
+    """Each thread must compute just what it reads of a rounded-up reduction."""
+    if nest.stage.reducer and not plan.is_private(nest):
+        yield f"{nest.name!r} must split its axes as its reader does, and with no serial loop."
+    shape = plan.block_shape(plan.root_of(nest))
     for loop in (loop for loop in nest.loops if loop.threaded):
-        if loop.reduced or plan.extents(nest)[loop.name] != plan.block_shape(consumer)[loop.role]:
+        is_step = bool(nest.at and plan[nest.at[0]].rounds_up)
+        if (loop.reduced and not is_step) or plan.extents(nest)[loop.name] != shape[loop.role]:
             yield f"{loop.name!r} must be kept, with one iteration per thread along {loop.role}."
 
 
@@ -113,16 +116,17 @@ def _tensorized(plan: Plan, nest: Nest, instruction: Instruction) -> Iterator[st
         return
     if not nest.rounds_up:
         yield f'tensor cores compute whole tiles: split {nest.name!r} with tail="round_up".'
-    shared = {
+    in_block = {
         other.name
         for other in plan.nests
-        if nest.name in dict(plan.enclosing(other))
-        and (other.cooperative or any(x.threaded or x.role is Role.THREADS for x in other.loops))
+        if other.at
+        and (other.cooperative or other.has(Role.THREADS) or _is_among_threads(plan, other))
     }
-    if not all(read.is_plain and read.source.name in shared for read in reads):
+    if not all(read.is_plain and read.source.name in in_block for read in reads):
         yield f'tensor cores read copies with scope="shared", made at a loop of {nest.name!r}.'
-    others = plan.phase(plan[nest.at[0]]) if nest.at else []
-    if any(loop.threaded and loop.reduced for other in others for loop in other.loops):
+    others, width = plan.phase(root := plan.root_of(nest)), plan.block_shape(root)[Role.THREAD_X]
+    is_rearranged = width != instruction.warp[1]
+    if is_rearranged and any(x.threaded and x.reduced for other in others for x in other.loops):
         yield "tensor cores fix the warps' layout, so no reduction in the block can have threads."
     loops = [loop for loop in nest.loops if extents[loop.name] > 1]
     first = next((n for n, loop in enumerate(loops) if loop.role is Role.MATRIX), 0)
@@ -141,6 +145,7 @@ def _tensorized(plan: Plan, nest: Nest, instruction: Instruction) -> Iterator[st
             n % m for n, m in zip(sizes[1:5], (rows, down, columns // lanes, across), strict=True)
         )
         or any(plan.attached(loop) for loop in loops[first:])
+        or (reads[2:] and loops[first + 4].pieces[0].axis in reads[0].plain_axes)
     ):
         yield (
             f"the matrix loop takes whole steps of {depth}. Inside it come rows (unrolled in "
@@ -149,10 +154,10 @@ def _tensorized(plan: Plan, nest: Nest, instruction: Instruction) -> Iterator[st
         )
 
 
-def _splits(plan: Plan, nest: Nest, axis: str | None) -> set[tuple[Role, int]]:
-    extents = plan.extents(nest)
-    inner = (loop for loop in nest.loops if not loop.is_task_loop and extents[loop.name] > 1)
-    return {(loop.role, p.stride) for loop in inner for p in loop.pieces if p.axis == axis}
+def _is_among_threads(plan: Plan, nest: Nest) -> bool:
+    """Whether its threads leave it in shared memory, or in the registers that are to read it."""
+    is_threaded = any(loop.threaded for loop in nest.loops)
+    return is_threaded and (nest.rounds_up or not plan.is_private(nest))
 
 
 def _inputs(plan: Plan) -> set[str]:

@@ -81,7 +81,7 @@ def attention_in(definition: Definition) -> Attention | None:
 def is_matrix(read: Read, size: int) -> bool:
     """Whether it reads a stage that has a value for each row and key, `size` in all."""
     stage = read.source
-    if not isinstance(stage, Stage) or (stage.reducer and stage.reducer.wide):
+    if not isinstance(stage, Stage) or stage.state_axes:
         return False
     return read.is_plain and math.prod(stage.shape) == size
 

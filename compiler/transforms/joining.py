@@ -27,7 +27,7 @@ def side_by_side(
     definition: Definition, wanted: Callable[[Stage], bool] = lambda _: True
 ) -> Definition:
     """Fuse independent reductions that read one array in the same order into one tuple reducer."""
-    plain = [s for s in definition.stages if s.reducer and _joinable(s.reducer) and wanted(s)]
+    plain = [stage for stage in definition.stages if _joinable(stage) and wanted(stage)]
     for first, second in combinations(plain, 2):
         assert first.reducer and second.reducer
         if (
@@ -89,8 +89,8 @@ def _online_form(
     return both, reading
 
 
-def _joinable(reducer: Reducer) -> bool:
-    return reducer.wide is None and not reducer.wants_two_passes
+def _joinable(stage: Stage) -> bool:
+    return bool(stage.reducer and not (stage.state_axes or stage.reducer.wants_two_passes))
 
 
 def _walked(stage: Stage) -> set[tuple[str, int, str]]:

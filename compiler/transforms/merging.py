@@ -36,8 +36,9 @@ def _extents(array: Input | Stage) -> Sequence[int]:
 def _broken(stage: Stage, joints: set[Joint]) -> Iterator[Joint]:
     """The joints that this stage's accesses forbid, assuming that only `joints` are fused."""
     yield stage.name, len(stage.kept) - 1
-    if stage.reducer and stage.reducer.wide:
-        yield stage.name, len(stage.kept) - 2
+    for place, (outer, inner) in enumerate(pairwise(stage.kept)):
+        if (outer.name in stage.state_axes) != (inner.name in stage.state_axes):
+            yield stage.name, place
     neighbours = list(pairwise(stage.axes))
     whole = [((a.name, b.name), (a.extent, b.extent)) for a, b in neighbours]
     forms = [c for n in nodes(*stage.values) if not isinstance(n, Read) for c in n.children]

@@ -140,7 +140,7 @@ def _online(found: Attention, tile: int) -> Stage:
     part = Stage(f"{name}_mixed", (keys.tile, *kept, summed), (term,), mixed.stage.reducer)
     part = keys.bounded(part, their_mask)
 
-    reducer = rescaled_sums(dtype, 2)
+    reducer = rescaled_sums(dtype)
     operands: Values = (
         top[their_row],
         total[their_row],

@@ -53,7 +53,7 @@ def is_light(stage: Stage) -> bool:
     """Whether the stage reduces one value into a state of one value."""
     if not (reducer := stage.reducer):
         return False
-    single = len(reducer.fields) == len(stage.values) == 1 and reducer.wide is None
+    single = len(reducer.fields) == len(stage.values) == 1
     return single and stage.points > 0 and not reducer.wants_two_passes
 
 
@@ -125,12 +125,16 @@ class Contraction:
         return [axis for axis in self.kept if any(axis in form for form in windows)]
 
     @cached_property
-    def is_product(self) -> bool:
+    def multiplies(self) -> bool:
         """Whether it sums the products of two operands: one for rows, and one for columns."""
         (term,), factors = self.stage.values, [id(operand.value) for operand in self.operands]
         product = isinstance(term, Op) and term.name == "mul" and [*map(id, term.args)] == factors
-        short = max(most(self.depth), most(math.prod(self.stage.shape))) < SHORT
-        return bool(product and short and self.sides and self.stage.is_sum)
+        return bool(product and self.sides and self.stage.is_sum)
+
+    @cached_property
+    def is_product(self) -> bool:
+        """Whether it `multiplies`, and its axes can be fused in 32 bits."""
+        return self.multiplies and max(most(self.depth), most(math.prod(self.stage.shape))) < SHORT
 
     @cached_property
     def tile_axes(self) -> dict[str, TileAxes]:

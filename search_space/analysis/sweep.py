@@ -43,7 +43,7 @@ class Sweep:
 @lru_cache(maxsize=1024)
 def sweep_of(stage: Stage) -> Sweep | None:
     reducer, names = stage.reducer, {axis.name for axis in stage.axes if axis.extent != 1}
-    if not (reducer and stage.points) or reducer.wide or len(reducer.fields) > MAX_FIELDS:
+    if not (reducer and stage.points) or stage.state_axes or len(reducer.fields) > MAX_FIELDS:
         return None
     whole = [
         read

@@ -20,6 +20,7 @@ BLOCKS_PER_PROCESSOR = 4  # when a reduction is split to fill the device
 BUSY = 0.7  # the share of the multiprocessors that a product's tiles should keep busy
 BLOCK_POINTS = 16 << 10  # one block finishes fewer points before a second launch could start
 ROW_BYTES = 256  # of a thread's registers, for the rows that it keeps
+KEY_TILE = QUERY_TILE = 64  # of attention
 MAX_HELD = 4096  # elements of a row that its threads hold between them
 MAX_RECOMPUTED = 100  # instructions and loads for each element, which cost less than a launch
 
@@ -168,3 +169,18 @@ def block_shape(rows: int, columns: int, *, matrix: bool) -> tuple[int, int]:
     if matrix:  # four warps, or eight for the largest tile
         return 16, 16 if columns >= 128 else 8
     return 16 if rows > 32 else 8, 16 if columns > 32 else 8
+
+
+def attention_block(queries: int, *, matrix: bool) -> tuple[int, int, int]:
+    """A block's queries, and its threads along them and along the keys."""
+    rows = min(max(queries, 16 if matrix else 1), QUERY_TILE)
+    if matrix:  # each warp has one instruction's rows
+        return rows, rows // 2, 4
+    down = min(rows, 16) if rows > 8 else 1 if rows < 4 else 4
+    return rows, down, 16 if down == 16 else THREADS // 2 // down
+
+
+def key_parts(sketch: Sketch, blocks: int) -> int:
+    """Keys are split only if the queries leave multiprocessors idle, as in decoding."""
+    wanted = BLOCKS_PER_PROCESSOR * sketch.gpu.processors
+    return ceil_div(wanted, blocks) if blocks < sketch.gpu.processors else 1

@@ -34,6 +34,8 @@ def inline_stages(sketch: Sketch) -> None:
         definition = joined
     times, sites, sizes = times_read(definition), read_sites(definition), dict[str, float]()
     for stage in (stage for stage in definition.stages if sites[stage.name] and not stage.reducer):
+        if sketch[stage].closed:
+            continue
         size = cost(stage) + sum(sizes.get(read.source.name, 1) for read in distinct_reads(stage))
         own, places = times[stage.name], sites[stage.name]
         in_windows = all(map(is_stencil, readers(definition)[stage.name]))
@@ -51,14 +53,15 @@ def inline_stages(sketch: Sketch) -> None:
         meaning = "whether each reader computes it again"
         if possible and sketch.choose(stage, "inline", (False, True), wanted, meaning):
             sizes[stage.name] = size
-    sketch.edit(_edited(definition, frozenset(sizes)))
+    closed = frozenset(name for name, own in sketch.configs.items() if own.closed)
+    sketch.edit(_edited(definition, frozenset(sizes), closed))
 
 
 _online = lru_cache(maxsize=64)(online)
 
 
 @lru_cache(maxsize=256)
-def _edited(definition: Definition, names: frozenset[str]) -> Definition:
+def _edited(definition: Definition, names: frozenset[str], closed: frozenset[str]) -> Definition:
     """Matrix products stay apart, since each fills the registers by itself."""
     definition = inlined(definition, names) if names else definition
-    return side_by_side(definition, lambda stage: not has_sides(stage))
+    return side_by_side(definition, lambda stage: not (has_sides(stage) or stage.name in closed))

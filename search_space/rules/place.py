@@ -130,7 +130,7 @@ def _following(sketch: Sketch, stage: Stage, consumer: Stage, around: Level) -> 
     if sketch.on_gpu:  # threads cannot share out a halo
         region = {axis: region[axis] for axis in bounds.exact_axes(region, stage, consumer)}
     if sketch[stage].online:  # cutting the columns of its result would repeat the scores
-        region = {axis: own for axis, own in region.items() if axis in stage.reads[0].plain_axes}
+        region = {axis: own for axis, own in region.items() if axis not in stage.state_axes}
     uses = Counter(axis for own in region.values() for axis, _ in own.form.terms)
     axes, overlapping = {}, set()
     for axis in (axis for axis in stage.kept if axis.name in region):

@@ -181,7 +181,7 @@ def test_a_rounded_up_tile_must_end_up_split_like_its_reader():
     s["sum"].in_whole_tiles()
     tile(s["sum"])
     assert s["sum"].nest.rounds_up
-    with pytest.raises(ScheduleError, match="must split 'i0' as its reader does"):
+    with pytest.raises(ScheduleError, match="must split its axes as its reader does"):
         lower(s.plan)
 
 

@@ -1,6 +1,7 @@
 """Online reducers for variance and softmax. Each can also reduce a cached tile in two passes."""
 
 import math
+from dataclasses import replace
 
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import (
@@ -77,11 +78,11 @@ def _rescaling(a: Values, b: Values) -> Values:
     return maximum(a[0], b[0]), *sums
 
 
-def rescaled_sums(dtype: DType, count: int) -> Reducer:
-    """Joins the states of tiles: each has its maximum, and sums of `exp(x - largest) * weight`."""
-    sums = {f"total{n}": Const(0, dtype) for n in range(count)}
-    identity = {"largest": Const(-math.inf, dtype), **sums}
-    return make_reducer([dtype] * len(identity), identity, _rescaling, exact=False)
+def rescaled_sums(dtype: DType) -> Reducer:
+    """Joins tiles of attention: a row's maximum and total, and a weighted sum for each column."""
+    zero = Const(0, dtype)
+    identity = {"largest": Const(-math.inf, dtype), "total": zero, "mixed": zero}
+    return replace(make_reducer([dtype] * 3, identity, _rescaling, exact=False), row_fields=2)
 
 
 def largest_and_exponentials(dtype: DType) -> Reducer:

@@ -113,7 +113,7 @@ class Flat:
     def _factor(self, operand: Operand) -> Factor:
         value, side = operand.value, ROWS if self.runs[ROWS][0] in operand.axes else COLUMNS
         tf32 = isinstance(value, Op) and value.name == "tf32"
-        value = value.children[0] if tf32 else _narrowed(value) or value
+        value = value.children[0] if tf32 else narrowed(value) or value
         last = operand.dimensions[-1]
         inner = side if any(last.factor(axis) for axis in self.runs[side]) else DEPTH
         run, length = self.runs[inner], self.contraction.extents[self.runs[inner][-1]]
@@ -202,7 +202,7 @@ def with_narrow_operands(definition: Definition) -> Definition:
     operands -= {stage.name for stage in definition.outputs}
 
     def split(stage: Stage) -> Stage:
-        if stage.name not in operands or stage.reducer or not (value := _narrowed(stage.values[0])):
+        if stage.name not in operands or stage.reducer or not (value := narrowed(stage.values[0])):
             return stage
         read = replace(stage, values=(value,))[tuple(axis.index for axis in stage.axes)]
         return Stage(f"{stage.name}.wide", stage.axes, (cast(read, stage.values[0].dtype),))
@@ -210,11 +210,11 @@ def with_narrow_operands(definition: Definition) -> Definition:
     return inlined(definition.edited(stage=split), {f"{name}.wide" for name in operands})
 
 
-def _narrowed(value: Expr) -> Expr | None:
+def narrowed(value: Expr) -> Expr | None:
     """The f16 or bf16 value that this one widens."""
     match value:
         case Op("cast", (Expr(dtype=DType.f16 | DType.bf16) as narrow,)):
             return narrow
-        case Op("where", (test, inner, Const(0) as zero)) if found := _narrowed(inner):
+        case Op("where", (test, inner, Const(0) as zero)) if found := narrowed(inner):
             return where(test, found, zero.value)
     return None

@@ -28,7 +28,7 @@ def place_in_launches(sketch: Sketch) -> None:
     sketch.edit(with_narrow_operands(sketch.definition))
     room = sketch.gpu.shared_bytes
     for name in consumers_first(sketch):
-        if not _place_product(sketch, sketch.stages[name]):
+        if not (sketch[name].closed or _place_product(sketch, sketch.stages[name])):
             room -= _place(sketch, sketch.stages[name], room)
     _lift_outputs(sketch)
     for number, source in enumerate(sketch.definition.inputs):

@@ -19,7 +19,7 @@ from autotune.compiler.targets.cuda import AMPERE
 from autotune.search_space.defaults import gpu
 from autotune.search_space.knobs import IllegalError, powers, switch
 from autotune.search_space.rules.gpu.implicit_gemm import COLUMNS, DEPTH, ROWS, Factor, flat_of
-from autotune.search_space.sketch import Sketch, StageConfig
+from autotune.search_space.sketch import Sizes, Sketch, StageConfig
 
 SIDES = (16, 256)  # the least and the most of a block's tile
 MAX_SUMS = 64  # 32-bit accumulator registers of a thread; tensor cores can have twice as many
@@ -35,7 +35,7 @@ MAX_WORKSPACE_BYTES = 32 << 20  # for the parts' sums: about two waves of the la
 
 def tile_products(sketch: Sketch) -> None:
     for name, at in [(name, own.at) for name, own in sketch.configs.items() if own.closed]:
-        if at:
+        if at and name not in sketch.tiled:
             _Product(sketch, sketch.stages[name], at[0])
 
 
@@ -153,21 +153,24 @@ class _Product:
         )
 
     def _copy(self, factor: Factor, slots: int) -> StageConfig:
-        """A copy to shared memory by all threads, with coalesced loads."""
         inner, outer = factor.inner, DEPTH if factor.inner == factor.side else factor.side
-        across = min(self.tile[inner] // factor.lanes, self.threads)
-        down = min(self.threads // across, self.tile[outer])
+        own = shared_copy({a: self.tile[a] for a in (outer, inner)}, factor.lanes, self.threads)
+        own.at, own.pipeline_stages = (self.stage.name, f"{DEPTH}.block"), slots
         # Padding keeps the lines that a warp reads in different banks.
         padding = self.matrix.warp[0] if self.matrix else 0
-        return StageConfig(
-            at=(self.stage.name, f"{DEPTH}.block"),
-            vector=inner,
-            lanes=factor.lanes,
-            unroll={
-                outer: self.tile[outer] // down,
-                inner: self.tile[inner] // (across * factor.lanes),
-            },
-            threads={outer: (down, Role.THREADS), inner: (across, Role.THREADS)},
-            padding=GPU_LOAD_BYTES // factor.stored.dtype.size if inner == DEPTH else padding,
-            pipeline_stages=slots,
-        )
+        own.padding = GPU_LOAD_BYTES // factor.stored.dtype.size if inner == DEPTH else padding
+        return own
+
+
+def shared_copy(tile: Sizes, lanes: int, threads: int) -> StageConfig:
+    """A copy of a matrix to shared memory by all of a block's threads, with coalesced loads."""
+    (outer, rows), (inner, columns) = tile.items()
+    lanes = math.gcd(lanes, columns)
+    across = min(columns // lanes, threads)
+    down = min(threads // across, rows)
+    return StageConfig(
+        vector=inner,
+        lanes=lanes,
+        unroll={outer: ceil_div(rows, down), inner: ceil_div(columns, across * lanes)},
+        threads={outer: (down, Role.THREADS), inner: (across, Role.THREADS)},
+    )

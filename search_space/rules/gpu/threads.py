@@ -28,7 +28,7 @@ MAX_STAGED_ROW_BYTES = 512  # a warp reads a longer row well enough by itself
 def choose_contiguous_axes(sketch: Sketch) -> None:
     for name, axis in contiguous_axes(sketch.definition, on_gpu=True).items():
         sweep = sweep_of(sketch.stages[name])
-        sketch[name].vector = (sweep.contiguous if sweep else axis).name
+        sketch[name].vector = sketch[name].vector or (sweep.contiguous if sweep else axis).name
 
 
 def bind_threads(sketch: Sketch) -> None:
