@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from autotune.applying.dispatch import ORIGINS, Choice, Dispatch
 from autotune.applying.layouts import Permutation, Transposition
+from autotune.applying.varying import VaryingExtents
 from autotune.compiler.errors import Error, InvalidValueError, ScheduleError
 from autotune.compiler.ir.extents import evaluated
 from autotune.compiler.runtime.base import Usage
@@ -75,6 +77,7 @@ class KernelCache:
         self.on_gpu = not isinstance(target, CpuTarget) and not target.simulated
         self.seen: dict[Hashable, Any] = {}
         self.misses: Misses | None = None
+        self._varying = VaryingExtents()
         self._codes: WeakValueDictionary[Hashable, Kernel] = WeakValueDictionary()
         self._shared = {origin: Usage() for origin in ORIGINS}
         # Each miss's counter, and the count that it had before this cache first used it.
@@ -108,8 +111,24 @@ class KernelCache:
         if moved and self._strict and self._choose(moved.workload).origin != "tuned":
             moved = moved if self._choose(workload).origin != "tuned" else None
         return (
-            moved.around(self.kernel(moved.workload)) if moved else self.kernel(workload).__call__
+            moved.around(self._called(moved.workload)) if moved else self._called(workload).__call__
         )
+
+    def _called(self, workload: Workload) -> Kernel | RangeKernel:
+        """A call's kernel. If one extent keeps changing, its untuned sizes share their bucket's."""
+        if workload in self.seen or workload.is_extern or self._strict or self._invariant:
+            return self.kernel(workload)
+        with compiling:
+            ranged, size = self._varying.range_for(workload) or (None, 0)
+        if not ranged or (ranged.rows and self._choose(workload).sizes):
+            return self.kernel(workload)
+        if self.dispatch.has_records and self._choose(workload).origin == "tuned":
+            return self.kernel(workload)
+        with suppress(ScheduleError):  # a user's template may need the size
+            kernel = self.kernel(ranged)
+            assert isinstance(kernel, RangeKernel)
+            return kernel.for_sizes(size)
+        return self.kernel(workload)
 
     def explain(self, workload: Workload) -> str:
         if not workload.symbols:

@@ -25,6 +25,7 @@ class RangeKernel(BaseKernel):
     def __init__(self, workload: Workload, for_sizes: Callable[..., Kernel]) -> None:
         """`for_sizes` takes a size for each symbol. It compiles nothing: it holds all the code."""
         self.workload, self._occurrences = workload, [*occurrences(workload.signature).values()]
+        self.for_sizes = for_sizes
         self._axes = [(own.place, own.axis) for own in self._occurrences]
         self._for_extents = lru_cache(KEPT_SIZES)(lambda *own: for_sizes(*self._sizes(own)))
 
@@ -49,7 +50,7 @@ class RangeKernel(BaseKernel):
 
     def _sizes(self, extents: Sequence[int]) -> Iterator[int]:
         for symbol, own, n in zip(self.workload.symbols, self._occurrences, extents, strict=True):
-            if (size := (n - own.offset) // own.factor) not in symbol:
+            if (size := (int(n) - own.offset) // own.factor) not in symbol:
                 found = f"{size} rows" if symbol.name == ROWS else f"{symbol} = {size}"
                 raise InvalidValueError(f"the input has {found}, and this is {self.workload}.")
             yield size

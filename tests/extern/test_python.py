@@ -278,7 +278,7 @@ def test_a_mistake_is_named_before_any_trial(settings, message):
 def test_what_a_tunable_cannot_do_is_refused():
     scale, lock = define_scale(), threading.Lock()
     for text in ("f32[1:8,4]", "const(f32[3,4])"):
-        with pytest.raises(autotune.Error, match="no range of rows and no const"):
+        with pytest.raises(autotune.Error, match="no range and no const"):
             scale.workload(text)
     with pytest.raises(autotune.Error, match="batch_invariant cannot hold"):
         autotune.Library(None, batch_invariant=True).scale(X)

@@ -3,7 +3,7 @@
     python -m tests.soak.pairs cpu 20000
     python -m tests.soak.pairs cuda-sim 2000
 
-Each fault is printed with its seed, and `--first SEED` starts there.
+A quarter of the workloads have dynamic extents. Each fault is printed with its seed, and `--first SEED` starts there.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from tests.compiler.test_properties import EXTENTS, random_workload
 from tests.definitions import random_program
 from tests.draws import SeededDraws
 from tests.pipelines import random_pipeline
+from tests.ranges import GENERATORS, fault_at_some_sizes
 from tests.soak.seeds import run_seeds
 from tests.support import AVX2, AVX512, NEON, against_a_fence, quick_to_simulate
 
@@ -56,6 +57,10 @@ def any_workload(draw, most):
 def check(seed, target):
     """Yields None for each pair that is right, and otherwise what is wrong."""
     draw, simulated = SeededDraws(seed), target == "cuda-sim"
+    if seed % 4 == 3:
+        if ranged := draw.pick(GENERATORS)(draw, target):
+            yield fault_at_some_sizes(draw, ranged, target)
+        return
     workload = any_workload(draw, 1000 if simulated else 20_000)
     machine = planned_for = find_target(target)
     if target == "cpu":
