@@ -74,8 +74,9 @@ def _with_untiled_products(definition: Definition, config: Given, space: Space) 
     """A range's config from before a GPU tiled its products has knobs that no tiled config has."""
     if not (definition.symbols and config.keys() - {STAGES}):
         return config
-    untiled = {name: False for name in space.default if name.endswith(TILED) and name not in config}
-    if not untiled or config.keys() <= space.default.keys():
+    usual = space.default_given({KEYS: 0}).config if config.get(KEYS) == 0 else space.default
+    untiled = {name: False for name in usual if name.endswith(TILED) and name not in config}
+    if not untiled or config.keys() <= usual.keys():
         return config
     return {**untiled, **config}
 
@@ -88,7 +89,13 @@ def _with_whole_rows(definition: Definition, config: Given, space: Space) -> Giv
         return config
     tiled = {*map(stage_of, space.default)} | {stage.name for stage in definition.outputs}
     known = {stage.name for stage in definition.stages} - tiled
-    is_earlier = any(name in _KNOBS or stage_of(name) in known for name in config)
+    if any(name in _KNOBS or stage_of(name) in known for name in config):
+        return {KEYS: 0, **config}
+    today = space.outcome({KEYS: space.default[KEYS], **config})
+    lacking = config.keys() - today.config.keys() - today.fixed.keys()
+    is_earlier = any(
+        stage_of(name) == stage.name for name in lacking for stage in definition.outputs
+    )
     return {KEYS: 0, **config} if is_earlier else config
 
 

@@ -199,13 +199,16 @@ class Space:
             taken = taken if self.outcome({**taken, **change}).fault else {**taken, **change}
         return dict(self.outcome(taken).config) if taken else self.default
 
+    def default_given(self, given: Given) -> Outcome:
+        """If the preferred values are illegal, a knob falls back to its first, the safest."""
+        preferred = self._cached(frozenset(given.items()))
+        one = (self._decide({k.name: k.values[0], **given}) for k in reversed(preferred.knobs))
+        legal = (each for each in itertools.chain([preferred], one) if not each.fault)
+        return next(legal, None) or self._decide(given, lambda values: values[0])
+
     @cached_property
     def _default(self) -> Outcome:
-        """If the preferred values are illegal, a knob falls back to its first, the safest."""
-        preferred = self._decide({})
-        one = (self._decide({knob.name: knob.values[0]}) for knob in reversed(preferred.knobs))
-        legal = (each for each in itertools.chain([preferred], one) if not each.fault)
-        return next(legal, None) or self._decide({}, lambda values: values[0])
+        return self.default_given({})
 
     @cached_property
     def _bound(self) -> int:

@@ -100,5 +100,4 @@ class _UsersTemplate(KnobTemplate):
     def _default(self) -> Plan:
         built_in = _built_in(self.workload, self.target)
         # The function names the definition's stages, which tiling attention would replace.
-        whole_rows = {KEYS: 0} if KEYS in built_in.space.default else {}
-        return built_in.plan(built_in.space.edited(whole_rows))
+        return built_in.plan(built_in.space.default_given({KEYS: 0}).config)

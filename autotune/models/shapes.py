@@ -91,11 +91,16 @@ def _with_ranges(
     ours = {identifier(name): own for name, own in named.items()}
 
     def spelled(name: str, own: int | str, depth: int = 0) -> str:
-        if isinstance(own, int) or own.isdigit() or depth > len(ours):
+        if isinstance(own, int) or own.isdigit() or "[" in own or depth > len(ours):  # as in a miss
             return str(own)
         if re.fullmatch(r"\d+:\d+", own):
             return f"{identifier(name)}[{own}]"
-        parts = (part.strip() for part in own.lower().split("+"))
+        parts = [part.strip() for part in own.lower().split("+")]
+        if not all(part in ours or part.isdigit() for part in parts):
+            raise InvalidValueError(
+                f"an extent is a number, a range such as 1:512, or a sum of extents that are "
+                f"given by name, not {own!r}."
+            )
         return "+".join(spelled(x, ours[x], depth + 1) if x in ours else x for x in parts)
 
     def text_of(spec: TensorSpec, shape: tuple[Any, ...]) -> str:

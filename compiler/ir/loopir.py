@@ -276,6 +276,7 @@ class Program:
     instructions: tuple[str, ...] = ()  # the rows of the instruction table that it needs
     symbols: tuple[Symbol, ...] = ()  # in the order of the argument `SIZES`
     quotients: tuple[Quotient, ...] = ()  # of those, which its indices name too
+    output_elements: tuple[int, ...] = ()  # of each output, in terms of the symbols
 
     @property
     def outputs(self) -> list[Buffer]:

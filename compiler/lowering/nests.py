@@ -74,7 +74,8 @@ def build_nests(plan: Plan) -> Program:
         arguments.insert(len(definition.inputs), sizes)
     body = phases(root for root in plan.roots if root not in once.values())
     instructions = tuple(nest.instruction.name for nest in plan.nests if nest.instruction)
-    needs = (instructions, symbols, _quotients(definition))
+    elements = tuple(symbolic(output.points) for output in definition.outputs)
+    needs = (instructions, symbols, _quotients(definition), elements)
     return Program(tuple(arguments), body, plan.on_gpu, tuple(packers), *needs)
 
 

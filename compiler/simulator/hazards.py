@@ -43,8 +43,11 @@ class Memory:
             outside = (places < 0) | (places >= self.length)
             self._refuse(outside, places, f"out-of-bounds access (length {self.length})")
 
-    def check_complete(self) -> None:
-        self._refuse(self.writer == NOBODY, np.arange(self.writer.size), "no thread writes")
+    def check_complete(self, elements: int) -> None:
+        """A model's array has room for the largest sizes, so only its start may be the output."""
+        places = np.arange(self.writer.size)
+        self._refuse((self.writer == NOBODY) & (places < elements), places, "no thread writes")
+        self._refuse((self.writer != NOBODY) & (places >= elements), places, "write past the end")
 
     def settle(self) -> None:
         """A launch has ended, so every later block sees what it stored."""

@@ -65,8 +65,8 @@ def simulate(program: Program, arrays: Sequence[Array], seed: int = 0) -> None:
     named = {name_of(a): np.array([[evaluated(polynomial({(a,): 1}), sizes)]]) for a in atoms}
     for launch in program.launches:
         _launch(launch, memories, seed, launch.count(sizes), named)
-    for output in program.outputs:
-        memories[output].check_complete()
+    for output, elements in zip(program.outputs, program.output_elements, strict=False):
+        memories[output].check_complete(evaluated(elements, sizes))
 
 
 def _launch(

@@ -165,9 +165,22 @@ class _NestBuilder:
     def _has_rows_along(self, axis: str) -> bool:
         """Whether a CPU's contraction has its tile's rows along this axis, and that is ragged."""
         sketch, stage = self.sketch, self.stage
-        if sketch.on_gpu or axis == self.own.vector or axis not in stage.ragged:
+        if sketch.on_gpu or axis not in stage.ragged or self._is_in_lanes(stage, axis):
             return False
         return axis in self._kept and any(map(has_sides, sketch.inside(stage)))
+
+    def _is_in_lanes(self, stage: Stage, axis: str) -> bool:
+        """Whether it is the vector axis of the stage, or of a contraction inside it."""
+        sketch = self.sketch
+        if sketch[stage].vector == axis and (stage is self.stage or has_sides(stage)):
+            return True
+        inner = zip(sketch.children(stage), sketch.places(stage), strict=True)
+        return any(
+            self._is_in_lanes(child, own)
+            for child, place in inner
+            for own, theirs in place.axes.items()
+            if theirs == axis
+        )
 
     def _slides(self, level: Level) -> bool:
         """Whether the innermost loop of a level has halos to reuse, in buffers that can roll."""

@@ -1,5 +1,6 @@
 """Exports, compiled into C programs and run."""
 
+import itertools
 import json
 import platform
 import shutil
@@ -174,3 +175,39 @@ def test_a_gpu_export_is_ptx_and_its_launches(tmp_path, cli, rows):
             assert parameters.count(".param") == 3 + 1 + 1 + row_counts
             assert (launch["windows"] is None) == (kernel["count"] is None)
     assemble(ptx.encode(), "sm_80", tmp_path)
+
+
+def test_a_c_function_takes_a_size_for_each_range(tmp_path, cli, c_program):
+    text = "matmul(f32[m[1:6],k[3:20]], f32[k,k+1])"
+    assert cli("export", text, "--name", "product", "-o", tmp_path).code == 0
+    x = np.random.default_rng(0).standard_normal(500, "f4")
+    x.tofile(tmp_path / "x")
+    printed = c_program("""
+        float y[6 * 21];
+        int main(void) {
+            float *x = load("x");
+            for (int m = 1; m <= 6; m++) for (int k = 3; k <= 20; k++) {
+                char name[32];
+                if (sprintf(name, "y%d_%d", m, k), product(x, x, y, m, k)) return 1;
+                save(name, y, 4 * m * (k + 1));
+            }
+            printf("%d %d", product(x, x, y, 7, 3), product(x, x, y, 1, 2));
+        }""")
+    assert printed == ["2", "2"]
+    kernel = autotune.Library(None).kernel(text)
+    for m, k in itertools.product(range(1, 7), range(3, 21)):
+        wanted = kernel(x[: m * k].reshape(m, k), x[: k * (k + 1)].reshape(k, k + 1))
+        assert (np.fromfile(tmp_path / f"y{m}_{k}", "f4") == wanted.ravel()).all()
+
+
+def test_a_gpu_export_says_how_its_launches_follow_from_the_sizes(tmp_path, cli):
+    text = "attention(f16[1,2,q[65:256],16], f16[1,2,n[60:100],16], f16[1,2,n,16])"
+    assert cli("export", text, "--name", "attend", "--target", "cuda", "-o", tmp_path).code == 0
+    facts = json.loads((tmp_path / "attend.json").read_text())
+    assert (facts["version"], facts["symbols"]) == (2, {"q": [65, 256], "n": [60, 100]})
+    assert [own["most"] for own in facts["kernels"]] == [{"q": 256, "n": 64}, {"q": 256, "n": 100}]
+    for kernel in facts["kernels"]:
+        (launch,) = kernel["launches"]
+        assert (kernel["sizes"], launch["blocks"]) == (["q", "n"], 2)
+        assert launch["chunks"] == [{"extent": "q", "tile": 1, "stride": 64, "grain": 1}]
+    assemble((tmp_path / "attend.ptx").read_bytes(), "sm_90", tmp_path)

@@ -10,11 +10,14 @@ from numpy.testing import assert_allclose
 
 import autotune
 from autotune import te
+from autotune.compiler.codegen.pipeline import compile_program
+from autotune.compiler.lowering import lower
 from autotune.compiler.runtime.devices import find_target
 from autotune.compiler.schedule.footprint import footprint
+from autotune.compiler.targets.cuda import assumed_gpu
 from autotune.measure.checker import Checker
 from autotune.search_space.users import template_of
-from tests.support import AVX2, AVX512, NEON, THOROUGH, run_plan, workload_for
+from tests.support import AVX2, AVX512, NEON, THOROUGH, assemble, run_plan, workload_for
 
 RNG = np.random.default_rng(0)
 
@@ -125,12 +128,12 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_a_users_variant_is_tiled(name):
+def test_a_users_variant_is_tiled(name, target):
     workload = workload_for(VARIANTS[name], *arrays(*[(131, 6)] * 3))
-    space, checker = autotune.space(workload), Checker(workload)
-    tiled = space.edited({"keys": 44})
-    for config in (tiled, *space.sample(8 if THOROUGH else 1)):
-        assert checker.fault(autotune.build(workload, config)) is None, config
+    space, checker = autotune.space(workload, target), Checker(workload)
+    tiled = space.edited({"keys": 44 if target == "cpu" else 64})
+    for config in (tiled, *space.sample(8 if THOROUGH else int(target == "cpu"))):
+        assert checker.fault(autotune.build(workload, config, target)) is None, config
 
 
 @pytest.mark.parametrize("function", [with_weights, with_other_centre, with_weights_from_the_total])
@@ -139,9 +142,9 @@ def test_what_needs_whole_rows_is_left_alone(function):
 
 
 @pytest.mark.parametrize("name", ["a sliding window", "a mask of the keys to drop"])
-def test_a_masked_tile_is_never_read(name):
+def test_a_masked_tile_is_never_read(name, target):
     q, k, v = arrays(*[(256, 4)] * 3)
-    kernel = autotune.build(workload_for(VARIANTS[name], q, k, v), {"keys": 64})
+    kernel = autotune.build(workload_for(VARIANTS[name], q, k, v), {"keys": 64}, target)
     clean = kernel(q, k, v)
     v[64:128] = np.nan  # which a weight of 0 would not hide
     unharmed = np.r_[:64, 192:256] if "window" in name else np.r_[:64]
@@ -195,16 +198,46 @@ def test_the_workspace_stays_small_for_long_sequences(target, shape, causal):
     assert footprint(template.plan(template.space.default)).workspace_bytes < 64 << 20
 
 
-def test_a_config_or_a_template_from_before_tiling_keeps_whole_rows():
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize(("queries", "keys"), [(40, 100), (1, 300)], ids=["prefill", "decoding"])
+def test_tensor_cores_give_what_the_formula_does(dtype, queries, keys):
+    q, k = f"{dtype}[1,4,{queries},24]", f"{dtype}[1,1,{keys},24]"
+    workload = autotune.workload(f"attention({q}, {k}, {k}, causal=True)")
+    default = autotune.space(workload, "cuda-sim").default
+    assert default["sum1_online.tensor_cores"]
+    assert default.get("sum1_online.parts", 1) == (2 if queries == 1 else 1)
+    assert Checker(workload).fault(autotune.build(workload, default, "cuda-sim")) is None
+
+
+def test_split_weights_keep_an_infinite_value_infinite():
+    q, k, v = (a.astype("f2") for a in arrays(*[(1, 1, 20, 16)] * 3))
+    v[0, 0, 3, 5] = np.inf
+    found = autotune.Library(None, "cuda-sim").attention(q, k, v)
+    assert_allclose(found, expected(q, k, v), atol=2e-3)
+
+
+@pytest.mark.parametrize("architecture", [75, 86, 90])
+@pytest.mark.parametrize("shape", ["f32[1,32,32768,128]", "bf16[1,8,n[16385:32768],64]"])
+def test_a_gpu_takes_one_launch_with_no_workspace_and_no_spills(tmp_path, architecture, shape):
+    text, gpu = f"attention({shape}, {shape}, {shape}, causal=True)", assumed_gpu(architecture)
+    template = template_of(autotune.workload(text), gpu)
+    plan = template.plan(template.space.default)
+    assert (len(plan.roots), footprint(plan).workspace_bytes) == (1, 0)
+    ptx = compile_program(lower(plan), gpu).code
+    assert (b"mma.sync" in ptx) == ("bf16" in shape and architecture >= 80)
+    assert " 0 bytes spill stores" in assemble(ptx, gpu.cpu, tmp_path)
+
+
+def test_a_config_or_a_template_from_before_tiling_keeps_whole_rows(target):
     operator = autotune.operator(VARIANTS["a sliding window"])
     workload = operator.workload(*["f32[300,8]"] * 3)
-    space = autotune.space(workload)
-    whole = space.edited({"keys": 0})
+    space = autotune.space(workload, target)
+    whole = space.default_given({"keys": 0}).config
     earlier = {name: value for name, value in whole.items() if name != "keys"}
     assert space.default["keys"] and space.check(earlier) == whole
 
-    @te.template(operator, knobs={}, from_default=True)
+    @te.template(operator, knobs={}, from_default=True, target=target.partition("-")[0])
     def names(s, config):
         assert s["max"]
 
-    autotune.build(workload, {})
+    autotune.build(workload, {}, target)

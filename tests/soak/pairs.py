@@ -3,7 +3,8 @@
     python -m tests.soak.pairs cpu 20000
     python -m tests.soak.pairs cuda-sim 2000
 
-A quarter of the workloads have dynamic extents. Each fault is printed with its seed, and `--first SEED` starts there.
+A quarter of the workloads have dynamic extents. Each fault is printed with its seed, and
+`--first SEED` starts there.
 """
 
 import argparse

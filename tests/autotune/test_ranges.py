@@ -1,0 +1,152 @@
+"""Named ranges as users meet them: in text, definitions, records, misses, nights and PyTorch."""
+
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import autotune
+from autotune import te
+from autotune.applying import kernel_cache
+from autotune.compiler.workloads.buckets import buckets
+from autotune.records import read_bests
+from tests.search_space.test_attention import arrays, expected
+
+COLUMNS = "sum(f32[3,n[5:40]], axis=1)"
+
+
+@pytest.fixture
+def built(monkeypatch):
+    """The workloads that libraries build code for."""
+    found, make = [], kernel_cache.make_kernel
+    monkeypatch.setattr(
+        kernel_cache,
+        "make_kernel",
+        lambda *given, **how: found.append(given[0]) or make(*given, **how),
+    )
+    return found
+
+
+def test_a_key_does_not_depend_on_names_or_on_where_the_bounds_are():
+    texts = [
+        "matmul(f32[4,k[2:9]], f32[k,cols[1:30]])",
+        "matmul(f32[4,DEPTH], f32[depth[2:9],w[1:30]])",
+        "matmul(f32[4, b[2 : 9]], f32[b[2:9], a[1:30]])",
+    ]
+    first, *others = map(autotune.workload, texts)
+    assert {each.key for each in others} == {first.key}
+    assert autotune.workload(str(first)) == first
+    assert autotune.workload("sum(f32[b[1:8],4], axis=1)").key == "sum(f32[1:8,4], axis=1)"
+
+
+def test_each_range_is_cut_into_buckets():
+    parts = buckets(autotune.workload("matmul(f32[4,k[3:9]], f32[k,w[1:4]])"))
+    assert [[(s.low, s.high) for s in part.symbols] for part in parts] == [
+        [(3, 4)],
+        [(3, 4), (2, 4)],
+        [(5, 9)],
+        [(5, 9), (2, 4)],
+    ]
+    with pytest.raises(autotune.Error, match="limit is 256"):
+        autotune.Library(None).kernel("sum(f32[a[1:9999],b[1:9999],c[1:9999]])")
+
+
+def test_a_definition_uses_an_extent_as_a_value(target):
+    @autotune.operator
+    def centred_then_reversed(x):
+        n = x.shape[1]
+        mean = te.sum(x, axis=1) / n
+        return te.compute(
+            (x.shape[0], n + 1),
+            lambda i, j: te.where(j < n, x.get(i, n - 1 - j, fill=0) - mean[i], n**0.5),
+        )
+
+    kernel = autotune.Library(None, target).kernel("centred_then_reversed(f32[2,n[5:16]])")
+    for n in (5, 11, 16):
+        (x,) = arrays((2, n))
+        wanted = np.c_[x[:, ::-1] - x.mean(1, keepdims=True), np.full(2, n**0.5)]
+        assert_allclose(kernel(x), wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 2 if x.shape[1] == 8 else x,
+        lambda x: x * 2 if x.shape[1] > 8 else x,
+        lambda x: sum(x[:, j] for j in range(x.shape[1])),
+    ],
+)
+def test_a_definition_cannot_branch_on_an_extent_that_its_range_leaves_open(function):
+    function.__name__ = "branching"
+    with pytest.raises(autotune.Error, match=r"not known until the kernel runs: it has n\[5:16\]"):
+        autotune.operator(function).workload("f32[2,n[5:16]]")
+
+
+def test_arrays_outside_the_range_or_at_odds_are_refused():
+    kernel = autotune.Library(None).kernel("matmul(f32[2,k[5:16]], f32[k,3])")
+    with pytest.raises(autotune.Error, match="k = 17"):
+        kernel(*arrays((2, 17), (17, 3)))
+    with pytest.raises(autotune.Error, match=r"f32\[6,3\]"):
+        kernel(*arrays((2, 6), (7, 3)))
+
+
+def test_a_ranges_records_serve_every_size_in_it(db):
+    result = autotune.tune(COLUMNS, trials=4, db=db)
+    assert len(result.buckets) == len(read_bests(db)) == 2
+    library = autotune.Library(db, strict=True)
+    for n in (5, 16, 17, 40):
+        (x,) = arrays((3, n))
+        assert_allclose(library.sum(x, axis=1), x.sum(1), atol=1e-5)
+        assert_array_equal(library.kernel(COLUMNS)(x), library.sum(x, axis=1))
+    with pytest.raises(autotune.Error, match="no exact record"):
+        library.sum(np.ones((3, 41), "f4"), axis=1)
+
+
+def test_a_decoding_loop_stops_compiling(built):
+    library = autotune.Library(None)
+    q, k, v = arrays((1, 4, 1, 32), *[(1, 2, 1024, 32)] * 2)
+    for n in (*range(600, 612), 1024):  # views of a cache, and then all of it
+        given = (q, k[:, :, :n], v[:, :, :n])
+        assert_allclose(library.attention(*given), expected(*given), atol=1e-5)
+    assert [bool(each.symbols) for each in built] == [False, False, False, True]
+
+
+def test_a_function_that_needs_each_size_is_built_for_each(built):
+    @autotune.operator
+    def middle(x):
+        return x[:, int(x.shape[1]) // 2]
+
+    library = autotune.Library(None)
+    for n in range(5, 11):
+        (x,) = arrays((3, n))
+        assert_array_equal(library.middle(x), x[:, n // 2])
+    assert len(built) == 6
+
+
+def test_a_night_tunes_the_buckets_that_were_missed(cli, db, tmp_path):
+    library = autotune.Library(None, record_misses=tmp_path / "misses")
+    library.kernel(COLUMNS)(np.ones((3, 30), "f4"))
+    library.flush()
+    (job := tmp_path / "job.toml").write_text(
+        'db = "tuned.db"\nmisses = ["misses"]\ntrials_per_night = 2\n'
+    )
+    done = cli("nightly", job, "--json")
+    assert (done.code, json.loads(done.out)["trials"]) == (0, 2)
+    lines = autotune.Library(db).explain(COLUMNS).splitlines()
+    assert [line.split(": ")[1] for line in lines] == ["borrowed", "tuned"]
+
+
+def test_pytorch_compiles_one_graph_for_every_size():
+    torch = pytest.importorskip("torch")
+    kernel = autotune.Library(None).kernel("matmul(f32[2,k[5:16]], f32[k,2*k+1])")
+    product, graphs = kernel.register_torch_op("tests::ranged"), []
+
+    @torch.compile(dynamic=True, fullgraph=True, backend=lambda own, _: graphs.append(own) or own)
+    def padded(a, b):
+        return torch.nn.functional.pad(found := product(a, b), (0, found.shape[1]))
+
+    for k in (6, 9, 16):
+        a, b = torch.randn(2, k), torch.randn(k, 2 * k + 1)
+        torch.testing.assert_close(padded(a, b), torch.cat([a @ b, 0 * a @ b], 1))
+    assert len(graphs) == 1
