@@ -65,6 +65,7 @@ class StageConfig:
     two_pass: bool = False
     # Memory.
     prefetch: int = 0
+    next_lines: int = 0
     non_temporal: bool = False
     in_output: bool = False
     panel: int = 0

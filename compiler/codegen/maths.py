@@ -256,24 +256,32 @@ def _tanh(x: Expr) -> Expr:
 
 
 def _erf(x: Expr) -> Expr:
-    """Near zero a series. Beyond one, `1 - exp(-x * x) * p(1 / x)`, until that rounds to one."""
-    form = _Format(x.dtype)
+    """Near zero a series. Beyond one, `1 - erfc(x)`, until that rounds to one."""
+    form, size = _Format(x.dtype), op("abs", x)
 
     def term(n: int) -> float:
         return 2 / math.sqrt(math.pi) * math.pow(-1, n) / (math.factorial(n) * (2 * n + 1))
 
     near = _series(x * x, term, 0, 1, form.degree(6, 17)) * x
-    end = form.degree(4, 6)
-    size = _clamped(op("abs", x), 1, end)
-    middle, reach = (1 + 1 / end) / 2, (1 - 1 / end) / 2
+    if x.dtype is DType.f32:  # a polynomial for the root of erfc is enough, and needs no exp
+        at = where(size > 4, 4, size) - 2
+        root = _fitted(at, lambda own: math.sqrt(math.erfc(own + 2)), -1, 2, 11)
+        far = multiply_add(-root, root, 1)
+    else:
+        far = Const(1, x.dtype) - _erfc(_clamped(size, 1, 6))
+    return where(size < 1, near, op("copysign", far, x))
+
+
+def _erfc(x: Expr) -> Expr:
+    """`exp(-x * x) * p(1 / x)`, in f64 from 1 to 6."""
+    middle, reach = (1 + 1 / 6) / 2, (1 - 1 / 6) / 2
 
     def scaled(at: float) -> float:
         point = 1 / (middle + reach * at)
         return math.erfc(point) * math.exp(point * point)
 
-    at = (Const(1, x.dtype) / size - middle) * (1 / reach)
-    tail = _fitted(at, scaled, -1, 1, form.degree(7, 22)) * op("exp", -(size * size))
-    return where(op("abs", x) < 1, near, op("copysign", Const(1, x.dtype) - tail, x))
+    at = (Const(1, x.dtype) / x - middle) * (1 / reach)
+    return _fitted(at, scaled, -1, 1, 22) * op("exp", -(x * x))
 
 
 def _wave(x: Expr, quarters: int) -> Expr:

@@ -64,6 +64,7 @@ class Load(Expr):
     within: tuple[tuple[Index, Index], ...] = ()
     non_temporal: bool = False  # as the target of a store: bypass the caches
     count: Index | None = None
+    next_lines: int = 0  # see `Nest.next_lines`
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]

@@ -10,7 +10,7 @@ from autotune.compiler.errors import ScheduleError
 from autotune.compiler.ir.loopir import Program, Scope
 from autotune.compiler.lowering.hoist import hoist_invariants
 from autotune.compiler.lowering.nests import build_nests
-from autotune.compiler.lowering.prefetch import insert_prefetches
+from autotune.compiler.lowering.prefetch import insert_prefetches, prefetch_next_blocks
 from autotune.compiler.lowering.registers import promote_registers
 from autotune.compiler.lowering.rounding import round_up_tails
 from autotune.compiler.lowering.tidy import tidy_loops
@@ -33,6 +33,8 @@ def _finished(plan: Plan, program: Program) -> Program:
     program = hoist_invariants(program)
     if any(nest.prefetch for nest in plan.nests):
         program = insert_prefetches(program)
+    if any(nest.next_lines for nest in plan.nests):
+        program = prefetch_next_blocks(program)
     program = transpose_loads(program)
     stack = sum(buffer.nbytes for buffer in program.buffers(Scope.LOCAL))
     check_room(stack, MAX_STACK_BYTES, "on the stack")

@@ -414,10 +414,11 @@ class _StageLowering:
                 linear = all(isinstance(index, Index) for index in indices)
                 if linear and 2 * source.type.elements > stage.points:
                     storages[source.name] = replace(storages[source.name], ahead=ahead)
-            for packed in (own.name for own in self.plan.packed_once.values()):
-                if packed in stage.sources:
-                    storages[packed] = replace(storages[packed], ahead=ahead)
             prefetch_gathered(self.code, stage, self.storages, at, ahead)
+        for packed in (own.name for own in self.plan.packed_once.values()):
+            if packed in stage.sources:
+                lines = self.nest.next_lines
+                storages[packed] = replace(storages[packed], ahead=ahead, next_lines=lines)
         values = interior_of(stage).values if at.interior else stage.values
         if stage.bounded and at.limit and at.limit.exact:
             values = inside_domain(stage, values)

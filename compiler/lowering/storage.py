@@ -34,6 +34,7 @@ class Storage:
     team: Index = ZERO  # the copy in use: that of a group of threads, or of a pipeline stage
     private: tuple[int, ...] = ()  # dimensions of which a GPU thread holds only its own elements
     ahead: int = 0  # the prefetch distance of each access, in bytes
+    next_lines: int = 0  # see `Nest.next_lines`
     # In elements, for a caller's array that has gaps, another order, or dynamic extents.
     strides: tuple[int, ...] = ()
     code: Builder | None = None  # for an index that the layout divides at run time
@@ -135,7 +136,9 @@ class Storage:
             shape = (context.lanes, context.active, gap) if stride else (1, 1, 1)
         has_room = stride == 1 and self._has_room(levels[-1], offset, context.lanes)
         count = context.count if stride and self.lanes == 1 and not has_room else None
-        return Load(self.buffers[0], offset, *shape, self.ahead, count=count)
+        return Load(
+            self.buffers[0], offset, *shape, self.ahead, count=count, next_lines=self.next_lines
+        )
 
     def _has_room(self, last: Level, offset: Index, lanes: int) -> bool:
         """Whether a tail's spare lanes fall on unused cells of its own row, and so need no mask."""

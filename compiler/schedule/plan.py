@@ -117,6 +117,9 @@ class Nest:
     layout: Layout = VECTOR_INNERMOST
     cooperative: bool = False  # a GPU block's threads copy it to shared memory together
     pipeline_stages: int = 1  # buffers in the software pipeline; 1 is no pipelining
+    next_lines: int = (
+        0  # of a packed constant's next block, that each innermost iteration prefetches
+    )
 
     @property
     def name(self) -> str:

@@ -46,6 +46,7 @@ def plan_of(sketch: Sketch) -> Plan:
                 at,
                 two_pass=own.two_pass,
                 prefetch=int(own.prefetch),
+                next_lines=own.next_lines,
                 non_temporal=own.non_temporal,
                 in_output=own.in_output,
                 layout=Layout.vector_innermost(

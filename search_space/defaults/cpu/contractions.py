@@ -33,7 +33,8 @@ MAX_MULTIPLY_ADDS = 450  # in a tile and its tails; more builds slowly and ran n
 COPY_CYCLES = 6  # for a vector that comes from beyond the L2 cache and is stored again
 SHUFFLED = 3  # the cost in loads of a strided vector, if its neighbours are loaded too
 REREAD = 0.4  # a panel's vector from the L2 cache, in multiply-adds, if no other tile shares it
-PANEL_PREFETCH, FEW_ROWS = 4096, 12  # bytes; MiniLM on 12 tokens ran 1.15x as fast with it
+PANEL_PREFETCH = 4096  # bytes
+STREAMED_ROWS, FEW_ROWS, MANY_ROWS = 6, 16, 256  # for prefetching, from MiniLM's layers in turn
 PACKED_FROM = 8  # tiles that share a panel, from which packing it pays
 LONG_SUM = 2048  # terms, beyond which a panel no longer stays in the L2 cache beside others
 PACKED_DEPTH = 256  # on a Skylake, 1.2x as fast as packing a large operand whole
@@ -153,13 +154,15 @@ def is_constant(sketch: Sketch, operand: Operand) -> bool:
     return len(names) == 1 and names <= set(sketch.definition.constants)
 
 
-def panel_prefetch(sketch: Sketch, contraction: Contraction, operand: Operand) -> int:
-    """With few rows, a product waits for its weights. With more, the hints only take up time."""
-    size, rows = (
-        operand.elements * operand.value.dtype.size,
-        contraction.stage.points / operand.elements,
-    )
-    return PANEL_PREFETCH if size > sketch.cpu.caches[1] // 2 and rows <= FEW_ROWS else 0
+def panel_prefetch(sketch: Sketch, contraction: Contraction, operand: Operand) -> tuple[int, int]:
+    """The distance along packed panels, and the lines of their next block.
+
+    With few rows, a product streams its weights. With more, it has time to fetch the next ones.
+    """
+    rows = contraction.stage.points / operand.elements
+    if operand.elements * operand.value.dtype.size <= sketch.cpu.caches[1] // 2 or rows > MANY_ROWS:
+        return 0, 0
+    return PANEL_PREFETCH if rows <= STREAMED_ROWS else 0, 2 if rows <= FEW_ROWS else 1
 
 
 def block_depth(sketch: Sketch, contraction: Contraction) -> int:
@@ -212,6 +215,9 @@ def preferences(sketch: Sketch, contraction: Contraction) -> Preferences:
     half = MAX_PANEL_BYTES // 2 if depth == PACKED_DEPTH else target.caches[1] // 2
     room = min(half, MAX_PANEL_BYTES) / together if together > 1 else half
     across = min(power_of_two(max(int(room // panel), 1) + 1) // 2, power_of_two(columns))
+    weights = (o for o in contraction.operands if is_constant(sketch, o) and axes.columns in o.axes)
+    if not contraction.slides and any(panel_prefetch(sketch, contraction, o)[1] for o in weights):
+        across = 1  # a thread waits for its first block alone
     down, count = power_of_two(rows), threads * TASKS_PER_THREAD if threads > 1 else 1
     while down * across > 1 and others * ceil_div(rows, down) * ceil_div(columns, across) < count:
         narrower = across > 1 and (down <= 4 * across or across * width > 64)

@@ -22,7 +22,7 @@ TRANSPOSED = 4  # rows that one transpose in registers takes
 COPIED_ROWS = 8  # rows of a panel packed at a time, so that reads and writes are contiguous
 PARALLEL_ELEMENTS = 16 << 10  # a smaller copy is done before a second core could start
 PREFETCHED_ROWS = 16
-PANEL_PREFETCHES = (0, 1024, 4096, 16384)
+PANEL_PREFETCHES, NEXT_LINES = (0, 1024, 4096, 16384), (0, 1, 2)
 MEANING = "whether this operand is read in place, or packed or padded by each task or as a whole"
 
 # For each copy: its contraction's name, its operand's position, and its dimensions.
@@ -158,13 +158,7 @@ class _Copy:
             shared = any(sketch[root].parallel for root in sketch.roots)
             own.parallel = shared and self.operand.elements >= PARALLEL_ELEMENTS
             if self.panel and contractions.is_constant(sketch, self.operand):
-                knob, wanted = (
-                    f"copy{self.place}.prefetch",
-                    contractions.panel_prefetch(sketch, self.contraction, self.operand),
-                )
-                meaning = "prefetch distance in bytes, along the panels that were packed beforehand"
-                distance = sketch.tune(self.stage, knob, PANEL_PREFETCHES, wanted, meaning)
-                sketch[self.stage].prefetch = distance or sketch[self.stage].prefetch
+                self._prefetch_panels()
             return
         own.at = self.at.stage, self.at.name
         if self.panel and not self.transposes and sketch.bytes > sketch.cpu.caches[1]:
@@ -172,6 +166,16 @@ class _Copy:
             meaning = "prefetch distance in rows, while it packs"
             rows = sketch.tune(self.stage, knob, (0, PREFETCHED_ROWS), PREFETCHED_ROWS, meaning)
             own.prefetch = rows * read.source.shape[-1] * read.dtype.size
+
+    def _prefetch_panels(self) -> None:
+        """Panels that were packed beforehand may have left the caches since."""
+        sketch, own, name = self.sketch, self.sketch[self.stage], f"copy{self.place}"
+        tune = partial(sketch.tune, self.stage)
+        distance, lines = contractions.panel_prefetch(sketch, self.contraction, self.operand)
+        meaning = "prefetch distance in bytes, along the packed panels"
+        own.prefetch = tune(f"{name}.prefetch", PANEL_PREFETCHES, distance, meaning) or own.prefetch
+        meaning = "cache lines of the next block of panels that each step of the sum prefetches"
+        own.next_lines = tune(f"{name}.next_lines", NEXT_LINES, lines, meaning)
 
 
 @lru_cache(maxsize=256)
