@@ -16,16 +16,14 @@ from dataclasses import replace
 from itertools import groupby, takewhile
 
 from autotune.compiler.errors import ScheduleError
-from autotune.compiler.ir.expr import Index, equal, minimum, op
+from autotune.compiler.ir.expr import Index, equal, minimum, op, where
 from autotune.compiler.ir.integers import ceil_div, power_of_two
 from autotune.compiler.ir.loopir import Barrier, Chunks
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.lowering.context import ZERO, LoopContext, TileBounds
-from autotune.compiler.schedule.plan import Loop, Nest, Piece, Role, Tail, split_tile
+from autotune.compiler.schedule.plan import MAX_VERSIONS, Loop, Nest, Piece, Role, Tail, split_tile
 
-# With the strategy "version", a tail takes up to this many rows at a time. So many are enough to
-# keep a contraction's multipliers busy, and the code grows with the square of their number.
-MAX_VERSIONS = 7
+MIN_BALANCED = 4  # rows of a tile; a shorter one has no tail of under half its rows
 
 # By thread axis: this thread's index, and the number of threads.
 Block = Mapping[Role, tuple[Index, int]]
@@ -257,8 +255,13 @@ class LoopEmitter:
         (piece,) = loop.pieces
         bounds, stride = at.axis_bounds[piece.axis], piece.stride
         full, rest = self.divmod(bounds.size, stride)
+        if self._shares_last_tile(piece, bounds):
+            yield from self._balanced(loop, at, full, rest)
+            return
+        is_one_tile = bounds.ragged and bounds.most <= stride  # so its start is known to be aligned
         if bounds.most >= stride:
-            with self.code.loop(loop.name, full) as iteration:
+            with self.code.loop(loop.name, full) as counter:
+                iteration = ZERO if is_one_tile else counter
                 inner = bounds.part(bounds.start.plus(iteration, stride), stride, stride)
                 step = self.next[piece].pieces[0].stride
                 if loop.name in self.spread and stride % step == 0:
@@ -266,15 +269,37 @@ class LoopEmitter:
                     inner = replace(inner, start=start, gap=ZERO.plus(full, step))
                 yield at.moved(piece.axis, inner)
         if bounds.ragged:
-            yield from self._leftovers(
-                piece.axis, at, bounds.start.plus(full, stride), rest, stride
-            )
+            start = bounds.start if is_one_tile else bounds.start.plus(full, stride)
+            yield from self._leftovers(piece.axis, at, start, rest, stride)
             return
         tails = {size % stride for size in bounds.sizes}
         for size in sorted(tails - {0}):
             tail = bounds.part(bounds.start.plus(full, stride), size, stride)
             with self.code.only_if(equal(rest, size) if len(tails) > 1 else None):
                 yield at.moved(piece.axis, tail)
+
+    def _shares_last_tile(self, piece: Piece, bounds: TileBounds) -> bool:
+        has_versions = piece.axis in self.versioned and self.widths.get(piece.axis) == 1
+        has_both = bounds.ragged and bounds.grain == 1 and bounds.most > piece.stride
+        fits = MIN_BALANCED <= piece.stride <= MAX_VERSIONS + 1 and not self.takes_tails_whole
+        return has_versions and has_both and fits
+
+    def _balanced(
+        self, loop: Loop, at: LoopContext, full: Index, rest: Index
+    ) -> Iterator[LoopContext]:
+        """A tail too short to keep the multipliers busy shares the last full tile's rows evenly."""
+        code, (axis, stride) = self.code, (loop.pieces[0].axis, loop.pieces[0].stride)
+        bounds, is_short = at.axis_bounds[axis], (rest > 0) & (rest < stride // 2) & (full > 0)
+        shares = code.index("shares", where(is_short, Index(1), 0))
+        full, rest = full.plus(shares, -1), rest.plus(shares, stride)
+        with code.loop(loop.name, full) as iteration:
+            yield at.moved(axis, bounds.part(bounds.start.plus(iteration, stride), stride, stride))
+        with code.only_if(rest > 0), code.loop(f"{axis}.tail", shares.plus(1)) as step:
+            size = code.index(f"{axis}.size", op("shift_right", rest.plus(step), shares))
+            skipped = code.index("skipped", where(step > 0, rest.plus(size, -1), 0))
+            start = bounds.start.plus(full, stride).plus(skipped)
+            part = bounds.ragged_part(start, size, range(1, stride), stride)
+            yield from self._versions(axis, at.moved(axis, part))
 
     def _leftovers(
         self, axis: str, at: LoopContext, start: Index, rest: Index, tile: int

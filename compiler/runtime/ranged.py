@@ -27,19 +27,23 @@ class RangeKernel(BaseKernel):
         self.workload, self._occurrences = workload, [*occurrences(workload.signature).values()]
         self.for_sizes = for_sizes
         self._axes = [(own.place, own.axis) for own in self._occurrences]
-        self._for_extents = lru_cache(KEPT_SIZES)(lambda *own: for_sizes(*self._sizes(own)))
+        self._for_extents = lru_cache(KEPT_SIZES)(
+            lambda *own: for_sizes(*self._sizes(own)).__call__  # which spares a slot's lookup
+        )
 
     def __call__(self, *arrays: Any, out: Any = None, **scalars: float) -> Any:
         if DYNAMO in sys.modules and is_compiling():
             return uncompiled(self.__call__)(*arrays, out=out, **scalars)
         try:
             if len(axes := self._axes) == 1:
-                kernel = self._for_extents(arrays[axes[0][0]].shape[axes[0][1]])
+                run = self._for_extents(arrays[axes[0][0]].shape[axes[0][1]])
             else:
-                kernel = self._for_extents(*[arrays[place].shape[axis] for place, axis in axes])
+                run = self._for_extents(*[arrays[place].shape[axis] for place, axis in axes])
         except (AttributeError, IndexError):
-            kernel = self._for_extents(*(self._extent(arrays, *each) for each in self._axes))
-        return kernel(*arrays, out=out, **scalars) if scalars else kernel(*arrays, out=out)
+            run = self._for_extents(*(self._extent(arrays, *each) for each in self._axes))
+        if scalars:
+            return run(*arrays, out=out, **scalars)
+        return run(*arrays) if out is None else run(*arrays, out=out)
 
     def _extent(self, arrays: Sequence[Any], place: int, axis: int) -> int:
         if len(arrays) <= place or len(shape := as_array(arrays[place]).shape) <= axis:

@@ -20,6 +20,9 @@ from autotune.compiler.targets.instructions import INSTRUCTIONS, Instruction
 # has its own accumulator, so the rounding error grows with this number times the depth of the loop
 # nest, not with the length of the axis.
 MAX_RUN = 512
+# With the strategy "version", a tail takes up to this many rows at a time. So many are enough to
+# keep a contraction's multipliers busy, and the code grows with the square of their number.
+MAX_VERSIONS = 7
 
 Strides = tuple[int, ...] | None  # in elements within a plan; None is dense row-major order
 

@@ -27,6 +27,7 @@ from autotune.search_space.analysis.strides import quotient_in
 from autotune.search_space.sketch import Level, Sketch
 from autotune.search_space.streaming import has_whole_lines
 
+FEW_VECTORS = 4  # of a tile, up to which each number of them in a tail gets code of its own
 PARTITIONED_FROM = 8  # tiles along the vector axis; with fewer, most are at a border
 
 
@@ -155,7 +156,7 @@ class _NestBuilder:
             own, reduced = self.own, axis in self._reduced
             pieces = (Piece(axis, stride, (len(self.loops),)),)
             tail = Tail.ROUND_UP if own.rounds_up and not reduced else Tail.PEEL
-            if role is Role.UNROLL and self._has_rows_along(axis):
+            if role is Role.UNROLL and self._has_versions(axis):
                 tail = Tail.VERSION
             loop = Loop(self.stage.name, f"{axis}.{kind}", pieces, reduced, role, apart, tail)
             if own.instruction and role is Role.MATRIX:
@@ -163,12 +164,16 @@ class _NestBuilder:
             self.loops.append(loop)
             self._strides[axis] = stride
 
-    def _has_rows_along(self, axis: str) -> bool:
-        """Whether a CPU's contraction has its tile's rows along this axis, and that is ragged."""
-        sketch, stage = self.sketch, self.stage
-        if sketch.on_gpu or axis not in stage.ragged or self._is_in_lanes(stage, axis):
+    def _has_versions(self, axis: str) -> bool:
+        """Whether a CPU's contraction has its tile's rows, or its few vectors, on a ragged axis."""
+        sketch, stage, own = self.sketch, self.stage, self.own
+        if sketch.on_gpu or axis not in stage.ragged or axis not in self._kept:
             return False
-        return axis in self._kept and any(map(has_sides, sketch.inside(stage)))
+        # Tiled attention has ragged rows already. With both, it took three times as long to build.
+        few = max(own.step.get(axis, 1), own.tile(axis)) <= FEW_VECTORS * own.lanes
+        if self._is_in_lanes(stage, axis) and (axis != own.vector or sketch.tiled or not few):
+            return False
+        return any(map(has_sides, sketch.inside(stage)))
 
     def _is_in_lanes(self, stage: Stage, axis: str) -> bool:
         """Whether it is the vector axis of the stage, or of a contraction inside it."""

@@ -11,6 +11,7 @@ from itertools import product
 from autotune.compiler.ir.definition import Stage
 from autotune.compiler.ir.extents import is_dynamic, least, most
 from autotune.compiler.ir.integers import ceil_div, power_of_two
+from autotune.compiler.schedule.plan import MAX_VERSIONS
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.transforms.borders import interior_of
 from autotune.search_space.analysis.contraction import (
@@ -117,11 +118,10 @@ def _usual_tiles(extent: int, unroll: int, width: int) -> list[tuple[float, int]
     for size in (sizes := range(low, high + 1, (high - low) // SAMPLED_SIZES | 1)):
         (full, rest), weight = divmod(size, unroll * width), int(extent) / size / len(sizes)
         counts[unroll] += weight * full
-        if rest and width > 1:  # a tail's vectors come one at a time
-            counts[1] += weight * ceil_div(rest, width)
-        elif rest:
-            counts[rest] += weight
-    return [(count, factor) for factor, count in counts.items()]
+        whole, last = divmod(ceil_div(rest, width), MAX_VERSIONS)
+        counts[MAX_VERSIONS] += weight * whole
+        counts[last] += weight
+    return [(count, factor) for factor, count in counts.items() if count and factor]
 
 
 def vector_axis(sketch: Sketch, contraction: Contraction, options: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from autotune.compiler.ir.definition import Stage
+from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.ir.integers import ceil_div
 from autotune.search_space.analysis.contraction import contraction_of
 from autotune.search_space.analysis.costs import readers
@@ -12,6 +13,7 @@ from autotune.search_space.defaults.cpu import contractions, memory, stages, tas
 from autotune.search_space.sketch import Place, Sketch, long_axes
 
 TYPICAL_TILE = (4, 16)  # a contraction's rows and columns, before they are chosen
+SHORT_ROW = 600  # elements
 
 
 def at(sketch: Sketch, stage: Stage, options: Mapping[str, Place]) -> str:
@@ -52,6 +54,8 @@ def in_output(sketch: Sketch, stage: Stage, place: Place | None) -> bool:
     if vector in place.axes or vector != stage.kept[-1].name:
         return not place.level
     row = math.prod(axis.extent for axis in stage.kept if axis.name not in place.axes)
+    if is_dynamic(row) and row <= SHORT_ROW:  # a masked store would stall the load that follows
+        return False
     return not (
         row * stage.type.dtype.size <= memory.NEXT_TILE_BYTES
         and memory.non_temporal(sketch, output)
