@@ -112,21 +112,3 @@ def transpose(x):
 @autotune.operator
 def distances(a, b):
     return te.sqrt(te.sum((a[:, None, :] - b[None, :, :]) ** 2, axis=2))
-
-
-@autotune.operator
-def attention(q, k, v):
-    """Causal, with grouped queries, as in `attention(f32[8,1024,64], f32[2,1024,64], ...)`."""
-    heads, length, width = q.shape
-    group = heads // k.shape[0]
-    d, t = te.reduce_axis(width), te.reduce_axis(length)
-    shape = (heads, length, length)
-    scores = te.compute(shape, lambda h, i, j: te.sum(q[h, i, d] * k[h // group, j, d], axis=d))
-    masked = te.compute(
-        shape, lambda h, i, j: te.where(j <= i, scores[h, i, j] * width**-0.5, -float("inf"))
-    )
-    powers = te.exp(masked - te.max(masked, axis=2, keepdims=True))
-    weights = powers / te.sum(powers, axis=2, keepdims=True)
-    return te.compute(
-        q.shape, lambda h, i, j: te.sum(weights[h, i, t] * v[h // group, t, j], axis=t)
-    )

@@ -21,7 +21,16 @@ from benchmarks.lists import USUAL_TRIALS, WorkloadList
 from benchmarks.table import Row, meets, print_heading, print_row, print_summary
 
 STEP_SECONDS = 470  # a step that takes longer is stopped, and keeps what it has written
-LISTS = ("reduce", "fused", "tensor_cores", "topk", "contract", "epilogue", "users")
+LISTS = (
+    "reduce",
+    "fused",
+    "tensor_cores",
+    "topk",
+    "contract",
+    "epilogue",
+    "users",
+    "gpu_attention",
+)
 TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
 # Workloads in a step. Each takes its tuning, and a minute or so for torch.compile's.
 QUICK_WORKLOADS, SLOW_WORKLOADS = 4, 2

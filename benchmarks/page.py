@@ -45,6 +45,8 @@ COMMANDS = {name: f"compare benchmarks/{name}.txt --json RESULTS/{name}.json" fo
     "minilm": "models RESULTS/all-MiniLM-L6-v2.onnx --time-limit 1m "
     "--shape batch_size=1 --shape sequence_length=128",
     "resnet": "models RESULTS/resnet-18.onnx --time-limit 1m",
+    "lengths": "lengths RESULTS",
+    "ranges": "ranges",
     "attention": "attention",
     "experts": "experts",
     "tuning": "tuning",
@@ -122,7 +124,8 @@ def main() -> int:
     folders = {"MODELS": arguments.models, "SPACES": arguments.spaces, "RESULTS": results}
     for name in (name for name in arguments.only if not (results / f"{name}.md").exists()):
         print(f"==== {name}", flush=True)
-        if ".onnx" in COMMANDS[name] and not (results / "resnet-18.onnx").exists():
+        needs_models = name == "lengths" or ".onnx" in COMMANDS[name]
+        if needs_models and not (results / "resnet-18.onnx").exists():
             run("model_files RESULTS", folders)
         if printed := run(COMMANDS[name], folders):
             (results / f"{name}.md").write_text(printed)

@@ -51,9 +51,9 @@ def _distances_by_products(a: Any, b: Any) -> Any:
     return torch.addmm(squares, a, b.T, alpha=-2).clamp_min(0).sqrt()
 
 
-def _attention(q: Any, k: Any, v: Any) -> Any:
-    batched = (each[None] for each in (q, k, v))  # the fused kernels need a batch axis
-    return functional.scaled_dot_product_attention(*batched, is_causal=True, enable_gqa=True)[0]
+def _attention(q: Any, k: Any, v: Any, causal: bool, **_: Any) -> Any:
+    attend = functional.scaled_dot_product_attention
+    return attend(q, k, v, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1])
 
 
 def _correlate(x: Any, weights: Any, axis: int) -> Any:

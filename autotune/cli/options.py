@@ -28,7 +28,7 @@ Shapes = Annotated[
     Option(
         "--shape",
         metavar="NAME=SHAPE",
-        help="Of a model's input, as ids=1,128; or a named extent, as batch=1.",
+        help="Of a model's input, as ids=1,128; or a named extent, as batch=1 or length=1:512.",
     ),
 ]
 TargetText = Annotated[

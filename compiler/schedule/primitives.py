@@ -116,6 +116,7 @@ class StageEditor:
 
         `tail` is for the last elements, if they do not fill an unrolled or vector tile. "peel"
         gives them code of their own. "shift" moves the last tile inwards, and computes some again.
+        "version", on an unrolled loop over a dynamic axis, has code for each number of iterations.
         "round_up" is for a stage that is computed at a GPU's block loop: it computes the block's
         tile whole along every kept axis, in the registers of the threads that read it.
         """

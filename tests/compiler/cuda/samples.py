@@ -16,6 +16,8 @@ REDUCTIONS = [
     "softmax(f32[2,70000])",
     "topk(f32[3,5001], k=50)",
     "conv2d(f32[1,5,14,14], f32[5,1,3,3], padding=1, groups=5)",
+    "attention(bf16[1,4,70,24], bf16[1,2,300,24], bf16[1,2,300,24], causal=True)",
+    "attention(f32[1,4,1,24], f32[1,2,300,24], f32[1,2,300,24])",
 ]
 
 _TILE = {"block_rows": 32, "block_columns": 32, "row_threads": 16, "column_threads": 8}

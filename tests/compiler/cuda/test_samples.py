@@ -48,11 +48,15 @@ def test_a_sample_uses_what_it_is_named_for_and_assembles(name, tmp_path):
             compile_plan(plan, CudaTarget(80, shared_bytes=64 << 10))
 
 
-def launch_export(folder, name, rows, arrays):
+def launch_export(folder, name, arrays, rows=1, **sizes):
     """As docs/export.md says to. The last array is the output."""
     facts, device = json.loads((folder / f"{name}.json").read_text()), open_device(0)
-    kernel = next(k for k in facts["kernels"] if k["most_rows"] is None or k["most_rows"] >= rows)
-    count = [] if kernel["count"] is None else [kernel["count"] * rows]
+    if facts["version"] == 1:
+        kernel = next(k for k in facts["kernels"] if (k["most_rows"] or rows) >= rows)
+        count = [] if kernel["count"] is None else [kernel["count"] * rows]
+    else:
+        kernel = next(k for k in facts["kernels"] if all(k["most"][n] >= sizes[n] for n in sizes))
+        count = [eval(str(formula), sizes.copy()) for formula in kernel["sizes"]]
     with device.current(), ExitStack() as held:
         module = device.load((folder / f"{name}.ptx").read_bytes())
         pointers = [held.enter_context(device.memory(array.nbytes)) for array in arrays]
@@ -62,10 +66,10 @@ def launch_export(folder, name, rows, arrays):
         device.fill(workspace, 0, kernel["workspace_bytes"])
         for launch in kernel["launches"]:
             blocks = launch["blocks"]
-            if windows := launch["windows"]:
-                size = count[0] * windows["unit"]
-                whole = size // windows["tile"] * windows["tile"]
-                blocks *= -(-whole // windows["stride"]) + (size - whole) // windows["grain"]
+            for axis in filter(None, launch.get("chunks", [launch.get("windows")])):
+                size = eval(axis["extent"], sizes.copy()) if sizes else count[0] * axis["unit"]
+                whole = size // axis["tile"] * axis["tile"]
+                blocks *= -(-whole // axis["stride"]) + (size - whole) // axis["grain"]
             function = device.function(module, launch["entry"], 0)
             head = (function_address("cuLaunchKernel"), len(arrays), 1, function, function)
             table = struct.pack("PqqPPIIII", *head, blocks, *launch["threads"], 0)
@@ -81,8 +85,21 @@ def test_an_export_launches_as_its_json_says(cli, tmp_path, extent, rows):
     text = f"rms_norm(f32[{extent},300], eps=0.5)"
     assert cli("export", text, "--name", "norm", "--target", "cuda").code == 0
     x = np.random.default_rng(0).standard_normal((rows, 300), np.float32)
-    got = launch_export(tmp_path, "norm", 1 if extent == "2" else rows, [x, np.zeros_like(x)])
+    got = launch_export(tmp_path, "norm", [x, np.zeros_like(x)], 1 if extent == "2" else rows)
     assert_allclose(got, x / np.sqrt((x * x).mean(1, keepdims=True) + 0.5), 1e-5)
+
+
+@pytest.mark.gpu
+def test_an_export_with_named_ranges_launches_as_its_json_says(cli, tmp_path):
+    text = "matmul(f16[m[60:70],k[17:40]], f16[k,24])"
+    assert cli("export", text, "--name", "product", "--target", "cuda").code == 0
+    assert "mma.sync" in (tmp_path / "product.ptx").read_text()
+    for m, k in ((60, 40), (70, 17)):
+        a, b = (
+            np.random.default_rng(0).integers(-3, 4, own).astype("f2") for own in [(m, k), (k, 24)]
+        )
+        got = launch_export(tmp_path, "product", [a, b, np.zeros((m, 24), "f2")], m=m, k=k)
+        assert_allclose(got, a @ b)
 
 
 def test_an_export_needs_no_dynamic_shared_memory(cli, tmp_path):
