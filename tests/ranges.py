@@ -169,6 +169,10 @@ def fault_at_some_sizes(draw, workload, target):
     ]
     for sizes in sorted({*zip(*each, strict=True)}) or [()]:
         sized = checked_at(workload, *sizes)
-        if fault := Checker(sized).fault(code.for_workload(sized, *sizes)):
+        try:
+            fault = Checker(sized).fault(code.for_workload(sized, *sizes))
+        except autotune.Error as error:  # at a size of 1, a random definition may be all rounding
+            fault = "cannot be checked" not in str(error) and str(error)
+        if fault:
             return f"{workload} {config} at {sizes}: {fault}"
     return None

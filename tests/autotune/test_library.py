@@ -188,7 +188,7 @@ def test_a_template_that_needs_its_number_of_rows_gets_code_for_each():
 
     x = X[:7, :3].copy()
     assert (autotune.Library(None).doubled(x) == 2 * x).all()
-    with pytest.raises(ValueError, match="cannot vary"):
+    with pytest.raises(ValueError, match="need its extent"):
         autotune.Library(None).kernel(doubled.workload("f32[2:4,3]"))
 
 
@@ -351,8 +351,8 @@ def test_a_large_result_shares_its_kernel_with_sizes_within_a_factor_of_two():
     chosen = (
         dispatch.choose(autotune.workload(f"rms_norm(f32[{n},1024])")) for n in (1500, 2049, 4096)
     )
-    assert [str(choice.workload.rows) for choice in chosen] == [
-        "1025:4096",
-        "2049:4096",
-        "2049:4096",
+    assert [choice.workload.rows.extent.bounds for choice in chosen] == [
+        (1025, 4096),
+        (2049, 4096),
+        (2049, 4096),
     ]

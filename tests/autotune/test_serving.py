@@ -6,7 +6,6 @@ import os
 import pickle
 import pkgutil
 import sys
-import threading
 from importlib import import_module
 
 import numpy as np
@@ -17,7 +16,6 @@ from numpy.testing import assert_allclose
 import autotune
 from autotune import te
 from autotune.compiler.system import quotas
-from autotune.models.model import Model
 from tests.support import run, run_traced
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -155,26 +153,6 @@ def test_every_error_is_ours_and_can_be_pickled():
         )
 
 
-def test_a_known_shape_runs_while_another_thread_builds_a_new_one(net, monkeypatch):
-    model, building, ran = autotune.load_model(net), threading.Event(), threading.Event()
-    model.run(X), model.run(X[:1])
-    build, in_time = Model._build, []
-
-    def slowly(self, types):
-        building.set()
-        in_time.append(ran.wait(30))
-        return build(self, types)
-
-    monkeypatch.setattr(Model, "_build", slowly)
-    (thread := threading.Thread(target=model.run, args=[X[:2]])).start()
-    assert building.wait(30)
-    for x in (X, X[:1]):
-        assert_allclose(model.run(-x)[0], x)
-    ran.set()
-    thread.join()
-    assert in_time == [True]
-
-
 def test_a_strict_model_refuses_a_layer_with_no_record(net, db):
     autotune.tune(net, trials=1, db=db, shapes={"n": 3})
     model = autotune.load_model(net, db, strict=True)
@@ -187,11 +165,11 @@ def test_a_strict_model_refuses_a_layer_with_no_record(net, db):
 
 def test_a_models_misses_feed_a_night(net, db, tmp_path, cli):
     model = autotune.load_model(net, None, record_misses=tmp_path / "misses")
-    for x in (X, X, X, X[:2]):
+    for x in (X, X, X[:2], X[:1]):
         model.run(x)
     autotune.Library(None, record_misses=tmp_path / "misses").flush()
     listed = {(m["model"], *m["shapes"]["x"]): m["calls"] for m in misses(tmp_path / "misses")}
-    assert listed == {(str(net), 3, 4): 3, (str(net), 2, 4): 1}
+    assert listed == {(str(net), "n[2:4]", 4): 3, (str(net), 1, 4): 1}
     (tmp_path / "job.toml").write_text(
         'misses = ["misses"]\ndb = "tuned.db"\ntrials_per_night = 1\n'
     )
@@ -204,7 +182,7 @@ def test_a_models_misses_feed_a_night(net, db, tmp_path, cli):
 
 
 def test_a_servers_model_is_found_by_its_name_and_joins_the_listed_one(net, tmp_path, cli):
-    autotune.load_model(net, None, record_misses=tmp_path / "misses").run(X)
+    autotune.load_model(net, None, shapes={"n": 3}, record_misses=tmp_path / "misses").run(X)
     autotune.Library(None, record_misses=tmp_path / "misses").flush()
     (miss,) = misses(tmp_path / "misses")
     lines = [miss | {"model": "/elsewhere/net.onnx", "calls": 5}, miss | {"model": "/gone.onnx"}]

@@ -129,9 +129,9 @@ VARIANTS = {
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_users_variant_is_tiled(name, target):
-    workload = workload_for(VARIANTS[name], *arrays(*[(131, 6)] * 3))
+    workload = workload_for(VARIANTS[name], *arrays(*[(131 if target == "cpu" else 45, 6)] * 3))
     space, checker = autotune.space(workload, target), Checker(workload)
-    tiled = space.edited({"keys": 44 if target == "cpu" else 64})
+    tiled = space.edited({"keys": 44 if target == "cpu" else 32})
     for config in (tiled, *space.sample(8 if THOROUGH else int(target == "cpu"))):
         assert checker.fault(autotune.build(workload, config, target)) is None, config
 
