@@ -16,7 +16,7 @@ from autotune.kernels import make_kernel
 from autotune.measure.checker import Checker
 from autotune.search_space.users import template_of
 from tests.definitions import random_program
-from tests.support import AVX512, is_simulated
+from tests.support import AVX512, THOROUGH, is_simulated, quick_to_simulate
 
 
 def extents(draw, sizes, count):
@@ -96,9 +96,7 @@ def attention(draw, target):
     k, v = (f"{dtype}[{batch},{groups},{keys},{own}]" for own in (width, columns))
     mask = draw.pick(["", "", f", bool[{queries},{keys}]", f", f32[1,{keys}]"])
     text = f"attention({q}, {k}, {v}{mask}, causal={draw.chance(0.5)})"
-    return small(
-        autotune.workload(text), target, 100_000_000 if is_simulated(target) else 20_000_000
-    )
+    return small(autotune.workload(text), target, 100_000_000 if THOROUGH else 20_000_000)
 
 
 def users_attention(draw, target):
@@ -160,7 +158,10 @@ def fault_at_some_sizes(draw, workload, target):
     if target == "cpu":
         designed_for = replace(draw.pick([machine, AVX512]), threads=3)
     template = template_of(workload, designed_for)
-    config = draw.config(template.space)
+    any_speed = THOROUGH or not is_simulated(target)
+    config = draw.config(
+        template.space, lambda own: any_speed or quick_to_simulate(template.plan(own))
+    )
     draw.note(f"{workload} {config}\n{format_plan(plan := template.plan(config))}")
     code = make_kernel(workload, plan, machine)
     each = [

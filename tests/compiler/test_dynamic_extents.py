@@ -7,7 +7,9 @@ from tests.draws import draws
 from tests.ranges import GENERATORS, fault_at_some_sizes
 
 
-@pytest.mark.parametrize("target", ["cpu", "cuda-sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "target", ["cpu", "cuda-sim", pytest.param("cuda", marks=pytest.mark.gpu(real=True))]
+)
 @pytest.mark.parametrize("generator", GENERATORS)
 @settings(max_examples=settings().max_examples // 10)
 @given(draws)
