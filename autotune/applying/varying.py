@@ -38,7 +38,10 @@ class VaryingExtents:
                 if len(self._sizes[key]) > FIXED_SIZES:
                     self._ranged[key] = _traced(workload, signature)
             if ranged := self._ranged.get(key):
-                return ranged, size
+                outputs = tuple(
+                    own.at(dict.fromkeys(ranged.symbols, size)) for own in ranged.results
+                )
+                return (ranged, size) if outputs == workload.outputs else None
         return None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from autotune.applying.dispatch import Dispatch
@@ -81,7 +82,12 @@ class Builds:
 
     def add(self, network: Network) -> Build:
         if network.problems:
-            raise UnsupportedModelError.of(network.problems)
+            pairs = zip(self._source.inputs, network.signature, strict=True)
+            free = (f"{s.name}: {own}" for s, own in pairs if own and own.shape != s.extents)
+            blames_shapes = not self._source.unsupported()
+            raise UnsupportedModelError.of(
+                network.problems, ", ".join(free) if blames_shapes else ""
+            )
         with _building, self._backend.active():
             names, dispatch = [spec.name for spec in self._source.inputs], self._dispatch
             misses = self._misses.of(network, names, dispatch) if self._misses else ()
@@ -109,7 +115,7 @@ class Builds:
         if signature in self._refused:
             return None
         try:
-            network = network_around(self._source, signature, types)
+            network = self._best_tuned(signature, types)
             sizes = matched(network.signature, types) or {}
             if _is_among(sizes, self._tuned_sizes(network)):
                 return None
@@ -121,6 +127,23 @@ class Builds:
             pass
         self._refused.add(signature)
         return None
+
+    def _best_tuned(self, signature: Types, types: Types) -> Network:
+        """Equal sizes are taken for one extent, unless there are more records for them apart."""
+        guessed = network_around(self._source, signature, types)
+        apart = generalized(self._source.inputs, types, guesses=False)
+        if apart == signature or not self._dispatch.has_records:
+            return guessed
+        if not (untuned := self._untuned(guessed)):
+            return guessed
+        with suppress(Error):
+            other = network_around(self._source, apart, types)
+            if not other.problems and self._untuned(other) < untuned:
+                return other
+        return guessed
+
+    def _untuned(self, network: Network) -> float:
+        return sum(not self._is_tuned(each) for each in network.calls) / max(len(network.calls), 1)
 
     def _tuned_sizes(self, network: Network) -> list[Sizes]:
         return [own for each in network.calls for own in self._dispatch.tuned_sizes(each)]

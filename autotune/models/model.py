@@ -25,7 +25,7 @@ from autotune.models.backends import backend_for
 from autotune.models.builds import Build, Builds
 from autotune.models.executor import Executor
 from autotune.models.misses import LayerMisses
-from autotune.models.network import UnsupportedModelError, networks_over
+from autotune.models.network import UnsupportedModelError, network_at, networks_over
 from autotune.models.shapes import FreeShapeError, Shapes, check_shape, input_types
 from autotune.records import FROM_ENVIRONMENT, Path, read_bests
 
@@ -121,10 +121,13 @@ class Model:
             return other.run(dict(zip(self.inputs, inputs, strict=False)) | named)
         return list(on_arrays(self._run, self._in_order(inputs, named), None))
 
-    def prepare(self, types: Any, *, fixed: bool = True) -> Executor:
-        """The executor for inputs of these types, ready to run them."""
-        build, sizes = self._builds.for_types(types, fixed=fixed)
-        build.executor.resize(sizes)
+    def prepare(self, signature: Any) -> Executor:
+        """The executor for inputs of these types, ready to run the typical size of each range."""
+        if None in signature or not (symbols := symbols_of(signature)):
+            return self._builds.for_types(signature, fixed=True)[0].executor
+        network = network_at(self._source, signature, {own: own.typical for own in symbols})
+        build = self._builds.add(network)
+        build.executor.resize(build.matcher([own.typical.shape for own in signature]) or {})
         return build.executor
 
     def prepare_all(self, signature: Any) -> None:

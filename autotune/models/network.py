@@ -18,7 +18,7 @@ from autotune.compiler.graph.importers.source import Problem, Source, listed
 from autotune.compiler.graph.passes import optimized
 from autotune.compiler.graph.workloads import Workloads
 from autotune.compiler.ir.dtypes import ArrayType, symbols_of
-from autotune.compiler.ir.extents import Symbol, UnknownExtentError, least, most
+from autotune.compiler.ir.extents import Sizes, Symbol, UnknownExtentError, is_dynamic, least, most
 from autotune.compiler.workloads.buckets import MAX_BUCKETS, bucket_of
 from autotune.compiler.workloads.signatures import matched, solved
 from autotune.compiler.workloads.workload import Workload
@@ -31,11 +31,14 @@ MAX_NARROWINGS = 8  # of one bucket; each reads the model again
 
 class UnsupportedModelError(InvalidValueError):
     @classmethod
-    def of(cls, problems: Sequence[Problem]) -> UnsupportedModelError:
-        return cls("\n  ".join(["the model cannot be run:", *listed(problems)]))
+    def of(cls, problems: Sequence[Problem], inputs: str = "") -> UnsupportedModelError:
+        heading = f"the model cannot be run{inputs and ' on ' + inputs}:"
+        return cls("\n  ".join([heading, *listed(problems)]))
 
 
 class Network:
+    needs_size = ""  # if a range was asked for and it has one size alone: the cause
+
     def __init__(
         self, source: Source, types: Sequence[ArrayType | None], *, attention: bool = True
     ) -> None:
@@ -79,7 +82,17 @@ class Network:
         every, whole = (self, *others), copy.copy(self)
         whole.module = ir.Module(tuple(f for own in every for f in own.module.functions))
         whole.workloads = {var: each for own in every for var, each in own.workloads.items()}
-        whole.problems = [*dict.fromkeys(each for own in every for each in own.problems)]
+        problems: dict[
+            tuple[str, str], Problem
+        ] = {}  # each node's, in the first bucket that has one
+        for own in every:
+            sizes = f" The inputs are {', '.join(map(repr, own.signature))}."
+            for each in own.problems:
+                is_general = all(each in other.problems for other in every)
+                problems.setdefault(
+                    each[:2], each._replace(cause=each.cause + ("" if is_general else sizes))
+                )
+        whole.problems = [*problems.values()]
         whole.calls = sum((own.calls for own in every), Counter[Workload]())
         return whole
 
@@ -103,13 +116,27 @@ def network_around(source: Source, signature: Types, types: Types) -> Network:
     Where the model compares an extent, as a slice of its table of positions does, the range ends.
     Where it needs the very number, that symbol is fixed.
     """
+    cause = ""
     for _ in range(MAX_NARROWINGS):
         try:
-            return Network(source, signature)
+            network = Network(source, signature)
+            break
         except UnknownExtentError as error:
             ranges = narrowed(error, solved(signature, types) or {})
             signature = tuple(array.at(ranges) for array in signature)
-    return Network(source, types)
+            if not any(map(is_dynamic, ranges.values())):
+                cause = f"{error.node or 'a layer'} needs the very size of {error.extent}"
+    else:
+        network = Network(source, types)
+    network.needs_size = cause
+    return network
+
+
+def network_at(source: Source, signature: Types, sizes: Sizes) -> Network:
+    """The network for the bucket of a signature that holds these sizes."""
+    whole = {own: Symbol(own.name, *bucket_of(size)).extent for own, size in sizes.items()}
+    bucket, types = (tuple(array.at(own) for array in signature) for own in (whole, sizes))
+    return network_around(source, bucket, types)
 
 
 def networks_over(source: Source, signature: Types) -> Iterator[Network]:
@@ -118,15 +145,15 @@ def networks_over(source: Source, signature: Types) -> Iterator[Network]:
     waiting = [{symbol: symbol.low for symbol in symbols}]
     while waiting:
         sizes = waiting.pop(0)
-        whole = {own: Symbol(own.name, *bucket_of(size)).extent for own, size in sizes.items()}
-        bucket, types = (tuple(array.at(own) for array in signature) for own in (whole, sizes))
+        types = tuple(array.at(sizes) for array in signature)
         if any(matched(own, types) is not None for own in done):
             continue
-        yield (network := network_around(source, bucket, types))
+        yield (network := network_at(source, signature, sizes))
         done.add(network.signature)
         if len(done) > MAX_BUCKETS:
             raise InvalidValueError(
-                f"the model's ranges need over {MAX_BUCKETS} builds. Narrow them."
+                f"the model's ranges need over {MAX_BUCKETS} builds"
+                f"{network.needs_size and ', since ' + network.needs_size}. Narrow them."
             )
         served = solved(signature, network.signature) or sizes
         waiting += (sizes | {s: most(n) + 1} for s, n in served.items() if most(n) < s.high)

@@ -6,7 +6,8 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
-from itertools import combinations
+from itertools import chain, combinations
+from typing import Any
 
 from autotune.compiler.graph.importers.source import TensorSpec
 from autotune.compiler.ir.dtypes import ArrayType
@@ -30,12 +31,13 @@ def identifier(name: str) -> str:
     return own if own[:1].isalpha() else f"n{own}"
 
 
-def generalized(specs: Sequence[TensorSpec], types: Types) -> Types:
+def generalized(specs: Sequence[TensorSpec], types: Types, *, guesses: bool = True) -> Types:
     """These inputs' types, with each extent that the file leaves free as the bucket that holds it.
 
     Files do not say how their extents are related, so that is guessed from this call: equal ones
     are one symbol, and one that is the sum of two others, as a mask's length is beside a cache,
-    stays their sum. A later call that breaks the guess gets a build of its own.
+    stays their sum. A later call that breaks the guess gets a build of its own. Without
+    `guesses`, only extents of one name are one.
     """
     free = {
         (own or f"{spec.name}_{axis}", size): None
@@ -43,21 +45,20 @@ def generalized(specs: Sequence[TensorSpec], types: Types) -> Types:
         for axis, (own, size) in enumerate(zip(spec.extents or (), array.shape, strict=False))
         if not isinstance(own, int)
     }
-    extents: dict[int, int] = {0: 0, 1: 1}  # by size; these two change what operators mean
-    smaller = list[int]()
+    extents: dict[tuple[Any, int], int] = {}  # by name and size
     for name, size in sorted(free, key=lambda each: each[1]):
-        if size not in extents:
-            sums = (extents[a] + extents[b] for a, b in combinations(smaller, 2) if a + b == size)
-            taken = {symbol.name for symbol in symbols_in(*extents.values())}
-            own = identifier(name) + (f"_{len(taken)}" if identifier(name) in taken else "")
-            extents[size] = next(sums, Symbol(own, *bucket_of(size)).extent)
-        smaller += [size] if smaller.count(size) < 2 else []
+        earlier = [(n, extent) for (_, n), extent in extents.items() if guesses]
+        equal = (extent for n, extent in earlier if n == size)
+        sums = (x + y for (a, x), (b, y) in combinations(earlier, 2) if a + b == size)
+        taken = {symbol.name for symbol in symbols_in(*extents.values())}
+        own = identifier(name) + (f"_{len(taken)}" if identifier(name) in taken else "")
+        guess = next(chain(equal, sums), Symbol(own, *bucket_of(size)).extent)
+        extents[name, size] = guess if size > 1 else size  # 0 and 1 change what operators mean
 
     def widened(spec: TensorSpec, array: ArrayType) -> ArrayType:
-        pairs = zip(spec.extents or array.shape, array.shape, strict=True)
-        return ArrayType(
-            array.dtype, tuple(n if isinstance(o, int) else extents[n] for o, n in pairs)
-        )
+        pairs = enumerate(zip(spec.extents or array.shape, array.shape, strict=True))
+        shape = (extents.get((own or f"{spec.name}_{axis}", n), n) for axis, (own, n) in pairs)
+        return ArrayType(array.dtype, tuple(shape))
 
     return tuple(map(widened, specs, types))
 

@@ -15,7 +15,7 @@ from autotune.models.ranges import identifier
 
 # An input's shape, or a named extent. Text is a range such as "1:512", or a sum of named extents.
 Shapes = Mapping[str, int | str | Sequence[int | str]]
-_EXAMPLE = "NAME=1,128 for an input, or NAME=1 or NAME=1:512 for a named extent"
+_EXAMPLE = "NAME=1,128 for an input, or NAME=1, NAME=1:512 or NAME=past+1 for a named extent"
 
 
 class FreeShapeError(InvalidValueError):
@@ -28,7 +28,7 @@ def parse_shapes(texts: Sequence[str]) -> dict[str, tuple[int | str, ...]]:
         name, _, extents = text.rpartition("=")
         listed = re.sub(r"\s*([:+])\s*", r"\1", extents.lower().strip("[]() ,"))
         parts = re.split(r"[\s,]+|(?<=\d)x(?=\d)", listed.replace(" x ", ","))
-        pattern = r"\d{1,17}(:\d{1,17})?|\w+(\+\w+)+|"
+        pattern = r"\d{1,17}(:\d{1,17})?|[a-z_]\w*(\+\w+)*|\d+(\+\w+)+|"
         if not (name and all(re.fullmatch(pattern, part, re.ASCII) for part in parts)):
             raise InvalidValueError(f"a shape is like {_EXAMPLE}, not {text!r}.")
         found[name.strip()] = tuple(int(own) if own.isdigit() else own for own in parts if own)
@@ -45,7 +45,9 @@ def input_types(specs: Sequence[TensorSpec], shapes: Shapes) -> tuple[ArrayType 
         if name not in (*inputs, *names):
             raise InvalidValueError(unknown("input or extent", name, (*inputs, *names)))
         if name not in inputs and len(own) != 1:
-            raise InvalidValueError(f"{name} is one extent, not {list(own)}.")
+            raise InvalidValueError(
+                f'{name} is one extent, not {list(own)}. A range is text, as "1:512".'
+            )
     named: dict[Any, Any] = {name: own[0] for name, own in given.items() if name not in inputs}
     whole = [given.get(spec.name, given.get(spec.alias or "")) for spec in specs]
     for spec, shape in zip(specs, whole, strict=True):
@@ -59,9 +61,11 @@ def input_types(specs: Sequence[TensorSpec], shapes: Shapes) -> tuple[ArrayType 
     if free := [
         str(spec) for spec, own in zip(specs, found, strict=True) if own is None and spec.dtype
     ]:
+        lacking = ", ".join(name for name in names if name not in named)
+        where = f" in {lacking}" if named and lacking else ""
         raise FreeShapeError(
-            f"the shapes of {'; '.join(free)} are free. Give each with --shape, or in shapes=: "
-            f"{_EXAMPLE}."
+            f"the shapes of {'; '.join(free)} are free{where}. Give each with --shape, or in "
+            f"shapes=: {_EXAMPLE}."
         )
     typed = zip(specs, _with_ranges(specs, [own or () for own in found], named), strict=True)
     types = tuple(spec.dtype and ArrayType(spec.dtype, own) for spec, own in typed)
@@ -93,6 +97,8 @@ def _with_ranges(
     def spelled(name: str, own: int | str, depth: int = 0) -> str:
         if isinstance(own, int) or own.isdigit() or "[" in own or depth > len(ours):  # as in a miss
             return str(own)
+        if re.fullmatch(r"0+:\d+", own):
+            raise InvalidValueError(f"a range is from 1 up, not {own}. Give a size of 0 by itself.")
         if re.fullmatch(r"\d+:\d+", own):
             return f"{identifier(name)}[{own}]"
         parts = [part.strip() for part in own.lower().split("+")]

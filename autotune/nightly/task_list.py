@@ -11,6 +11,7 @@ from pathlib import Path
 
 from autotune.compiler.errors import Error, InvalidValueError
 from autotune.compiler.workloads.buckets import bucketed, buckets, flattened, size_count
+from autotune.compiler.workloads.signatures import matched
 from autotune.compiler.workloads.workload import Workload, parse_workload
 from autotune.db.nights import Layer
 from autotune.models.names import layer_names
@@ -119,19 +120,23 @@ def read_task_list(job: Job, path: Path) -> TaskList:
 
 
 def _add_misses(task_list: TaskList, counted: Counter[tuple[str, str]]) -> None:
-    """Several batch sizes in one bucket are tuned as that bucket."""
+    """Several batch sizes in one bucket are tuned as that, and so is a size in a missed bucket."""
     groups: dict[Workload, list[tuple[Workload, str, int]]] = defaultdict(list)
+    missed = []
     for (text, kind), calls in counted.most_common(MAX_MISSES):
         try:
-            workload = parse_workload(text)
+            missed.append((parse_workload(text), kind, calls))
         except Error as error:
             task_list.unreadable[text] = str(error)
-            continue
-        bucket = (
-            None
-            if workload.symbols or workload.key in task_list.tasks
-            else bucketed(flattened(workload))
-        )
+    ranges = defaultdict[object, list[Workload]](list)
+    for workload in (own for own, _, _ in missed if own.symbols):
+        ranges[workload.name, workload.arguments, workload.constants].append(workload)
+    for workload, kind, calls in missed:
+        bucket = None
+        if not (workload.symbols or workload.key in task_list.tasks):
+            alike = ranges[workload.name, workload.arguments, workload.constants]
+            holders = (own for own in alike if matched(own.signature, workload.signature))
+            bucket = next(holders, None) or bucketed(flattened(workload))
         groups[bucket or workload].append((workload, kind, calls))
     for bucket, members in groups.items():
         merges = bucket.key in task_list.tasks or len({each.key for each, _, _ in members}) > 1

@@ -9,6 +9,7 @@ from autotune.compiler.frontend.functions import maximum, minimum
 from autotune.compiler.frontend.matmul import multiplicand, sum_of_products
 from autotune.compiler.frontend.sliding import Slide, arranged, plane_of, slides, split_layout
 from autotune.compiler.frontend.values import Tensor, Value, compute
+from autotune.compiler.ir.extents import least
 
 
 def conv2d(
@@ -97,7 +98,8 @@ def avg_pool2d(
     def counted(slide: Slide, place: Value) -> Any:
         low, high = (-slide.before, slide.length + slide.after)
         low, high = (low, high) if count_include_pad else (0, slide.length)
-        if -slide.before >= low and (slide.count - 1) * slide.stride + slide.size <= high - low:
+        spare = high - low - (slide.count - 1) * slide.stride - slide.size
+        if least(-slide.before - low) >= 0 and least(spare) >= 0:
             return slide.size
         start = slide.position(place, 0)
         return minimum(start + slide.size, high) - maximum(start, low)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from autotune.compiler.errors import InvalidTypeError, OutOfRangeError
 from autotune.compiler.frontend.promotion import common, convert, literal
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.extents import is_dynamic
+from autotune.compiler.ir.extents import is_dynamic, larger, smaller
 from autotune.compiler.ir.formula import Term, constant
 from autotune.compiler.ir.source_locations import current_line, located_error
 
@@ -31,7 +31,7 @@ def walk_of(extent: int, part: slice) -> range | Walk:
         if given is None:
             return otherwise
         own = given + extent if given < 0 else given
-        return ends[0] if own < ends[0] else ends[1] if own > ends[1] else own
+        return smaller(larger(own, ends[0]), ends[1])
 
     first, last = ends if step > 0 else ends[::-1]
     start, stop = position(part.start, first), position(part.stop, last)

@@ -10,8 +10,8 @@ import numpy as np
 
 from autotune.compiler.errors import InvalidTypeError
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.extents import is_dynamic
-from autotune.compiler.ir.formula import Term, constant
+from autotune.compiler.ir.extents import UnknownExtentError, is_dynamic, least, most
+from autotune.compiler.ir.formula import Term, constant, walk
 from autotune.compiler.ir.primitives import PRIMITIVES, Typing
 
 _ON_BOOLS = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
@@ -89,8 +89,25 @@ def result_dtype(terms: Sequence[Term]) -> tuple[DType, bool]:
     dtype, weak = common(terms)
     if weak or dtype.is_float:
         return dtype, weak
+    _refuse_widening_by_size(terms)
     own = [constant(0, DType.named(t.name)) if t.op == "const" and t.name else t for t in terms]
     return common(own)
+
+
+def _refuse_widening_by_size(terms: Sequence[Term]) -> None:
+    """An index widens an integer array only if it does not fit, which every size must agree on."""
+    own = reduce(_promoted, (term.dtype for term in terms if not term.weak))
+    for term in (term for term in terms if term.weak and own is not DType.bool):
+        if own.lowest <= term.bounds[0] and term.bounds[1] <= own.highest:
+            continue
+        low, high = term.reach
+        sized = [
+            t.detail for t in walk([term]) if t.op in ("axis", "extent") and is_dynamic(t.detail)
+        ]
+        never_fits = most(low) < own.lowest or least(high) > own.highest
+        if sized and not (never_fits and (is_dynamic(low) or is_dynamic(high))):
+            need = f"whether the result is {own.name} or i64, unless you use astype, depends on"
+            raise UnknownExtentError.of(sized[0], f"{need} {sized[0]}")
 
 
 def common(terms: Sequence[Term]) -> tuple[DType, bool]:

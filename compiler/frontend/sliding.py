@@ -8,6 +8,7 @@ from typing import Any
 
 from autotune.compiler.errors import InvalidValueError, unknown
 from autotune.compiler.frontend.values import Value
+from autotune.compiler.ir.extents import UnknownExtentError, is_dynamic, larger, least, most
 
 LAYOUTS = ("nchw", "nhwc")
 MAX_STEP = 2**31  # for a stride, a dilation or a padding
@@ -31,28 +32,37 @@ class Slide:
 
     @property
     def count(self) -> int:
-        """The output's extent. A window that `ceil_mode` adds starts before the far padding."""
-        full, rest = divmod(self.before + self.length + self.after - self.reach, self.stride)
-        if not (self.ceil_mode and rest):
-            return full + 1
-        starts_inside = (full + 1) * self.stride < self.before + self.length
-        return full + 2 if starts_inside else full + 1
+        """The output's extent."""
+        return (self.before + self.length + self.reached - self.reach) // self.stride + 1
+
+    @property
+    def reached(self) -> int:
+        """The far padding that windows reach into. One that `ceil_mode` adds starts before it."""
+        if not self.ceil_mode:
+            return self.after
+        return max(self.after, min(self.after + self.stride, self.reach) - 1)
 
     @property
     def same(self) -> tuple[int, int]:
         """The padding for "same", with one output for each stride. The far side gets any extra."""
         last = (self.length - 1) // self.stride * self.stride
-        total = max(last + self.reach - self.length, 0)
+        total = larger(last + self.reach - self.length, 0)
         return total // 2, total - total // 2
 
     def checked(self) -> Slide:
         steps, margins = (self.size, self.stride, self.dilation), (self.before, self.after)
-        if min(steps) < 1 or min(margins) < 0 or max(*steps, *margins) >= MAX_STEP:
+        low, high = min(map(least, margins)), max(map(most, (*steps, *margins)))
+        if min(map(least, steps)) < 1 or low < 0 or high >= MAX_STEP:
             raise InvalidValueError(
                 f"a window's size, stride and dilation are from 1 to 2^31, and its padding from 0, "
                 f"not {steps} and {margins}."
             )
-        if self.count < 1:
+        if least(self.count) < 1 <= most(self.count):
+            need = (
+                f"whether a window of {self.reach} fits the padded image depends on {self.length}"
+            )
+            raise UnknownExtentError.of(self.count - 1, need, needs_sign=True)
+        if most(self.count) < 1:
             raise InvalidValueError(
                 f"the window reaches over {self.reach} elements, and the padded image has only "
                 f"{self.before + self.length + self.after}."
@@ -112,13 +122,16 @@ def spelled(both: Sequence[Slide]) -> dict[str, Any]:
     def shortest(numbers: tuple[int, ...]) -> Any:
         return numbers[0] if len(set(numbers)) == 1 else numbers
 
-    if all(slide.before == slide.after for slide in both):
-        padding = tuple(slide.after for slide in both)
+    padding: Any
+    if any(is_dynamic(slide.after) for slide in both):
+        padding = "same"
+    elif all(slide.before == slide.after for slide in both):
+        padding = shortest(tuple(slide.after for slide in both))
     else:
-        padding = tuple(n for slide in both for n in (slide.before, slide.after))
+        padding = shortest(tuple(n for slide in both for n in (slide.before, slide.after)))
     return {
         "stride": shortest(tuple(slide.stride for slide in both)),
-        "padding": shortest(padding),
+        "padding": padding,
         "dilation": shortest(tuple(slide.dilation for slide in both)),
     }
 
@@ -133,11 +146,11 @@ def _margins(slide: Slide, padding: Any, place: int) -> Sequence[int]:
     return slide.same if padding.lower() == "same" else (0, 0)
 
 
-def _numbers(name: str, given: Any, least: int) -> Sequence[int]:
+def _numbers(name: str, given: Any, low: int) -> Sequence[int]:
     pair = given if isinstance(given, tuple | list) else (given, given)
-    if len(pair) != 2 or not all(type(n) is int and least <= n < MAX_STEP for n in pair):
+    if len(pair) != 2 or not all(type(n) is int and low <= n < MAX_STEP for n in pair):
         raise InvalidValueError(
-            f"{name} is a whole number from {least} to 2^31, or one for the height and one for "
+            f"{name} is a whole number from {low} to 2^31, or one for the height and one for "
             f"the width, not {given!r}."
         )
     return pair

@@ -141,7 +141,9 @@ def _parsed(text: str) -> ast.expr:
     try:
         return ast.parse(source.replace("[]", "[()]"), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise InvalidValueError(f"cannot read the workload {text!r}. {_EXAMPLE}") from None
+        raise InvalidValueError(
+            f"cannot read the workload {text!r}. {_EXAMPLE}, or with a range, sum(f32[8,n[1:64]])"
+        ) from None
 
 
 def _extents(node: ast.expr) -> Sequence[ast.expr]:
@@ -152,12 +154,16 @@ def _extents(node: ast.expr) -> Sequence[ast.expr]:
 
 def _array_type(node: Any, symbols: Mapping[str, Symbol]) -> ArrayType:
     parts, dtype = _extents(node), DType.named(node.value.id)
-    if any(isinstance(part, ast.Slice) for part in parts[1:]):
+    for part in (part for part in parts[1:] if isinstance(part, ast.Slice)):
         raise InvalidValueError(
-            "only the leading extent can be a range with no name. Write f32[8,n[1:256]]."
+            f"only the leading extent can be a range with no name. Write n[{ast.unparse(part)}]."
         )
     shape = tuple(_extent(part, symbols) for part in parts)
-    if not all(least(n) > 0 if is_dynamic(n) else type(n) is int and n >= 0 for n in shape):
+    for extent in (n for n in shape if is_dynamic(n) and least(n) < 1):
+        raise InvalidValueError(
+            f"extents are ranges from 1 up, and {extent!r} can be {least(extent)}."
+        )
+    if not all(is_dynamic(n) or (type(n) is int and n >= 0) for n in shape):
         raise InvalidValueError(
             f"extents are whole numbers of 0 or more, or ranges from 1 up, not {list(shape)}."
         )
@@ -183,6 +189,11 @@ def _extent(node: ast.expr, symbols: Mapping[str, Symbol]) -> Any:
             divides_badly = isinstance(sign, ast.FloorDiv) and not least(pair[1]) > 0
             if all(is_dynamic(n) or type(n) is int for n in pair) and not divides_badly:
                 return _SIGNS[type(sign)](*pair)
+    if isinstance(node, ast.BinOp | ast.Subscript):
+        raise InvalidValueError(
+            f"an extent is a plain number, a range such as n[1:64], or is made of ranges with "
+            f"+ - * and //, not {ast.unparse(node)}."
+        )
     return _literal(node)
 
 

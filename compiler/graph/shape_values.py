@@ -12,7 +12,14 @@ import numpy as np
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.operators import OPERATORS
 from autotune.compiler.ir.dtypes import Array, ArrayType, DType
-from autotune.compiler.ir.extents import UnknownExtentError, is_dynamic, least, most
+from autotune.compiler.ir.extents import (
+    UnknownExtentError,
+    is_dynamic,
+    larger,
+    least,
+    most,
+    smaller,
+)
 
 MAX_VALUES = 128  # in one array: two for each axis, as padding has
 
@@ -23,8 +30,8 @@ _ON_ELEMENTS: dict[str, Callable[..., Any]] = {
     "floor_divide": lambda one, other: one // other if other else 0,
     "negative": operator.neg,
     "abs": abs,
-    "maximum": max,
-    "minimum": min,
+    "maximum": larger,
+    "minimum": smaller,
     "less": operator.lt,
     "less_equal": operator.le,
     "equal": lambda one, other: not one - other,

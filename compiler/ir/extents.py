@@ -9,15 +9,17 @@ from __future__ import annotations
 
 import math
 import operator
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from itertools import product
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.ir.source_locations import is_called_by_definition
 
 ROWS = "rows"  # the name of the symbol in a range that has none, as in `f32[1:64,8]`
 N = TypeVar("N", bound=float)
@@ -31,10 +33,11 @@ class UnknownExtentError(InvalidValueError):
     """Something needs an extent's value, which is not known until the kernel runs."""
 
     extent: int = 0
+    node = ""  # in a model: the operator that needs it
     needs_sign = False  # it is enough to know whether `extent` is 0 or more
 
     @classmethod
-    def of(cls, extent: Extent, need: str, *, needs_sign: bool = False) -> UnknownExtentError:
+    def of(cls, extent: int, need: str, *, needs_sign: bool = False) -> UnknownExtentError:
         ranges = ", ".join(map(repr, symbols_in(extent)))
         error = cls(f"{need}, which is not known until the kernel runs: it has {ranges}.")
         error.extent, error.needs_sign = extent, needs_sign
@@ -197,11 +200,13 @@ class Extent(_Whole):
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
-        ends = [
-            sorted((n * math.prod(a.low for a in m), n * math.prod(a.high for a in m)))
-            for m, n in self.terms
-        ]
-        return sum(low for low, _ in ends), sum(high for _, high in ends)
+        low, high = _ends(self.terms)
+        if not any(m and not m[1:] and isinstance(m[0], Quotient) for m, _ in self.terms):
+            return low, high
+        # `n // 2` is `n / 2` less a remainder, which shows that `n - n // 2` is never negative.
+        spread, (below, above) = _without_quotients(self)
+        least, most = _ends(spread.items())
+        return max(low, math.ceil(least + below)), min(high, math.floor(most + above))
 
     __add__, __radd__ = _both_ways(_sum, "add")
     __sub__, __rsub__ = _both_ways(lambda one, other: _sum(one, _product(other, -1)), "sub")
@@ -210,6 +215,11 @@ class Extent(_Whole):
     __mod__, __rmod__ = _both_ways(lambda one, other: one - one // other * other, "mod")
     __truediv__, __rtruediv__ = _both_ways(_on_value("truediv"), "truediv")
     __pow__, __rpow__ = _both_ways(_on_value("pow"), "pow")
+    __and__, __rand__ = _both_ways(_on_value("and_"), "and_")
+    __or__, __ror__ = _both_ways(_on_value("or_"), "or_")
+    __xor__, __rxor__ = _both_ways(_on_value("xor"), "xor")
+    __lshift__, __rlshift__ = _both_ways(_on_value("lshift"), "lshift")
+    __rshift__, __rrshift__ = _both_ways(_on_value("rshift"), "rshift")
     __ge__, __le__ = _both_ways(_is_at_least, "ge")
     __lt__, __gt__ = _both_ways(lambda one, other: not _is_at_least(one, other), "lt")
 
@@ -228,16 +238,31 @@ class Extent(_Whole):
         if not isinstance(other, Extent | int):
             return NotImplemented
         is_strict = any(symbol.strict for symbol in symbols_in(self))
-        return is_strict and not self - other
+        if is_strict and least(gap := self - other) <= 0 <= most(gap):
+            raise UnknownExtentError.of(self, f"{self} is compared with {other}")
+        return False
 
     def __hash__(self) -> int:
+        if is_called_by_definition():  # or `n in {7, 8}` would be false for every size
+            raise UnknownExtentError.of(self, f"{self} is looked up in a set or a dict")
         return self._hash
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To a user's definition it is an int, as it is at each size."""
+        return int if is_called_by_definition() else Extent
+
+    def sqrt(self) -> Any:
+        """What `np.sqrt` calls."""
+        return self**0.5
 
     def __bool__(self) -> bool:
         return _is_at_least(self, 1) or not _is_at_least(self, 0)
 
     def __index__(self) -> int:
-        raise UnknownExtentError.of(self, f"{self} is needed as a number")
+        raise UnknownExtentError.of(
+            self, f"Python's int, range, len and math need the value of {self}"
+        )
 
     __int__ = __index__
 
@@ -261,6 +286,31 @@ class Extent(_Whole):
         products = ("*".join([str(n), *map(factor, m)]) for m, n in self.terms)
         signed = "".join(each if each[0] == "-" else f"+{each}" for each in products)
         return signed.replace("+1*", "+").replace("-1*", "-").removeprefix("+")
+
+
+def _ends(terms: Iterable[tuple[Monomial, Any]]) -> tuple[Any, Any]:
+    ends = [
+        sorted((n * math.prod(a.low for a in m), n * math.prod(a.high for a in m)))
+        for m, n in terms
+    ]
+    return sum(low for low, _ in ends), sum(high for _, high in ends)
+
+
+def _without_quotients(extent: int) -> tuple[dict[Monomial, Fraction], list[Fraction]]:
+    """Its terms with each lone quotient as an exact division, and the ends of what that misses."""
+    terms, error = defaultdict[Monomial, Fraction](Fraction), [Fraction(), Fraction()]
+    for monomial, count in terms_of(extent):
+        match monomial:
+            case (Quotient(dividend, divisor),):
+                inner, (below, above) = _without_quotients(dividend)
+                factor = Fraction(count, divisor)
+                for own, n in inner.items():
+                    terms[own] += n * factor
+                ends = sorted(((below - divisor + 1) * factor, above * factor))
+                error = [*map(operator.add, error, ends)]
+            case _:
+                terms[monomial] += count
+    return terms, error
 
 
 def polynomial(terms: Mapping[Monomial, int]) -> int:
@@ -288,6 +338,15 @@ def least(extent: N) -> N:
 
 def most(extent: N) -> N:
     return cast(N, cast(Extent, symbolic(extent)).bounds[1]) if is_dynamic(extent) else extent
+
+
+def larger(one: int, other: int) -> int:
+    """As `max`, which cannot decide between extents that are equal at some sizes."""
+    return other if least(other - one) >= 0 or one < other else one
+
+
+def smaller(one: int, other: int) -> int:
+    return -larger(-one, -other)
 
 
 def grain(extent: int) -> int:

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import linecache
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
@@ -43,6 +44,16 @@ def defining_line() -> tuple[str, int] | None:
     """The file and line that is running within a user's definition. A built-in one has none."""
     frames = traceback.walk_stack(inspect.currentframe())
     return _users_place(takewhile(lambda at: at[0].f_globals.get("__name__") != _TRACER, frames))
+
+
+def is_called_by_definition() -> bool:
+    """Whether the function that asks was itself called by a user's definition, as it is traced."""
+    frame = sys._getframe(1).f_back
+    while frame and _is_pythons(frame.f_code.co_filename):  # such as an abstract base class
+        frame = frame.f_back
+    if not (frame and _users_place([(frame, 0)])):
+        return False
+    return any(own.f_globals.get("__name__") == _TRACER for own, _ in traceback.walk_stack(frame))
 
 
 def located_error(kind: type[Exception], cause: str, line: str | None) -> Exception:

@@ -31,12 +31,18 @@ class TracedOperator(BaseOperator):
         """Dynamic extents are traced as symbols. The checker gets the typical size's own trace."""
         signature, inputs = inputs, tuple(array.typical for array in inputs)
         options = self._options(inputs, options)
-        formula, several = self._traced(inputs, options)
         symbolic = self._symbolic(signature, options) if symbols_of(signature) else None
+        formula, several = self._traced(inputs, options)
+        if symbolic and tuple(own.typical for own in symbolic.output_types) != formula.output_types:
+            raise self._at_def(
+                f"for its ranges it gives {list(symbolic.output_types)}, and for {list(inputs)} it "
+                f"gives {list(formula.output_types)}. It must treat a range as a number.",
+                InvalidTypeError,
+            )
         hashed = None if self.built_in else digest(formula)
         defaults = {name: parameter.default for name, parameter in self.parameters.items()}
         if self.spelling:
-            spelled = {**options, **self.spelling(inputs, options)}
+            spelled = {**options, **self.spelling(signature, options)}
             shown = {name: value for name, value in spelled.items() if value != defaults[name]}
         else:
             shown = self._shown(options)

@@ -8,15 +8,16 @@ from autotune.compiler.targets.instructions import INSTRUCTIONS, Instruction
 def operands(stage: Stage, instruction: Instruction) -> tuple[Read, ...]:
     """The reads, if the stage is a sum of products that the instruction can compute.
 
-    The first factor may be a sum of two fields of one stage. Each then takes an instruction.
+    The first factor may be a sum of fields of one stage. Each then takes an instruction.
     """
     term = stage.values[0]
     if not (stage.is_sum and isinstance(term, Op) and term.name == "mul"):
         return ()
-    first, second = term.args
-    parts = first.args if isinstance(first, Op) and first.name == "add" else (first,)
+    first, *others = term.args
+    while isinstance(first, Op) and first.name == "add":
+        first, *others = (*first.args, *others)
     reads, kinds = [], set()
-    for factor in (*parts, second):
+    for factor in (first, *others):
         match factor:
             case Op(conversion, (Read() as read,)):
                 reads.append(read)

@@ -133,7 +133,8 @@ def checked_at(ranged: Workload, *sizes: int) -> Workload:
     if not agrees(ranged, sized):
         raise InvalidValueError(
             f"{ranged} has no one kernel: its definition for {sizes[0]} rows differs from that for "
-            f"{ranged.symbols[0].typical} in more than their number."
+            f"{ranged.symbols[0].typical} in more than their number. As a value, write x.shape[0] "
+            "for len(x), and te's functions for math's."
         )
     return replace(sized, sizes=sizes)
 

@@ -1,6 +1,7 @@
 """Named ranges as users meet them: in text, definitions, records, misses, nights and PyTorch."""
 
 import json
+import numbers
 
 import numpy as np
 import pytest
@@ -150,3 +151,74 @@ def test_pytorch_compiles_one_graph_for_every_size():
         a, b = torch.randn(2, k), torch.randn(k, 2 * k + 1)
         torch.testing.assert_close(padded(a, b), torch.cat([a @ b, 0 * a @ b], 1))
     assert len(graphs) == 1
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda x, n: x * n**-0.5,
+        lambda x, n: x / np.sqrt(n),
+        lambda x, n: x * n**-1 + (n / 2) ** 2,
+        lambda x, n: x + (n >> 1) * (n & 1),
+        lambda x, n: x[:, n // 2 :] * 2,
+        lambda x, n: x * 2 if isinstance(n, int) and isinstance(n, numbers.Integral) else x,
+    ],
+)
+def test_a_range_gives_what_each_size_does_in_numpy(value):
+    @autotune.operator
+    def sized(x):
+        return value(x, x.shape[1])
+
+    kernel = autotune.Library(None).kernel("sized(f32[2,n[4:9]])")
+    for n in (4, 7, 8):
+        (x,) = arrays((2, n))
+        assert kernel(x).dtype == np.float32
+        assert_allclose(kernel(x), value(x, n), rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda x, n: x + n,  # u8 up to 255, and then i64
+        lambda x, n: te.compute(
+            x.shape, lambda i, j: (x[i, j] + te.maximum(j + 1, 3)).astype("f32")
+        ),
+        lambda x, n: x * 2 if n in {201, 256} else x,
+        lambda x, n: x * {256: 2}.get(n, 1),
+    ],
+)
+def test_sizes_that_would_differ_share_no_kernel(value, built):
+    @autotune.operator
+    def sized(x):
+        return value(x, x.shape[1])
+
+    with pytest.raises(autotune.Error, match=r"it has n\[200:300\]"):
+        sized.workload("u8[1,n[200:300]]")
+    library = autotune.Library(None)
+    for n in (253, 254, 255, 256):
+        x = np.full((1, n), 250, "u1")
+        assert_array_equal(library.sized(x), autotune.Library(None).sized(x), strict=True)
+    assert not any(each.symbols for each in built)
+
+
+def test_same_padding_and_ceil_mode_follow_each_size():
+    for text in (
+        "conv2d(f32[1,3,h[5:12],9], f32[4,3,3,3], stride=2, padding='same')",
+        "max_pool2d(f32[1,3,h[5:12],9], 3, stride=2, padding=1, ceil_mode=True)",
+        "avg_pool2d(f32[1,3,h[5:12],9], 3, stride=3, padding=1, ceil_mode=True)",
+    ):
+        kernel = autotune.Library(None).kernel(text)
+        for h in (5, 6, 7, 12):
+            sized = autotune.workload(text.replace("h[5:12]", str(h)))
+            given = arrays(*(own.shape for own in sized.inputs))
+            assert_allclose(kernel(*given), autotune.build(sized, {})(*given), atol=1e-5)
+
+
+def test_a_night_tunes_a_loops_first_sizes_as_their_bucket(cli, tmp_path):
+    library = autotune.Library(None, record_misses=tmp_path / "misses")
+    for n in range(20, 26):
+        library.sum(np.ones((3, n), "f4"), axis=1)
+    library.flush()
+    (job := tmp_path / "job.toml").write_text('db = "tuned.db"\nmisses = ["misses"]\n')
+    (only,) = json.loads(cli("nightly", job, "--dry-run", "--json").out)["workloads"]
+    assert (only["workload"], only["weight"]) == ("sum(f32[3,n[17:64]], axis=1)", 6)

@@ -49,14 +49,14 @@ def checked(model, path, *inputs):
 
 
 def built(model):
-    return [own.matcher.signature for own in reversed(model._builds._builds)]
+    return [own.matcher.signature for own in model._builds._builds]
 
 
 def test_a_few_builds_serve_every_length(encoder, target):
     model = autotune.load_model(encoder, None, target)
     for length in (9, 5, 16, 1, 40, 17, 11, 33, 33):
         checked(model, encoder, f(1, length, 8))
-    assert [repr(own[0].shape[1]) for own in built(model)] == ["length[5:16]", "1", "length[17:40]"]
+    assert {repr(own[0].shape[1]) for own in built(model)} == {"1", "length[5:16]", "length[17:40]"}
     with pytest.raises(autotune.Error, match="broadcast"):  # the table is too short
         model.run(f(1, 41, 8))
     checked(model, encoder, f(1, 12, 8))
@@ -172,3 +172,54 @@ def test_large_weights_are_read_as_protobuf_reads_them(saved):  # noqa: F811
         path.write_bytes(whole[:end])
         with pytest.raises(autotune.Error):
             autotune.load_model(path, None)
+
+
+RESIZE = "scales = Constant<value = float[4] {{1, 1, {}}}>()  y = Resize<{}>(x, , scales)"
+TO_SIZE = """s = Shape(x)  by = Constant<value = int64[4] {{0, 0, 3, -2}}>()  sizes = Add(s, by)
+    y = Resize<{}>(x, , , sizes)"""
+PAD = 'p = Constant<value = int64[8] {{0, 0, 2, 1, 0, 0, 3, 2}}>()  y = Pad<mode = "{}">(x, p)'
+WINDOW = "kernel_shape = [3, 3], strides = [2, 2]"
+ON_IMAGES = [
+    "y = AveragePool<kernel_shape = [4, 4], strides = [4, 4]>(x)",
+    f"y = AveragePool<{WINDOW}, pads = [1, 1, 1, 1], ceil_mode = 1>(x)",
+    f"y = AveragePool<{WINDOW}, pads = [1, 1, 1, 1], ceil_mode = 1, count_include_pad = 1>(x)",
+    f"y = MaxPool<{WINDOW}, ceil_mode = 1>(x)",
+    'y = Conv<strides = [2, 2], auto_pad = "SAME_UPPER">(x, k)',
+    RESIZE.format("2, 2", 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'),
+    RESIZE.format("0.5, 1.5", 'mode = "linear"'),
+    TO_SIZE.format('mode = "nearest"'),
+    TO_SIZE.format('mode = "linear", coordinate_transformation_mode = "align_corners"'),
+    *(PAD.format(mode) for mode in ("reflect", "edge", "wrap")),
+    """s = Shape(x)  m = Neg(s)  by = Constant<value = int64[4] {1, 1, 4, 4}>()  r = Mod(m, by)
+    z = Constant<value = int64[4] {0, 0, 0, 0}>()  p = Concat<axis = 0>(z, r)  y = Pad(x, p)""",
+]
+
+
+def on_images(saved, body):  # noqa: F811
+    text = f"g (float[1,2,h,w] x) => (float[a,b,c,d] y) {{ {body} }}"
+    return saved(text, opset=19, **({"k": f(3, 2, 3, 3)} if "(x, k)" in body else {}))
+
+
+@pytest.mark.parametrize("body", ON_IMAGES)
+def test_one_build_serves_images_of_any_size_in_a_bucket(saved, body):  # noqa: F811
+    model = autotune.load_model(path := on_images(saved, body), None)
+    for size in ((17, 20), (18, 23), (19, 19), (32, 45), (64, 17)):
+        checked(model, path, f(1, 2, *size))
+    assert len(built(model)) == 1
+
+
+def test_an_operator_that_needs_each_size_is_named(saved, cli):  # noqa: F811
+    model = autotune.load_model(path := on_images(saved, TO_SIZE.format('mode = "cubic"')), None)
+    checked(model, path, f(1, 2, 9, 7))
+    done = cli("coverage", path, "--shape", "h=17:64", "--shape", "w=17:64")
+    assert done.code == 2
+    assert "Resize at 'y' needs the very size" in " ".join(done.err.split())
+
+
+def test_equal_sizes_find_the_records_of_extents_that_were_tuned_apart(saved, db, cli):  # noqa: F811
+    path, shapes = on_images(saved, ON_IMAGES[3]), ["--shape", "h=17:64", "--shape", "w=17:64"]
+    assert cli("tune", path, *shapes, "--trials", 1, "--db", db).code == 0
+    checked(autotune.load_model(path, db, strict=True), path, f(1, 2, 20, 20))
+    layers = json.loads(cli("bench", path, *shapes, "--db", db, "--json").out)["layers"]
+    assert {layer["origin"] for layer in layers} == {"tuned"}
+    assert cli("coverage", path, "--shape", "h=17:64", "--shape", "w=h").code == 0

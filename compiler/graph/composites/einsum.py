@@ -51,7 +51,7 @@ def _summed(own: _Named, needed: Sequence[str]) -> _Named:
     """Take the diagonal of repeated axes, and sum over the axes that are not `needed`."""
     node, axes = own.node, list(dict.fromkeys(own.axes))
     if len(axes) < len(own.axes):
-        places = (lookups.places(node, extent) for extent in node.shape)
+        places = (shapes.places(node, extent) for extent in node.shape)
         pairs = zip(places, own.axes, strict=True)
         node = lookups.gather(node, [shapes.along(p, axes.index(a), len(axes)) for p, a in pairs])
     gone = [place for place, axis in enumerate(axes) if axis not in needed]

@@ -8,14 +8,9 @@ import numpy as np
 
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import maths, shapes
+from autotune.compiler.graph.composites.shapes import places
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.extents import is_dynamic
-
-
-def places(beside: Node, count: int, dtype: DType = DType.i32) -> Node:
-    if is_dynamic(count):
-        return beside.builder.constant(0, dtype).apply("iota", count=count)
-    return beside.builder.constant(beside.builder.counting(count), dtype)
 
 
 def from_the_front(indices: Node, extent: int) -> Node:

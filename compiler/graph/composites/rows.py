@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import maths, shapes
-from autotune.compiler.graph.composites.lookups import gather_elements, places
+from autotune.compiler.graph.composites.lookups import gather_elements
+from autotune.compiler.graph.composites.shapes import places
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.extents import is_dynamic, most
 from autotune.compiler.ir.reducers.ranking import MAX_COUNT

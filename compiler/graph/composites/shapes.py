@@ -10,11 +10,19 @@ import numpy as np
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.frontend.indexing import walk_of
 from autotune.compiler.graph.building import Node
+from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.extents import is_dynamic, larger, smaller
 
 MAX_JOINED = 8  # inputs of one concatenate, which tests each of them for each element
 MAX_PARTS = 1 << 16
 
 Margins = Sequence[Sequence[int]]
+
+
+def places(beside: Node, count: int, dtype: DType = DType.i32) -> Node:
+    if is_dynamic(count):
+        return beside.builder.constant(0, dtype).apply("iota", count=count)
+    return beside.builder.constant(beside.builder.counting(count), dtype)
 
 
 def sliced(x: Node, parts: dict[int, slice]) -> Node:
@@ -106,17 +114,33 @@ def extended(x: Node, margins: Margins, mode: Any) -> Node:
     """Padded with its own elements, by one of NumPy's modes."""
     x = _cropped(x, margins)
     for axis, pair in enumerate(_wider(margins)):
-        if any(pair):
-            places = x.builder.counting(x.shape[axis] + sum(pair))[: x.shape[axis]]
-            x = picked(x, np.pad(places, pair, mode), axis)
+        length = x.shape[axis]
+        if any(pair) and is_dynamic(length):
+            x = picked(x, _folded_in(places(x, length + sum(pair)) - pair[0], length, mode), axis)
+        elif any(pair):
+            own = x.builder.counting(length + sum(pair))[:length]
+            x = picked(x, np.pad(own, pair, mode), axis)
     return x
 
 
-def picked(x: Node, places: Any, axis: int) -> Node:
-    """Gather along an axis at constant indices. Those out of bounds are clamped."""
-    if np.array_equal(places, x.builder.counting(x.shape[axis])):
-        return x
-    return x.apply("gather", x.builder.constant(np.asarray(places, "i4")), axis=axis, checked=False)
+def _folded_in(positions: Node, length: int, mode: str) -> Node:
+    """The element that `np.pad` puts at each position of a dynamic axis, or beyond its ends."""
+    if mode == "edge":
+        return positions
+    period = {"wrap": length, "symmetric": 2 * length, "reflect": 2 * length - 2}[mode]
+    own = positions - positions.builder.map("floor_divide", positions, period) * period
+    back = period - own - (1 if mode == "symmetric" else 0)
+    return own if mode == "wrap" else own.apply("minimum", back)
+
+
+def picked(x: Node, indices: Any, axis: int) -> Node:
+    """Gather along an axis at a node's or a table's indices. Those out of bounds are clamped."""
+    if not isinstance(indices, Node):
+        length = x.shape[axis]
+        if not is_dynamic(length) and np.array_equal(indices, x.builder.counting(length)):
+            return x
+        indices = x.builder.constant(np.asarray(indices, "i4"))
+    return x.apply("gather", indices, axis=axis, checked=False)
 
 
 def dilated(x: Node, steps: Sequence[int], fill: Node | None = None) -> Node:
@@ -132,9 +156,9 @@ def dilated(x: Node, steps: Sequence[int], fill: Node | None = None) -> Node:
 
 def _cropped(x: Node, margins: Margins) -> Node:
     pairs = enumerate(zip(margins, x.shape, strict=True))
-    kept = {axis: slice(max(-a, 0), max(n + min(b, 0), 0)) for axis, ((a, b), n) in pairs}
+    kept = {axis: slice(larger(-a, 0), larger(n + smaller(b, 0), 0)) for axis, ((a, b), n) in pairs}
     return sliced(x, kept)
 
 
 def _wider(margins: Margins) -> tuple[tuple[int, int], ...]:
-    return tuple((max(before, 0), max(after, 0)) for before, after in margins)
+    return tuple((larger(before, 0), larger(after, 0)) for before, after in margins)

@@ -13,7 +13,8 @@ import numpy as np
 from autotune.compiler.frontend.sliding import Slide, arranged, split_layout
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import rows, shapes
-from autotune.compiler.ir.dtypes import Array
+from autotune.compiler.ir.dtypes import Array, DType
+from autotune.compiler.ir.extents import is_dynamic, least
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,12 @@ class Window:
 
     def rounded_up(self) -> Window:
         """With the padding that `ceil_mode` stands for."""
-        slides = (replace(slide, ceil_mode=True) for slide in self.slides)
-        ends = ((s, (s.count - 1) * s.stride + s.reach) for s in slides)
-        return self.padded([(s.before, max(end - s.before - s.length, s.after)) for s, end in ends])
+        margins = []
+        for slide in (replace(own, ceil_mode=True) for own in self.slides):
+            needed = (slide.count - 1) * slide.stride + slide.reach - slide.before - slide.length
+            after = slide.reached if is_dynamic(slide.length) else max(needed, slide.after)
+            margins.append((slide.before, after))
+        return self.padded(margins)
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -80,16 +84,32 @@ def pool(name: str, x: Node, window: Window) -> Node:
 def average_pool(x: Node, window: Window, counted: Window | None = None) -> Node:
     """The divisor leaves out padding, except for the padding that `counted` has."""
     total, counts = pool("sum", x, window), np.ones((), x.dtype.computed.numpy)
-    for slide, wide in zip(window.slides, (counted or window).slides, strict=True):
-        starts = x.builder.counting(slide.count) * slide.stride - slide.before
+    axes, by_size = split_layout(window.layout, range(x.rank))[2], []
+    for axis, slide, wide in zip(axes, window.slides, (counted or window).slides, strict=True):
         low, high = (-wide.before, slide.length + wide.after) if counted else (0, slide.length)
+        if is_dynamic(slide.length):
+            by_size.append(shapes.along(_counts(x, slide, low, high), axis, x.rank))
+            counts = counts[..., None]
+            continue
+        starts = x.builder.counting(slide.count) * slide.stride - slide.before
         first, last = (
             np.clip(-((starts - end) // slide.dilation), 0, slide.size) for end in (low, high)
         )
         own = last - first
         counts = np.multiply.outer(counts, own[:1] if (own == own[:1]).all() else own)
     counts = counts.reshape(arranged(window.layout, 1, 1, counts.shape))
-    return total / x.builder.constant(counts, x.dtype)
+    divisors = [own.astype(x.dtype.computed).astype(x.dtype) for own in by_size]
+    return total / math.prod(divisors, start=x.builder.constant(counts, x.dtype))
+
+
+def _counts(x: Node, slide: Slide, low: int, high: int) -> Node:
+    """How many of each window's elements lie from `low` up to `high`, along a dynamic axis."""
+    if least(-slide.before - low) >= 0 and least(high - slide.length - slide.after) >= 0:
+        return x.builder.constant([slide.size], DType.i64)
+    starts = shapes.places(x, slide.count, DType.i64) * slide.stride - slide.before
+    steps = (-x.builder.map("floor_divide", starts - end, slide.dilation) for end in (low, high))
+    first, last = (x.builder.map("clip", own, 0, slide.size) for own in steps)
+    return last - first
 
 
 def moving_sum(x: Node, axis: int, before: int, after: int) -> Node:

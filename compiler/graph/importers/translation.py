@@ -70,7 +70,10 @@ class Translation:
                 found = translate()
                 results = [found] if isinstance(found, Node) else list(found)
                 return results if self.expansion_depth else [each.rounded() for each in results]
-        except (ModelFileError, UnknownExtentError):
+        except ModelFileError:
+            raise
+        except UnknownExtentError as error:
+            error.node = error.node or f"{operator} at {node!r}"
             raise
         except _MALFORMED as error:
             cause = str(error) if isinstance(error, Error) else f"it is malformed ({error})"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 
 from autotune.compiler.ir.definition import Axis, Definition, Read, Stage
 from autotune.compiler.ir.dtypes import DType
@@ -25,9 +26,9 @@ from autotune.search_space.rules.gpu.implicit_gemm import narrowed, with_narrow_
 
 KEYS = "keys"  # names a tile's axis of keys, as the online stage's own names do the others
 MAX_DEPTH = 512  # of a product of queries and keys whose operands are copied whole
-# For tensor cores, a weight from 0 to 1 is scaled, and split into a larger and a smaller number of
-# the values' dtype. The larger leaves this share to the smaller, since 0 times infinity is NaN.
-SPLITS = {DType.f16: (2.0**15, 2.0**-10), DType.bf16: (1.0, 2.0**-7)}
+# For tensor cores, a weight from 0 to 1 is scaled, and split into numbers of the values' dtype that
+# hold 20 bits between them. Each leaves a share to the next, since 0 times infinity is NaN.
+SPLITS = {DType.f16: (2.0**15, 2.0**-10, 2), DType.bf16: (1.0, 2.0**-7, 3)}  # scale, share, count
 
 
 @dataclass(frozen=True)
@@ -213,17 +214,20 @@ def _stored(operand: Operand) -> tuple[Expr, bool]:
 
 
 def _with_split_weights(mixed: Stage, dtype: DType) -> Stage:
-    (scale, share), (weight, value) = SPLITS[dtype], mixed.values[0].children
+    (scale, share, count), (weight, value) = SPLITS[dtype], mixed.values[0].children
     axes = tuple(replace(a, reduced=False) for a in mixed.axes if a.name in axes_in(weight))
-    high = cast(weight * (scale * (1 - share)), dtype)
-    low = cast(weight * scale - cast(high, weight.dtype), dtype)
-    split, point = Stage(f"{mixed.name}.split", axes, (high, low)), tuple(a.index for a in axes)
-    first, second = (cast(Read(split, point, field, dtype), weight.dtype) for field in (0, 1))
-    return replace(mixed, values=((first + second) * value,))
+    pieces, rest = [], weight * scale
+    for _ in range(count - 1):
+        pieces.append(cast(rest * (1 - share), dtype))
+        rest = rest - cast(pieces[-1], weight.dtype)
+    split = Stage(f"{mixed.name}.split", axes, (*pieces, cast(rest, dtype)))
+    reads = (Read(split, tuple(a.index for a in axes), field, dtype) for field in range(count))
+    whole = reduce(operator.add, (cast(read, weight.dtype) for read in reads))
+    return replace(mixed, values=(whole * value,))
 
 
 def _unscaled(online: Stage, dtype: DType) -> Stage:
-    mixed, (scale, _) = online.producers[-1], SPLITS[dtype]
+    mixed, (scale, *_) = online.producers[-1], SPLITS[dtype]
 
     def unscaled(node: Expr) -> Expr | None:
         return node * (1 / scale) if isinstance(node, Read) and node.source is mixed else None

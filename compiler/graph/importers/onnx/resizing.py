@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,19 @@ from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import shapes, windows
 from autotune.compiler.graph.importers.onnx.context import Context, numbers
 from autotune.compiler.graph.importers.translation import UnsupportedError
-from autotune.compiler.ir.dtypes import Array
+from autotune.compiler.ir.dtypes import Array, DType
+from autotune.compiler.ir.extents import is_dynamic, most
 
 MAX_TAPS = 256  # elements in one sum, which antialiasing makes many
 TIE = 1e-6  # a coordinate this close to a half counts as a tie, as in ONNX Runtime
 
-_NEAREST: dict[str, Any] = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5 - TIE),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5 + TIE),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_ROUNDINGS = {
+    "round_prefer_floor": (-0.5 - TIE, "ceil"),
+    "round_prefer_ceil": (0.5 + TIE, "floor"),
+    "floor": (0.0, "floor"),
+    "ceil": (0.0, "ceil"),
 }
+_AT_RUN_TIME = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 
 
 def resize(
@@ -44,6 +47,12 @@ def resize(
     along, how = [*map(x.axis, axes or range(x.rank))], coordinate_transformation_mode
     lengths, crops = [x.shape[axis] for axis in along], how == "tf_crop_and_resize"
     ends = np.reshape(numbers(roi), (2, -1)).T.tolist() if crops else [(0, 1)] * len(along)
+    is_plain = mode != "cubic" and not antialias and keep_aspect_ratio_policy == "stretch"
+    if is_plain and how in _AT_RUN_TIME and any(map(is_dynamic, (*lengths, *numbers(sizes)))):
+        rounding = nearest_mode if mode == "nearest" else None
+        return _at_run_time(x, along, numbers(scales), numbers(sizes), how, rounding)
+    if numbers(sizes):  # the other modes are built for each size: `index` raises for a range
+        lengths, _ = ([*map(operator.index, own)] for own in (lengths, numbers(sizes)))
     targets = _targets(lengths, numbers(scales), numbers(sizes), keep_aspect_ratio_policy)
     if not crops and [count for _, count in targets] == lengths:  # as in ONNX Runtime and PyTorch
         return x
@@ -54,7 +63,8 @@ def resize(
         places = x.builder.counting(count).astype("f4" if mode == "nearest" else "f8")
         sources = _sources(how, places, length, scale, *span)
         if mode == "nearest":
-            x = shapes.picked(x, _NEAREST[nearest_mode](sources), axis)
+            shift, name = _ROUNDINGS[nearest_mode]
+            x = shapes.picked(x, getattr(np, name)(sources + shift), axis)
         elif x.dtype.is_float:
             places, weights = _taps(sources, mode, min(scale, 1) if antialias else 1, cubic_coeff_a)
             if exclude_outside:
@@ -66,13 +76,56 @@ def resize(
     return x.builder.where(inside, x, extrapolation_value) if crops else x
 
 
+def _at_run_time(
+    x: Node, along: list[int], scales: list[float], sizes: list[int], how: str, rounding: str | None
+) -> Node:
+    """The usual modes where extents are dynamic, with each position worked out by the kernel."""
+    real = DType.f32 if rounding else DType.f64
+    if not (rounding or x.dtype.is_float):
+        raise UnsupportedError(f"it interpolates {x.dtype.name}")
+    counts = sizes or [_scaled(x.shape[axis], own) for axis, own in zip(along, scales, strict=True)]
+    if counts == [x.shape[axis] for axis in along]:
+        return x
+    for place, (axis, count) in enumerate(zip(along, counts, strict=True)):
+        if count == (length := x.shape[axis]) and (sizes or scales[place] == 1):
+            continue
+        old, new = (x.builder.constant(n, DType.i64).astype(real) for n in (length, count))
+        scale = new / old if sizes else scales[place]
+        places = shapes.places(x, count).astype(real)
+        if how == "align_corners":
+            sources = places * (old - 1) / x.builder.map("maximum", new - 1, 1)
+        else:
+            sources = places / scale if how == "asymmetric" else (places + 0.5) / scale - 0.5
+            if how == "pytorch_half_pixel":
+                sources = x.builder.where(new > 1, sources, 0)
+        if rounding:
+            shift, name = _ROUNDINGS[rounding]
+            x = shapes.picked(x, (sources + shift).apply(name).astype(DType.i32), axis)
+            continue
+        low = sources.apply("floor")
+        weight = shapes.along(
+            (sources - low).astype(x.dtype.computed).astype(x.dtype), axis, x.rank
+        )
+        left, right = (shapes.picked(x, low.astype(DType.i32) + n, axis) for n in (0, 1))
+        x = left * (1 - weight) + right * weight
+    return x
+
+
+def _scaled(length: int, scale: float) -> int:
+    """An exporter's scale is rounded to f32. A dynamic length needs an exact product."""
+    top, bottom = float(scale).as_integer_ratio()
+    if is_dynamic(length) and most(length) * top < 2**24:
+        return length * top // bottom
+    return int(np.float32(scale) * np.float32(operator.index(length)))
+
+
 def _targets(
     lengths: list[int], scales: list[float], sizes: list[int], policy: str
 ) -> list[tuple[float, int]]:
-    """The scale and the new length of each axis. An exporter's scale is rounded to f32."""
+    """The scale and the new length of each axis."""
     if not sizes:
         pairs = zip(scales, lengths, strict=True)
-        return [(scale, int(np.float32(scale) * np.float32(n))) for scale, n in pairs]
+        return [(scale, _scaled(n, scale)) for scale, n in pairs]
     scales = [size / length for size, length in zip(sizes, lengths, strict=True)]
     if policy == "stretch":
         return [*zip(scales, sizes, strict=True)]
