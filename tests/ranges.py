@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import autotune
 from autotune import te
+from autotune.compiler.frontend.workload_text import parse_types
 from autotune.compiler.ir.dtypes import ArrayType, DType
 from autotune.compiler.ir.extents import Symbol, UnknownExtentError
 from autotune.compiler.operators.traced import TracedOperator
@@ -134,22 +135,45 @@ def users_attention(draw, target):
     return Workload.of(TracedOperator("traced", function), types, {})
 
 
+def stencil(draw, target):
+    height, width = extents(draw, sizes_for(target, 300, 700), 2)
+    steps = [
+        (draw.integer(-2, 2), draw.integer(-9, 9), draw.chance(0.5)) for _ in draw.repeat(1, 3)
+    ]
+
+    def function(x):
+        for down, across, clamps in steps:
+
+            def element(i, j, x=x, down=down, across=across, clamps=clamps):
+                beside = (
+                    x[i, te.clip(j + across, 0, x.shape[1] - 1)] if clamps else x.get(i, j + across)
+                )
+                return beside + x.get(i + down, j - 1, fill=1) * x[i, j]
+
+            x = te.compute(x.shape, element)
+        return x
+
+    types, _ = parse_types([f"f32[{height},{width}]"])
+    return small(Workload.of(TracedOperator("traced", function), types, {}), target)
+
+
 def window(draw, target):
-    batch, height, width = extents(draw, [1, 2, 5, 9, 20, 33], 3)
+    batch, height, width = extents(draw, [1, 2, 5, 9, 20, 33, *sizes_for(target)[6:]], 3)
     channels, size, last = draw.pick([1, 3, 8]), draw.pick([1, 3]), draw.chance(0.5)
 
     def array(*shape):
         return f"f32[{','.join(map(str, [shape[0], *shape[2:], shape[1]] if last else shape))}]"
 
+    padding = draw.pick([size // 2, "'same'"])
     options = (
-        f"stride={draw.integer(1, 2)}, padding={size // 2}, layout='{'nhwc' if last else 'nchw'}'"
+        f"stride={draw.integer(1, 2)}, padding={padding}, layout='{'nhwc' if last else 'nchw'}'"
     )
     image, weight = array(batch, channels, height, width), array(10, channels, size, size)
     text = draw.pick([f"conv2d({image}, {weight}, ", f"max_pool2d({image}, {size}, "])
     return small(autotune.workload(f"{text}{options})"), target)
 
 
-GENERATORS = (along_any_axis, definition, product, attention, users_attention, window)
+GENERATORS = (along_any_axis, definition, product, attention, users_attention, stencil, window)
 
 
 def fault_at_some_sizes(draw, workload, target):

@@ -1,12 +1,13 @@
 """A stage away from its borders, where its clamps do nothing and its tests of indices agree."""
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 
 from autotune.compiler.ir.definition import Stage
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Const, Expr, Index, Op, bottom_up, renewed
+from autotune.compiler.ir.expr import Const, Expr, Index, Op, Size, bottom_up, renewed
+from autotune.compiler.ir.extents import is_dynamic, least, symbolic
+from autotune.compiler.ir.hints import hinted
 from autotune.compiler.ir.indices import as_quotient
 from autotune.compiler.ir.reducer import Values
 from autotune.compiler.transforms.masks import as_form
@@ -23,17 +24,18 @@ class Interior:
 @lru_cache(maxsize=256)
 def interior_of(stage: Stage) -> Interior:
     extents = {axis.name: int(axis.extent) for axis in stage.axes}
-    offsets: dict[tuple[tuple[str, int], ...], float] = {}
+    tightest: dict[object, Index] = {}  # by what a form has besides a constant
 
     def assume(*forms: Index) -> bool:
         """Add the constraints that these forms are 0 or more, if they hold nearly everywhere."""
         for form in forms:
             steps = [factor * (extents[axis] - 1) for axis, factor in form.terms]
-            least = form.offset + sum(step for step in steps if step < 0)
-            if -least > BORDER_SHARE * sum(map(abs, steps)):
+            lowest = int(form.offset) + sum(step for step in steps if step < 0)
+            if -lowest > BORDER_SHARE * sum(map(abs, steps)):
                 return False
         for form in forms:
-            offsets[form.terms] = min(offsets.get(form.terms, math.inf), form.offset)
+            key = form.terms, symbolic(form.offset) - least(form.offset)
+            tightest[key] = min(tightest.get(key, form), form, key=lambda own: int(own.offset))
         return True
 
     def less(left: Index, right: Index) -> bool | None:
@@ -48,8 +50,9 @@ def interior_of(stage: Stage) -> Interior:
             return node
         known: bool | None = None
         match node.name, [as_form(child, stage) or child for child in children]:
-            case "nearest" | "inside", [Index() as form, Const(extent)]:
-                if assume(form, Index(int(extent) - 1).plus(form, -1)):
+            case "nearest" | "inside", [Index() as form, Const() | Size() as size]:
+                end = hinted(size.extent) if isinstance(size, Size) else int(size.value)
+                if assume(form, Index(end - 1).plus(form, -1)):
                     return form if node.name == "nearest" else Const(True, DType.bool)
             case "maximum" | "minimum", [Index() as left, Index() as right]:
                 first, second = children[:: 1 if node.name == "maximum" else -1]
@@ -79,4 +82,4 @@ def interior_of(stage: Stage) -> Interior:
         return node if known is None else Const(known, DType.bool)
 
     values = bottom_up(stage.values, simplified)
-    return Interior(tuple(Index(int(n), terms) for terms, n in offsets.items() if terms), values)
+    return Interior(tuple(f for f in tightest.values() if f.terms or is_dynamic(f.offset)), values)

@@ -131,6 +131,14 @@ class Graph:
         return model_of(self.nodes, self.inputs, self.weights, [x.name for x in self.outputs])
 
 
+def leave_extents_free(model, rng):
+    """Names some of the inputs' sizes, so that they are taken at run time if they can be."""
+    axes = [axis for own in model.graph.input for axis in own.type.tensor_type.shape.dim]
+    free = {size for size in sorted({axis.dim_value for axis in axes}) if rng.random() < 0.6}
+    for axis in (axis for axis in axes if axis.dim_value in free):
+        axis.dim_param = f"n{axis.dim_value}"
+
+
 def verdicts(found, expected):
     """For each element: whether it is right, and whether it was held to within a few percent."""
     first, *others = expected.runs
@@ -149,7 +157,10 @@ def compared(seed, path, target="cpu"):
     """What is wrong with that graph's outputs, if anything, and the share that was held closely."""
     with warnings.catch_warnings(action="ignore"):
         graph = Graph(seed)
-    onnx.save(model := graph.model(), path)
+    model = graph.model()
+    if seed % 2:
+        leave_extents_free(model, graph.rng)
+    onnx.save(model, path)
     described = " ".join(onnx.printer.to_text(node) for node in model.graph.node)
     try:
         results = autotune.load_model(path, db=None, target=target).run(graph.inputs)
