@@ -4,7 +4,7 @@ import math
 from itertools import dropwhile
 
 from autotune.compiler.ir.definition import Input, Read
-from autotune.compiler.ir.extents import grain
+from autotune.compiler.ir.extents import grain, is_dynamic
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES
 from autotune.compiler.schedule.layout import VECTOR_INNERMOST
@@ -24,6 +24,8 @@ def is_dense_run(plan: Plan, nest: Nest) -> bool:
     if not (isinstance(value, Read) and isinstance(source := value.source, Input)):
         return False
     if source.name in dict(plan.strides) or any(n.rounds_up for n in plan.readers(nest.name)):
+        return False
+    if any(map(is_dynamic, source.shape[1:])):  # its rows lie closer than the copy's do
         return False
     spans = plan.spans(nest)
     inner = list(dropwhile(lambda axis: spans[axis.name] == 1, nest.stage.axes))[1:]

@@ -222,3 +222,10 @@ def test_a_night_tunes_a_loops_first_sizes_as_their_bucket(cli, tmp_path):
     (job := tmp_path / "job.toml").write_text('db = "tuned.db"\nmisses = ["misses"]\n')
     (only,) = json.loads(cli("nightly", job, "--dry-run", "--json").out)["workloads"]
     assert (only["workload"], only["weight"]) == ("sum(f32[3,n[17:64]], axis=1)", 6)
+
+
+def test_a_block_stages_one_row_of_any_length():
+    config = {"finish.column_threads": 1, "finish.row_threads": 1, "T.staged": True}
+    kernel = autotune.build("sum(f32[3,n[18:65]], axis=1)", config, "cuda-sim")
+    (x,) = arrays((3, 20))
+    assert_allclose(kernel(x), x.sum(1), atol=1e-5)
