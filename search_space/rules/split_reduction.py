@@ -37,7 +37,9 @@ def _parts(sketch: Sketch, stage: Stage, place: Place, tiles: Sizes) -> Sizes:
         staged = any(config.cooperative for config in sketch.configs.values())
         repeats = staged or math.prod(outer.unroll.get(a, 1) for a in place.level) > 1
     else:
-        repeats = any(sketch.spans(root)[a] > outer.step.get(a, 1) for a in place.level)
+        largest = {axis.name: extents.most(axis.extent) for axis in root.axes}
+        spans = {axis: min(outer.task.get(axis, n), n) for axis, n in largest.items()}
+        repeats = any(spans[axis] > outer.step.get(axis, 1) for axis in place.level)
     is_alone = sketch.children(root) == [stage] and len(place.axes) == len(place.region)
     whole = any(axis.name in place.level for axis in root.kept if axis.name not in outer.task)
     if repeats or whole or place.overlapping or not (outer.parallel and is_alone):

@@ -187,9 +187,6 @@ class Tiles:
         return contraction.with_operands(values)
 
 
-tiles_of = lru_cache(maxsize=64)(Tiles)
-
-
 def _reads_of(reader: Stage, name: str) -> list[Read]:
     return [read for read in reader.reads if read.source.name == name]
 
