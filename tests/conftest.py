@@ -45,7 +45,11 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail if there is no GPU")
 
 
-@pytest.fixture(params=["cpu", "cuda-sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+# The fake driver would only repeat the simulator's work here, so it is left to the long runs.
+_ON_A_GPU = pytest.param("cuda", marks=pytest.mark.gpu(real=not _examples))
+
+
+@pytest.fixture(params=["cpu", "cuda-sim", _ON_A_GPU])
 def target(request):
     return request.param
 

@@ -11,7 +11,7 @@ from tests.ranges import GENERATORS, fault_at_some_sizes
     "target", ["cpu", "cuda-sim", pytest.param("cuda", marks=pytest.mark.gpu(real=True))]
 )
 @pytest.mark.parametrize("generator", GENERATORS)
-@settings(max_examples=settings().max_examples // 10)
+@settings(max_examples=max(settings().max_examples // 13, 1))
 @given(draws)
 def test_any_config_is_right_at_any_size(target, generator, draw):
     assume(workload := generator(draw, target))

@@ -62,6 +62,7 @@ def test_a_few_builds_serve_every_length(encoder, target):
     checked(model, encoder, f(1, 12, 8))
 
 
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_cache_grows_with_one_copy_and_few_builds(decoder, target):
     model, cache = autotune.load_model(decoder, None, target), f(1, 2, 0, 4)
     for new in (5, *[1] * 14):

@@ -17,7 +17,7 @@ from autotune.compiler.schedule.footprint import footprint
 from autotune.compiler.targets.cuda import assumed_gpu
 from autotune.measure.checker import Checker
 from autotune.search_space.users import template_of
-from tests.support import AVX2, AVX512, NEON, THOROUGH, assemble, run_plan, workload_for
+from tests.support import AVX2, AVX512, NEON, THOROUGH, assemble, in_soak, run_plan, workload_for
 
 RNG = np.random.default_rng(0)
 
@@ -127,7 +127,7 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize("name", [in_soak(n) if "drop" in n else n for n in VARIANTS])
 def test_a_users_variant_is_tiled(name, target):
     workload = workload_for(VARIANTS[name], *arrays(*[(131 if target == "cpu" else 45, 6)] * 3))
     space, checker = autotune.space(workload, target), Checker(workload)
