@@ -22,6 +22,7 @@ MASKED_TILES = 8  # in a row, so that the tiles which a window's edge crosses ar
 WHOLE_ROW = 512  # keys; up to here, rows that stay whole are faster
 WHOLE_LONE_ROW = 32 << 10  # likewise, where no other row shares the keys
 MAX_COPY_BYTES = 16 << 20
+TRANSPOSED_FROM = 1024  # queries that share the values; it then gave 1.02x to 1.18x
 
 
 def tile(found: Attention, grouped: Attention | None, target: CpuTarget) -> int:
@@ -68,7 +69,10 @@ def tile_shapes(
 def copy(
     sketch: Sketch, contraction: Contraction, operand: Operand, values: Sequence[str]
 ) -> str | None:
-    """Keys and values are read in place, unless each read of them would cost an instruction."""
+    """Keys and values are read in place, unless each read of them would cost an instruction.
+
+    Values that many queries share are transposed, so that each of a tile's columns is one run.
+    """
     stage = contraction.stage
     if stage.name not in sketch.tiled or "none" not in values:
         return None
@@ -77,7 +81,11 @@ def copy(
         return None
     (value,) = inside_domain(stage, (operand.value,)) if stage.bounded else (operand.value,)
     is_converted = not isinstance(value, Read)
-    if vector in operand.axes or not is_converted:
-        return "none"
     is_small = operand.elements * operand.value.dtype.size <= MAX_COPY_BYTES
+    if vector in operand.axes:
+        return "none"
+    if not is_converted:
+        is_strided = operand.price(contraction.reduced[-1]) > 1
+        is_shared = stage.points / operand.elements >= TRANSPOSED_FROM
+        return "whole" if is_small and is_strided and is_shared else "none"
     return "whole" if is_small else "local" if "local" in values else "none"
