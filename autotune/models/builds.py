@@ -51,12 +51,8 @@ class Builds:
     def __init__(
         self, source: Source, backend: Backend, dispatch: Dispatch, misses: LayerMisses | None
     ) -> None:
-        self._source, self._backend, self._dispatch, self._misses = (
-            source,
-            backend,
-            dispatch,
-            misses,
-        )
+        self._source, self._backend = source, backend
+        self._dispatch, self._misses = dispatch, misses
         # It is replaced and never edited, so that readers need no lock.
         self._builds: tuple[Build, ...] = ()
         self._refused = set[Types]()  # signatures that no one graph serves

@@ -120,9 +120,7 @@ class Nest:
     layout: Layout = VECTOR_INNERMOST
     cooperative: bool = False  # a GPU block's threads copy it to shared memory together
     pipeline_stages: int = 1  # buffers in the software pipeline; 1 is no pipelining
-    next_lines: int = (
-        0  # of a packed constant's next block, that each innermost iteration prefetches
-    )
+    next_lines: int = 0  # of a packed constant's next block, prefetched by each innermost iteration
 
     @property
     def name(self) -> str:
@@ -272,10 +270,8 @@ class Plan:
                 roles = {role for role, _ in splits}
                 if reader.instruction and Role.MATRIX in roles and Role.SERIAL not in roles:
                     # An instruction's sums lie in the threads as its left operand must.
-                    (_, width), word = (
-                        reader.instruction.warp,
-                        reader.instruction.left.lanes[-1].extent,
-                    )
+                    width = reader.instruction.warp[1]
+                    word = reader.instruction.left.lanes[-1].extent
                     splits = {(Role.UNROLL, width * word), (Role.THREAD_X, word), (Role.VECTOR, 1)}
                 if not splits <= own or any(role is Role.SERIAL for role, _ in own):
                     return False
@@ -408,10 +404,8 @@ class Plan:
     def spans(self, nest: Nest, depth: int = 0) -> dict[str, int]:
         """How many elements of each axis, at most, lie inside the first `depth` loops."""
         if nest.name not in self._spans:
-            whole, outer = (
-                {a.name: most(a.extent) for a in nest.stage.axes},
-                self._outer_spans(nest),
-            )
+            whole = {axis.name: most(axis.extent) for axis in nest.stage.axes}
+            outer = self._outer_spans(nest)
             needed = {axis: own.span(outer) for axis, own in self.fresh(nest).items()}
             self._spans[nest.name] = whole | needed
         spans = dict(self._spans[nest.name])

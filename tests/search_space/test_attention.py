@@ -211,7 +211,7 @@ def test_tensor_cores_give_what_the_formula_does(dtype, queries, keys):
 
 def test_split_weights_keep_an_infinite_value_infinite():
     q, k, v = (a.astype("f2") for a in arrays(*[(1, 1, 20, 16)] * 3))
-    v[0, 0, 3, 5] = np.inf
+    v[0, 0, 3, 5], q = np.inf, q * 8  # some weights are then far below f16's smallest number
     found = autotune.Library(None, "cuda-sim").attention(q, k, v)
     assert_allclose(found, expected(q, k, v), atol=2e-3)
 

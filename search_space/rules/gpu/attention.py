@@ -102,10 +102,8 @@ class _Launch:
             sketch.configs[name], own.closed = own, True
 
     def _choose_shape(self, matrix: bool) -> Shape:
-        shapes, wanted = (
-            self.blocks.shapes(matrix=matrix),
-            gpu.attention_block(self.blocks.rows, matrix=matrix),
-        )
+        shapes = self.blocks.shapes(matrix=matrix)
+        wanted = gpu.attention_block(self.blocks.rows, matrix=matrix)
         knobs = {
             "block_rows": "queries of a block's tile",
             "row_threads": "threads along its queries",

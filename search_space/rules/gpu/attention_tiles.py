@@ -7,10 +7,11 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
+from typing import NamedTuple
 
 from autotune.compiler.ir.definition import Axis, Definition, Read, Stage
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Expr, Op, cast, inside, op, rewrite_all, where
+from autotune.compiler.ir.expr import Const, Expr, Op, cast, inside, op, rewrite_all, where
 from autotune.compiler.ir.extents import grain, is_dynamic, most
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES
@@ -26,9 +27,24 @@ from autotune.search_space.rules.gpu.implicit_gemm import narrowed, with_narrow_
 
 KEYS = "keys"  # names a tile's axis of keys, as the online stage's own names do the others
 MAX_DEPTH = 512  # of a product of queries and keys whose operands are copied whole
-# For tensor cores, a weight from 0 to 1 is scaled, and split into numbers of the values' dtype that
-# hold 20 bits between them. Each leaves a share to the next, since 0 times infinity is NaN.
-SPLITS = {DType.f16: (2.0**15, 2.0**-10, 2), DType.bf16: (1.0, 2.0**-7, 3)}  # scale, share, count
+
+
+class Split(NamedTuple):
+    """How a weight from 0 to 1 becomes narrow numbers for tensor cores, with 20 bits between them.
+
+    No piece of a positive weight is 0, since 0 times an infinite value would be NaN.
+    """
+
+    pieces: int
+    scale: float
+    share: float  # that each piece leaves to the next
+    smallest: float
+
+
+SPLITS = {
+    DType.f16: Split(2, 2.0**15, 2.0**-10, 2.0**-24),
+    DType.bf16: Split(3, 1.0, 2.0**-7, 2.0**-126),
+}
 
 
 @dataclass(frozen=True)
@@ -211,20 +227,22 @@ def _stored(operand: Operand) -> tuple[Expr, bool]:
 
 
 def _with_split_weights(mixed: Stage, dtype: DType) -> Stage:
-    (scale, share, count), (weight, value) = SPLITS[dtype], mixed.values[0].children
+    (count, scale, share, smallest), (weight, value) = SPLITS[dtype], mixed.values[0].children
     axes = tuple(replace(a, reduced=False) for a in mixed.axes if a.name in axes_in(weight))
     pieces, rest = [], weight * scale
-    for _ in range(count - 1):
-        pieces.append(cast(rest * (1 - share), dtype))
+    floor = where(weight > 0, Const(smallest, weight.dtype), 0)
+    for later in reversed(range(count)):
+        piece = rest * (1 - share) if later else rest
+        pieces.append(cast(where(piece < floor, floor, piece), dtype))
         rest = rest - cast(pieces[-1], weight.dtype)
-    split = Stage(f"{mixed.name}.split", axes, (*pieces, cast(rest, dtype)))
+    split = Stage(f"{mixed.name}.split", axes, tuple(pieces))
     reads = (Read(split, tuple(a.index for a in axes), field, dtype) for field in range(count))
     whole = reduce(operator.add, (cast(read, weight.dtype) for read in reads))
     return replace(mixed, values=(whole * value,))
 
 
 def _unscaled(online: Stage, dtype: DType) -> Stage:
-    mixed, (scale, *_) = online.producers[-1], SPLITS[dtype]
+    mixed, scale = online.producers[-1], SPLITS[dtype].scale
 
     def unscaled(node: Expr) -> Expr | None:
         return node * (1 / scale) if isinstance(node, Read) and node.source is mixed else None
