@@ -13,7 +13,7 @@ import numpy as np
 
 from autotune.compiler.ir.dtypes import Array, ArrayType
 from autotune.compiler.operators.operator import Inputs, Options
-from autotune.compiler.runtime.arrays import check_type
+from autotune.compiler.runtime.arrays import check_inputs
 from autotune.compiler.runtime.base import BaseKernel, Usage
 from autotune.compiler.runtime.cpu.loader import conformity
 from autotune.compiler.runtime.cuda.driver import Device
@@ -156,8 +156,7 @@ class PythonKernel(BaseKernel):
 
     def _packed(self, arrays: Sequence[Array]) -> list[Array]:
         pairs = list(zip(arrays, self.workload.inputs, strict=True))
-        for array, expected in pairs:
-            check_type(ArrayType.of(array), expected, "the input")
+        check_inputs(map(ArrayType.of, arrays), self.workload.inputs)
         return [np.asarray(array, expected.dtype.numpy, order="C") for array, expected in pairs]
 
     @cached_property

@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -54,4 +54,9 @@ def _recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 def check_type(found: ArrayType, expected: ArrayType, role: str) -> None:
     if found != expected:
         error = InvalidValueError if found.dtype is expected.dtype else InvalidTypeError
-        raise error(f"{role} is {found}, and this kernel was built for {expected}.")
+        raise error(f"{role} is {found}, and this kernel expects {expected}.")
+
+
+def check_inputs(found: Iterable[ArrayType], expected: Sequence[ArrayType]) -> None:
+    for place, (given, wanted) in enumerate(zip(found, expected, strict=True), 1):
+        check_type(given, wanted, f"input {place} of {len(expected)}")

@@ -19,7 +19,7 @@ from autotune.compiler.errors import (
     unknown,
 )
 from autotune.compiler.ir.dtypes import Array, ArrayType
-from autotune.compiler.runtime.arrays import check_type, maker_of
+from autotune.compiler.runtime.arrays import check_inputs, check_type, maker_of
 from autotune.compiler.runtime.base import BaseKernel, Usage
 from autotune.compiler.runtime.cpu.loader import Call, conformity
 from autotune.compiler.runtime.frameworks import (
@@ -123,8 +123,7 @@ class Kernel(BaseKernel):
     def _fitted(self, arrays: Sequence[Array]) -> tuple[Call, Sequence[Array]]:
         """The code for these arrays' strides, and the arrays; copied where no code fits them."""
         types = self.workload.inputs
-        for array, expected in zip(arrays, types, strict=True):
-            check_type(ArrayType.of(array), expected, "the input")
+        check_inputs(map(ArrayType.of, arrays), types)
         strides = [
             None if a.flags.c_contiguous or not a.dtype.isnative else a.strides for a in arrays
         ]

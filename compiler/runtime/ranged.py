@@ -48,7 +48,8 @@ class RangeKernel(BaseKernel):
     def _extent(self, arrays: Sequence[Any], place: int, axis: int) -> int:
         if len(arrays) <= place or len(shape := as_array(arrays[place]).shape) <= axis:
             raise InvalidTypeError(
-                f"{self.workload} needs an array that has {'rows' if not axis else 'those axes'}."
+                f"{self.workload} needs an array of at least {axis + 1} dimension(s) "
+                f"as input {place + 1}."
             ) from None
         return int(shape[axis])
 

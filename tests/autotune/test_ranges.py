@@ -88,8 +88,10 @@ def test_arrays_outside_the_range_or_at_odds_are_refused():
     kernel = autotune.Library(None).kernel("matmul(f32[2,k[5:16]], f32[k,3])")
     with pytest.raises(autotune.Error, match="k = 17"):
         kernel(*arrays((2, 17), (17, 3)))
-    with pytest.raises(autotune.Error, match=r"f32\[6,3\]"):
+    with pytest.raises(autotune.Error, match=r"input 2 of 2 is f32\[7,3\].*f32\[6,3\]"):
         kernel(*arrays((2, 6), (7, 3)))
+    with pytest.raises(autotune.Error, match=r"at least 2 dimension\(s\) as input 1"):
+        kernel(*arrays((6,), (6, 3)))
 
 
 def test_a_ranges_records_serve_every_size_in_it(db):

@@ -91,8 +91,8 @@ def test_an_out_that_overlaps_the_input_gets_the_right_result(library, where):
 @pytest.mark.parametrize(
     ("arrays", "out", "builtin", "message"),
     [
-        ([X[1:]], None, ValueError, r"f32\[299,700\].*built for f32\[300,700\]"),
-        ([X.T], None, ValueError, "built for"),
+        ([X[1:]], None, ValueError, r"input 1 of 1 is f32\[299,700\].*expects f32\[300,700\]"),
+        ([X.T], None, ValueError, "kernel expects"),
         ([X.astype("f8")], None, TypeError, "f64"),
         ([X.astype("c8")], None, TypeError, "complex64"),
         (["text"], None, TypeError, "dtype"),

@@ -225,7 +225,7 @@ def test_a_call_takes_what_an_operators_does(takes_out):
     assert kernel(own, out=(own, other))[0] is own
     np.testing.assert_array_equal((own, other), (2 * X, X + 1))
     built = autotune.build(kernel.workload(X), {"unused": 0})
-    with pytest.raises(autotune.Error, match="built for"):
+    with pytest.raises(autotune.Error, match="kernel expects"):
         built(X[:2])
     torch = pytest.importorskip("torch")
     assert torch.equal(kernel(torch.from_numpy(X))[0], torch.from_numpy(2 * X))

@@ -15,7 +15,7 @@ from autotune.compiler.codegen.pipeline import check_fits
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.ir.dtypes import Array
 from autotune.compiler.lowering import lower
-from autotune.compiler.runtime.arrays import check_type
+from autotune.compiler.runtime.arrays import check_inputs, check_type
 from autotune.compiler.runtime.cpu.loader import Call
 from autotune.compiler.runtime.cuda.arrays import DeviceArray, device_array
 from autotune.compiler.runtime.cuda.driver import Device, NoGpuError, current_ordinal, open_device
@@ -79,8 +79,7 @@ class CudaKernel(Kernel):
             raise InvalidTypeError("the arrays of one call, and out, must come from one library.")
         if any(view.ordinal != first.ordinal for view in views):
             raise InvalidValueError("the arrays of one call, and out, must be on one device.")
-        for view, expected in zip(views, self.workload.inputs, strict=False):
-            check_type(view.type, expected, "the input")
+        check_inputs((view.type for view in views[: len(arrays)]), self.workload.inputs)
         for view, expected in zip(targets, self.workload.outputs, strict=False):
             check_type(view.type, expected, "out")
             if view.strides and not view.contiguous:

@@ -61,7 +61,7 @@ def test_a_repeated_call_on_tensors_is_as_strict_as_the_first(library, torch):
     refused = {
         "on cpu": x.cpu(),
         "requires grad": x.clone().requires_grad_(),
-        "built for": x.int(),
+        "kernel expects": x.int(),
         "sparse": x.cpu().to_sparse_coo(),
     }
     for cause, wrong in refused.items():

@@ -122,7 +122,7 @@ def test_misuse_is_an_error(cupy, kernel):
     odd = cupy.ndarray(cupy.asarray(np.zeros(9, "u1")).host[1:].view("f4"), 0)
     calls = {
         "aligned to the size": lambda: kernel(x, out=odd),
-        "built for": lambda: kernel(x[:, :8]),
+        "kernel expects": lambda: kernel(x[:, :8]),
         "out is f64": lambda: kernel(x, out=cupy.asarray(np.zeros(2))),
         "one device": lambda: kernel(x, out=cupy.asarray(y, 1)),
         "one library": lambda: kernel(x, out=y),
