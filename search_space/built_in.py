@@ -16,7 +16,7 @@ from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.search_space import features
 from autotune.search_space.analysis.contraction import contraction_of
-from autotune.search_space.knobs import Decisions, IllegalError, Knob, Settings
+from autotune.search_space.knobs import Config, Decisions, IllegalError, Knob, Settings
 from autotune.search_space.released import STAGES, upgrade
 from autotune.search_space.rules.cpu.cache import cache_operands
 from autotune.search_space.rules.cpu.memory import choose_memory_hints
@@ -25,7 +25,7 @@ from autotune.search_space.rules.cpu.tile import choose_tasks
 from autotune.search_space.rules.cpu.unroll import choose_register_tiles
 from autotune.search_space.rules.cpu.vectorize import choose_vector_axes
 from autotune.search_space.rules.gpu.attention import tile_attention
-from autotune.search_space.rules.gpu.place import place_in_launches
+from autotune.search_space.rules.gpu.place import TILED, place_in_launches
 from autotune.search_space.rules.gpu.products import tile_products
 from autotune.search_space.rules.gpu.threads import bind_threads, choose_contiguous_axes
 from autotune.search_space.rules.inline import inline_stages
@@ -74,6 +74,12 @@ def shares_rows(template: Template) -> bool:
     stage, *later = template.definition.stages
     found = contraction_of(stage) if len(later) == 1 else None
     return bool(found and (found.is_product or isinstance(template.target, CpuTarget)))
+
+
+def for_any_rows(space: Space, config: Config) -> Config:
+    """A config whose code can take any number of rows. Padded tiles hold for one bucket alone."""
+    tiled = [name for name, is_on in config.items() if name.endswith(TILED) and is_on]
+    return space.adopt(dict.fromkeys(tiled, False)) if tiled else config
 
 
 @dataclass(frozen=True)

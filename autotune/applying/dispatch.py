@@ -25,9 +25,8 @@ from autotune.compiler.workloads.buckets import agrees, bucket_of, bucketed, fla
 from autotune.compiler.workloads.signatures import matched, solved
 from autotune.compiler.workloads.workload import Workload, call_of, parse_workload
 from autotune.db.records import Best
-from autotune.search_space.built_in import shares_rows
+from autotune.search_space.built_in import for_any_rows, shares_rows
 from autotune.search_space.knobs import Config, shares_work
-from autotune.search_space.rules.gpu.place import TILED
 from autotune.search_space.space import Space
 from autotune.search_space.streaming import streamable
 from autotune.search_space.template import RELEASED, Template, files_under
@@ -120,13 +119,7 @@ class Dispatch:
         related = [(view, *each) for view in (flat, usual) for each in self._related(view)]
         related += ((usual, record, types) for _, record, types in family)
         choice = found or self._inexact(usual, usual, self._why_not(workload, related))
-        if tiled := [
-            name for name, is_on in choice.config.items() if name.endswith(TILED) and is_on
-        ]:
-            # A product's padded tiles hold for its own bucket alone.
-            choice = replace(
-                choice, config=choice.template.space.adopt(dict.fromkeys(tiled, False))
-            )
+        choice = replace(choice, config=for_any_rows(choice.template.space, choice.config))
         if held and rows not in held:
             reason = f"batch_invariant gives every batch the config of {choice.workload.key}"
             choice = replace(choice, origin="borrowed", reason=reason)

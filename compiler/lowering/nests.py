@@ -29,6 +29,7 @@ from autotune.compiler.lowering.allocation import allocate
 from autotune.compiler.lowering.builder import Builder
 from autotune.compiler.lowering.context import ZERO, Limit, LoopContext, TileBounds
 from autotune.compiler.lowering.loops import LoopEmitter
+from autotune.compiler.lowering.masking import unmasked
 from autotune.compiler.lowering.pipelining import as_copy, pipelined
 from autotune.compiler.lowering.reads import prefetch_gathered, values_at
 from autotune.compiler.lowering.reduction import Reduction
@@ -41,7 +42,7 @@ from autotune.compiler.lowering.threads import Threads
 from autotune.compiler.lowering.wide import WideOps
 from autotune.compiler.schedule.plan import Loop, Nest, Piece, Plan, Role, Strides, Tail
 from autotune.compiler.transforms.borders import interior_of
-from autotune.compiler.transforms.masks import inside_domain, support
+from autotune.compiler.transforms.masks import inside_domain
 
 
 def build_nests(plan: Plan) -> Program:
@@ -246,7 +247,7 @@ class _StageLowering:
     def _descend(self, loop: Loop, at: LoopContext) -> Iterator[LoopContext]:
         """Emit a loop, and at the top of its body the stages that are attached to it."""
         stages = self.plan.attached(loop)
-        at = self._unmasked(loop, at) if stages else at
+        at = unmasked(self.loop_emitter, self.nest, loop, at) if stages else at
         if any(nest.pipeline_stages > 1 for nest in stages):
             bodies = self._pipelined(loop, stages, at)
         elif stages and loop.sliding:
@@ -257,40 +258,6 @@ class _StageLowering:
             bodies = (body for inner in iterate(loop, at) for body in self._attached(stages, inner))
         for body in bodies:
             yield from self._partitioned(body) if loop.partitioned else [body]
-
-    def _unmasked(self, loop: Loop, at: LoopContext) -> LoopContext:
-        """Cut from a reduced loop's ends the iterations in which a mask leaves nothing to reduce.
-
-        One iteration is always left. A GPU's threads must all agree, since they share barriers.
-        """
-        code, (piece, *others) = self.code, loop.pieces
-        bounds, stride = at.axis_bounds[piece.axis], piece.stride
-        is_plain = loop.reduced and loop.role is Role.SERIAL and not (others or bounds.gap)
-        forms = [form for form in support(self.nest.stage) if form.factor(piece.axis)]
-        if not (is_plain and forms) or bounds.grain % stride or bounds.most <= stride:
-            return at
-        if self.plan.on_gpu and not self.nest.rounds_up:
-            return at
-        first, end = ZERO, self.loop_emitter.divmod(bounds.size, stride)[0]
-        last, initial = (
-            end.plus(-1),
-            at.moved(piece.axis, bounds.part(bounds.start, stride, stride)),
-        )
-        for form in forms:
-            margin, step = initial.greatest(form), form.factor(piece.axis) * stride
-            if step < 0:
-                steps, _ = self.loop_emitter.divmod(code.extreme(max, margin, ZERO), -step)
-                last = code.extreme(min, last, steps)
-            else:
-                short = code.extreme(max, Index(step - 1).plus(margin, -1), ZERO)
-                first = code.extreme(max, first, self.loop_emitter.divmod(short, step)[0])
-        first = code.extreme(min, first, last) if first != ZERO else first
-        size, sizes = (
-            Index(stride).plus(last.plus(first, -1), stride),
-            range(stride, bounds.most + 1, stride),
-        )
-        cut = bounds.ragged_part(bounds.start.plus(first, stride), size, sizes, bounds.span)
-        return at.moved(piece.axis, cut)
 
     def _skew(self, loop: Loop, at: LoopContext) -> Index:
         """How far into a cache line a row starts, if shifted tiles can make its stores aligned."""

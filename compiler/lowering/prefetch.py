@@ -56,10 +56,10 @@ def prefetch_next_blocks(program: Program) -> Program:
         first = {load.buffer: load for load in reversed([*own])}
         edited = [hint for load in first.values() for hint in _hints(load, around, names)]
         for statement in block:
-            if isinstance(statement, Nested):
-                is_serial = isinstance(statement, For) and not statement.parallel
-                inner = [*around, statement] if is_serial and isinstance(statement, For) else around
-                statement = replace(statement, body=edit(statement.body, inner))
+            if isinstance(statement, For) and not statement.parallel:
+                statement = replace(statement, body=edit(statement.body, [*around, statement]))
+            elif isinstance(statement, Nested):
+                statement = replace(statement, body=edit(statement.body, around))
             edited.append(statement)
         return tuple(edited)
 

@@ -169,10 +169,11 @@ class _NestBuilder:
         sketch, stage, own = self.sketch, self.stage, self.own
         if sketch.on_gpu or axis not in stage.ragged or axis not in self._kept:
             return False
-        # Tiled attention has ragged rows already. With both, it took three times as long to build.
-        few = max(own.step.get(axis, 1), own.tile(axis)) <= FEW_VECTORS * own.lanes
-        if self._is_in_lanes(stage, axis) and (axis != own.vector or sketch.tiled or not few):
-            return False
+        if self._is_in_lanes(stage, axis):
+            few = max(own.step.get(axis, 1), own.tile(axis)) <= FEW_VECTORS * own.lanes
+            # Tiled attention has ragged rows already. With both, it took thrice as long to build.
+            if not (axis == own.vector and few) or sketch.tiled:
+                return False
         return any(map(has_sides, sketch.inside(stage)))
 
     def _is_in_lanes(self, stage: Stage, axis: str) -> bool:

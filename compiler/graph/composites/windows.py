@@ -87,15 +87,10 @@ def average_pool(x: Node, window: Window, counted: Window | None = None) -> Node
     axes, by_size = split_layout(window.layout, range(x.rank))[2], []
     for axis, slide, wide in zip(axes, window.slides, (counted or window).slides, strict=True):
         low, high = (-wide.before, slide.length + wide.after) if counted else (0, slide.length)
+        inside = _counts(x, slide, low, high)
         if is_dynamic(slide.length):
-            by_size.append(shapes.along(_counts(x, slide, low, high), axis, x.rank))
-            counts = counts[..., None]
-            continue
-        starts = x.builder.counting(slide.count) * slide.stride - slide.before
-        first, last = (
-            np.clip(-((starts - end) // slide.dilation), 0, slide.size) for end in (low, high)
-        )
-        own = last - first
+            by_size.append(shapes.along(inside, axis, x.rank))
+        own = np.ones(1, counts.dtype) if is_dynamic(slide.length) else inside.value
         counts = np.multiply.outer(counts, own[:1] if (own == own[:1]).all() else own)
     counts = counts.reshape(arranged(window.layout, 1, 1, counts.shape))
     divisors = [own.astype(x.dtype.computed).astype(x.dtype) for own in by_size]
@@ -103,7 +98,7 @@ def average_pool(x: Node, window: Window, counted: Window | None = None) -> Node
 
 
 def _counts(x: Node, slide: Slide, low: int, high: int) -> Node:
-    """How many of each window's elements lie from `low` up to `high`, along a dynamic axis."""
+    """How many of each window's elements lie from `low` up to `high`, along its axis."""
     if least(-slide.before - low) >= 0 and least(high - slide.length - slide.after) >= 0:
         return x.builder.constant([slide.size], DType.i64)
     starts = shapes.places(x, slide.count, DType.i64) * slide.stride - slide.before

@@ -20,16 +20,17 @@ from autotune.compiler.ir.extents import grain, most
 from autotune.compiler.ir.integers import ceil_div, power_of_two
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES
 from autotune.compiler.schedule.plan import Role
-from autotune.compiler.targets.cuda import AMPERE
 from autotune.compiler.transforms.attention import attention_in
 from autotune.search_space.defaults import gpu
-from autotune.search_space.knobs import powers, switch
+from autotune.search_space.knobs import switch
 from autotune.search_space.rules.gpu.attention_blocks import MATRIX_LANES, Blocks, Shape, blocks_of
 from autotune.search_space.rules.gpu.attention_tiles import KEYS
 from autotune.search_space.rules.gpu.products import (
     MAX_BLOCKS,
     MAX_UNROLLED,
     MAX_WORKSPACE_BYTES,
+    choose_slots,
+    part_counts,
 )
 from autotune.search_space.rules.tile_keys import MEANING
 from autotune.search_space.sketch import Sketch, StageConfig
@@ -74,10 +75,9 @@ class _Launch:
         task = self.blocks.spans(tiles.root.name, shape, matrix)
         parts = self._choose_parts(task)
         each, room = ceil_div(most(over.extent), parts), sketch.gpu.shared_bytes
-        counts = range(1, min(MAX_SLOTS if sketch.gpu.architecture >= AMPERE else 1, each) + 1)
-        fitting = [n for n in counts if self.blocks.shared_bytes(shape, n, matrix=matrix) <= room]
-        meaning = "pipeline stages in shared memory; above 1, copies are asynchronous"
-        slots = self.choose("slots", fitting if tiles.copies else [1], 2, meaning)
+        counts = range(1, min(MAX_SLOTS, each) + 1) if tiles.copies else [1]
+        fitting = (n for n in counts if self.blocks.shared_bytes(shape, n, matrix=matrix) <= room)
+        slots = choose_slots(sketch, self.choose, max(fitting, default=1), 2)
 
         sketch.edit(tiles.definition(shape[0], self.blocks.columns(shape, matrix), matrix=matrix))
         once, step = (online, f"{over.name}.block"), (online, f"{over.name}.term")
@@ -119,8 +119,7 @@ class _Launch:
         blocks = math.prod(ceil_div(a.extent, task.get(a.name, 1)) for a in tiles.root.kept)
         size = math.prod(task.values()) * tiles.mixed.values[0].dtype.size
         limit = min(MAX_BLOCKS, MAX_WORKSPACE_BYTES // size) // most(blocks)
-        counts = powers(1, max(min(steps // 2, limit), 1))
-        counts = [n for n in counts if ceil_div(steps, n) * (n - 1) < steps]  # none is empty
+        counts = part_counts(steps, min(steps // 2, limit))
         wanted = gpu.key_parts(self.sketch, blocks)
         return self.choose("parts", counts, wanted, "pieces of the keys for different blocks")
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from autotune.compiler.ir.definition import Axis, Definition, Read, Stage
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Const, Expr, Op, cast, inside, op, rewrite_all, where
+from autotune.compiler.ir.expr import Const, Expr, cast, inside, op, rewrite_all, where
 from autotune.compiler.ir.extents import grain, is_dynamic, most
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES
@@ -22,8 +22,8 @@ from autotune.compiler.transforms.padding import padded
 from autotune.compiler.transforms.tiling import online_name, tiled
 from autotune.search_space.analysis.contraction import MAX_NODES, Contraction, is_light
 from autotune.search_space.analysis.costs import readers
-from autotune.search_space.analysis.operands import Operand, axes_in
-from autotune.search_space.rules.gpu.implicit_gemm import narrowed, with_narrow_operands
+from autotune.search_space.analysis.operands import axes_in
+from autotune.search_space.rules.gpu.implicit_gemm import stored, with_narrow_operands
 
 KEYS = "keys"  # names a tile's axis of keys, as the online stage's own names do the others
 MAX_DEPTH = 512  # of a product of queries and keys whose operands are copied whole
@@ -129,7 +129,7 @@ class Tiles:
             if not in_tile and depth.name in operand.axes and len(sides & operand.axes) == 1:
                 inner = min(depth.name, *sides & operand.axes, key=operand.price)
                 outer = (a.name for a in stage.axes if a.name in operand.axes - {inner})
-                value, tf32 = _stored(operand)
+                value, tf32 = stored(operand)
                 length = grain(operand.source.source.shape[-1]) if operand.price(inner) == 1 else 1
                 lanes = math.gcd(GPU_LOAD_BYTES // value.dtype.size, length)
                 name = f"{stage.name}.copy{place}"
@@ -193,7 +193,7 @@ class Tiles:
             return stage
         contraction, (depth,), values = Contraction(stage), self.stages[stage.name].reduced, {}
         for copy in own:
-            value, _ = _stored(operand := contraction.operands[copy.place])
+            value, _ = stored(operand := contraction.operands[copy.place])
             if depth != stage.reduced[0]:
                 value = where(inside(depth.index, depth.extent), value, 0)
             axes = tuple(replace(stage.axis(name), reduced=False) for name in copy.axes)
@@ -216,14 +216,6 @@ def _with_pointwise_reader(definition: Definition, name: str) -> Definition:
     if has_each and not (others or reader.reducer):
         return definition
     return cached(definition, name, f"{name}.cache")
-
-
-def _stored(operand: Operand) -> tuple[Expr, bool]:
-    """What a copy holds of an operand, and whether the operand is that rounded to TF32."""
-    value = operand.value
-    if isinstance(value, Op) and value.name == "tf32":
-        return value.args[0], True
-    return narrowed(value) or value, False
 
 
 def _with_split_weights(mixed: Stage, dtype: DType) -> Stage:

@@ -111,9 +111,8 @@ class Flat:
         return math.prod(self.contraction.extents[axis] for axis in axes)
 
     def _factor(self, operand: Operand) -> Factor:
-        value, side = operand.value, ROWS if self.runs[ROWS][0] in operand.axes else COLUMNS
-        tf32 = isinstance(value, Op) and value.name == "tf32"
-        value = value.children[0] if tf32 else narrowed(value) or value
+        value, tf32 = stored(operand)
+        side = ROWS if self.runs[ROWS][0] in operand.axes else COLUMNS
         last = operand.dimensions[-1]
         inner = side if any(last.factor(axis) for axis in self.runs[side]) else DEPTH
         run, length = self.runs[inner], self.contraction.extents[self.runs[inner][-1]]
@@ -208,6 +207,14 @@ def with_narrow_operands(definition: Definition) -> Definition:
         return Stage(f"{stage.name}.wide", stage.axes, (cast(read, stage.values[0].dtype),))
 
     return inlined(definition.edited(stage=split), {f"{name}.wide" for name in operands})
+
+
+def stored(operand: Operand) -> tuple[Expr, bool]:
+    """What a copy holds of an operand, and whether the operand is that rounded to TF32."""
+    value = operand.value
+    if isinstance(value, Op) and value.name == "tf32":
+        return value.args[0], True
+    return narrowed(value) or value, False
 
 
 def narrowed(value: Expr) -> Expr | None:

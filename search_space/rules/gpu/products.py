@@ -8,6 +8,7 @@ for each block: a tile of the results, or one part of its sum
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from autotune.compiler.ir import extents
@@ -64,10 +65,9 @@ class _Product:
         self.tile[DEPTH] = depth = self.choose("depth", depths, wanted_depth, meaning)
         steps = ceil_div(flat.extents[DEPTH], depth)
         each = ceil_div(steps, parts := self._choose_parts(steps))
-        counts = range(1, min(MAX_SLOTS if sketch.gpu.architecture >= AMPERE else 1, int(each)) + 1)
-        meaning = "pipeline stages in shared memory; above 1, copies are asynchronous"
-        slots = self.choose("slots", counts, 4 if self.matrix else 2, meaning)
-
+        slots = choose_slots(
+            sketch, self.choose, min(MAX_SLOTS, int(each)), 4 if self.matrix else 2
+        )
         multiple = depth if extents.is_dynamic(steps) else depth * each * parts
         sketch.edit(flat.definition(self.tile[ROWS], self.tile[COLUMNS], multiple))
         output = sketch.configs[root] = self._thread_tile()
@@ -125,10 +125,8 @@ class _Product:
         size = self.tile[ROWS] * self.tile[COLUMNS] * self.stage.values[0].dtype.size
         tiles = math.prod(ceil_div(flat.extents[a], self.tile.get(a, 1)) for a in flat.kept)
         blocks = min(MAX_BLOCKS, MAX_WORKSPACE_BYTES // size)
-        most = max(min(flat.extents[DEPTH] // SHORTEST_PART, 256, blocks // extents.most(tiles)), 1)
-        counts = [
-            n for n in powers(1, most) if ceil_div(steps, n) * (n - 1) < steps
-        ]  # none is empty
+        most = min(flat.extents[DEPTH] // SHORTEST_PART, 256, blocks // extents.most(tiles))
+        counts = part_counts(steps, most)
         wanted = math.ceil(gpu.BUSY * self.sketch.gpu.processors / tiles)
         return self.choose(
             "parts", counts, wanted, "split-K factor: pieces of the sum for different blocks"
@@ -160,6 +158,17 @@ class _Product:
         padding = self.matrix.warp[0] if self.matrix else 0
         own.padding = GPU_LOAD_BYTES // factor.stored.dtype.size if inner == DEPTH else padding
         return own
+
+
+def choose_slots(sketch: Sketch, choose: Callable[..., int], most: int, wanted: int) -> int:
+    counts = range(1, (most if sketch.gpu.architecture >= AMPERE else 1) + 1)
+    meaning = "pipeline stages in shared memory; above 1, copies are asynchronous"
+    return choose("slots", counts, wanted, meaning)
+
+
+def part_counts(steps: int, most: int) -> list[int]:
+    """The split-K factors up to `most` that leave no part empty."""
+    return [n for n in powers(1, max(most, 1)) if ceil_div(steps, n) * (n - 1) < steps]
 
 
 def shared_copy(tile: Sizes, lanes: int, threads: int) -> StageConfig:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,15 @@ _ROUNDINGS = {
     "floor": (0.0, "floor"),
     "ceil": (0.0, "ceil"),
 }
-_AT_RUN_TIME = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+# Where in the input a place lies, from the scale, the input's length and the gaps between places.
+# These work on arrays and on nodes alike.
+_AT_RUN_TIME: dict[str, Callable[[Any, Any, Any, Any], Any]] = {
+    **dict.fromkeys(
+        ("half_pixel", "pytorch_half_pixel"), lambda places, scale, *_: (places + 0.5) / scale - 0.5
+    ),
+    "asymmetric": lambda places, scale, *_: places / scale,
+    "align_corners": lambda places, _, length, gaps: places * (length - 1) / gaps,
+}
 
 
 def resize(
@@ -92,12 +101,9 @@ def _at_run_time(
         old, new = (x.builder.constant(n, DType.i64).astype(real) for n in (length, count))
         scale = new / old if sizes else scales[place]
         places = shapes.places(x, count).astype(real)
-        if how == "align_corners":
-            sources = places * (old - 1) / x.builder.map("maximum", new - 1, 1)
-        else:
-            sources = places / scale if how == "asymmetric" else (places + 0.5) / scale - 0.5
-            if how == "pytorch_half_pixel":
-                sources = x.builder.where(new > 1, sources, 0)
+        sources = _AT_RUN_TIME[how](places, scale, old, x.builder.map("maximum", new - 1, 1))
+        if how == "pytorch_half_pixel":
+            sources = x.builder.where(new > 1, sources, 0)
         if rounding:
             shift, name = _ROUNDINGS[rounding]
             x = shapes.picked(x, (sources + shift).apply(name).astype(DType.i32), axis)
@@ -135,21 +141,16 @@ def _targets(
 
 def _sources(how: str, places: Array, length: int, scale: float, start: float, end: float) -> Any:
     """Where in the input each element lies. Runtimes choose the nearest by arithmetic in f32."""
-    count, centred = len(places), (places + 0.5) / scale - 0.5
-    if count > 1:
-        spread, steps = places, count - 1
-    else:
-        spread, steps = places + (0.0 if how == "align_corners" else 0.5), 1
-    own = places.dtype.type
+    count, own = len(places), places.dtype.type
+    gaps, spread = (count - 1, places) if count > 1 else (1, places + 0.5)
     offset = length / 2 * (1 - count / (own(scale) * length))
+    usual = {name: each(places, scale, length, gaps) for name, each in _AT_RUN_TIME.items()}
     found = {
-        "half_pixel": centred,
+        **usual,
         "half_pixel_symmetric": own(offset + (places.astype("f8") + 0.5) / own(scale) - 0.5),
-        "pytorch_half_pixel": centred if count > 1 else centred * 0,
-        "tf_half_pixel_for_nn": centred + 0.5,
-        "asymmetric": places / scale,
-        "align_corners": spread * (length - 1) / steps,
-        "tf_crop_and_resize": start * (length - 1) + spread * (end - start) * (length - 1) / steps,
+        "pytorch_half_pixel": usual["half_pixel"] if count > 1 else places * 0,
+        "tf_half_pixel_for_nn": usual["half_pixel"] + 0.5,
+        "tf_crop_and_resize": start * (length - 1) + spread * (end - start) * (length - 1) / gaps,
     }[how]
     return found.astype("f8").round(9)  # so that a whole number stays on its side of a floor
 
