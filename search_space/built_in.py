@@ -22,8 +22,10 @@ from autotune.search_space.rules.cpu.cache import cache_operands
 from autotune.search_space.rules.cpu.memory import choose_memory_hints
 from autotune.search_space.rules.cpu.place import place_stages
 from autotune.search_space.rules.cpu.tile import choose_tasks
+from autotune.search_space.rules.cpu.unpack import unpack_weights
 from autotune.search_space.rules.cpu.unroll import choose_register_tiles
 from autotune.search_space.rules.cpu.vectorize import choose_vector_axes
+from autotune.search_space.rules.dot_products import choose_dot_products
 from autotune.search_space.rules.gpu.attention import tile_attention
 from autotune.search_space.rules.gpu.place import TILED, place_in_launches
 from autotune.search_space.rules.gpu.products import tile_products
@@ -40,6 +42,8 @@ from autotune.search_space.template import BUILT_IN, Template
 CPU_RULES = (
     tile_keys,
     inline_stages,
+    unpack_weights,
+    choose_dot_products,
     choose_vector_axes,
     place_stages,
     choose_register_tiles,

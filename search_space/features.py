@@ -3,14 +3,13 @@
 import math
 
 from autotune.compiler.ir.definition import Definition, Read
-from autotune.compiler.ir.expr import Index
+from autotune.compiler.ir.expr import Index, axes_in
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.schedule.footprint import Footprint, task_count
 from autotune.compiler.schedule.plan import Nest, Plan, Role
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.search_space.analysis.costs import cost, distinct_reads, work
-from autotune.search_space.analysis.operands import axes_in
 from autotune.search_space.analysis.strides import load_price
 
 

@@ -19,6 +19,9 @@ from autotune.search_space.analysis.sweep import Sweep, sweep_of
 from autotune.search_space.defaults.cpu import stages
 from autotune.search_space.defaults.cpu.contractions import spread
 from autotune.search_space.knobs import powers, stage_of
+from autotune.search_space.rules.cpu.cache import NARROW
+from autotune.search_space.rules.cpu.unpack import UNPACK
+from autotune.search_space.rules.dot_products import DOT, NONE
 from autotune.search_space.rules.gpu.place import TILED
 from autotune.search_space.rules.tile_keys import KEYS
 from autotune.search_space.sketch import Sizes, Sketch, StageConfig
@@ -41,6 +44,7 @@ _KNOBS: dict[str, type | tuple[str, ...]] = {
 _RENAMED = {"non_temporal": "bypass", "terms": "unroll", "unroll": "chains"}
 _RENAMED |= {"row_threads": "kept_threads", "column_threads": "reduced_threads"}
 _RENAMED |= {"outer_unroll": "depth", "row_unroll": "rows"}
+_PLAIN_TERMS = {f".{DOT}": NONE, f".{UNPACK}": False}
 
 Old = Mapping[str, Any]
 Knobs = dict[str, object]  # a value of None leaves a knob to its default
@@ -49,7 +53,7 @@ Knobs = dict[str, object]  # a value of None leaves a knob to its default
 def upgrade(definition: Definition, config: Given, space: Space) -> Given:
     """The config in today's knobs. An earlier one may be partial, or mixed with today's."""
     config = _with_whole_rows(definition, _renamed(definition, config), space)
-    config = _with_untiled_products(definition, config, space)
+    config = _with_plain_terms(_with_untiled_products(definition, config, space), space)
     if not (old := {name: value for name, value in config.items() if name in _KNOBS}):
         return config
     for name, value in old.items():
@@ -68,6 +72,23 @@ def upgrade(definition: Definition, config: Given, space: Space) -> Given:
         found = following
     unknown = {n: v for n, v in edits.items() if n not in found.config and n not in default}
     return (default if found.fault else found.config) | unknown
+
+
+def _with_plain_terms(config: Given, space: Space) -> Given:
+    """A config from before terms were grouped or unpacked goes without, unless it suits both."""
+    if not config.keys() - {STAGES} or any(name.endswith((*_PLAIN_TERMS,)) for name in config):
+        return config
+    usual = {name: own for name, own in space.default.items() if name.endswith((*_PLAIN_TERMS,))}
+    if not usual:
+        return config
+    ways = (usual, {name: _PLAIN_TERMS[name[name.rindex(".") :]] for name in usual})
+    earlier = {**ways[1], **config}
+    if config.keys() & _KNOBS:
+        return earlier
+    today, then = (space.outcome({**way, **config}) for way in ways)
+    fits = not today.fault and config.items() <= (today.config | today.fixed).items()
+    is_whole = all(name in earlier or name.endswith(NARROW) for name in then.config)
+    return earlier if is_whole and not fits else config
 
 
 def _with_untiled_products(definition: Definition, config: Given, space: Space) -> Given:

@@ -45,6 +45,7 @@ class StageConfig:
     place: Place | None = None  # None is the root
     at: tuple[str, str] | None = None  # for a copy, in place of that: a stage and its loop
     closed: bool = False  # no further stage can be computed in its loops
+    own_phase: bool = False  # it must be computed whole, before its readers start
     online: bool = False  # it combines tiles, and its loop over them may enclose kept loops
     # The register tile.
     vector: str = ""

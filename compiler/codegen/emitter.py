@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 from llvmlite import ir
 
+from autotune.compiler.codegen.dot_products import call_dot_product
 from autotune.compiler.codegen.maths import FUNCTIONS, LOOPS, expansion
 from autotune.compiler.codegen.operations import (
     I8,
@@ -24,7 +25,7 @@ from autotune.compiler.codegen.operations import (
 )
 from autotune.compiler.codegen.tensor_cores import call_instruction
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import TIMES, Const, Expr, Index, Op, Var, name_of, where
+from autotune.compiler.ir.expr import TIMES, Const, Dot, Expr, Index, Op, Var, name_of, where
 from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.ir.loopir import (
     CACHE_LINE,
@@ -43,6 +44,7 @@ from autotune.compiler.ir.loopir import (
     Statement,
 )
 from autotune.compiler.ir.reducer import Function
+from autotune.compiler.targets.dot_products import DOT_PRODUCTS
 from autotune.compiler.targets.instructions import INSTRUCTIONS
 
 
@@ -86,6 +88,8 @@ class Emitter(ABC):
             self.values[name_of(each)] = self.expr(Index.sized(each.dividend) / each.divisor)
 
     def operation(self, op: Op, values: Sequence[Value]) -> Value:
+        if isinstance(op, Dot):
+            return call_dot_product(self.builder, DOT_PRODUCTS[op.name], *values)
         if op.name in FUNCTIONS:
             return self.inline(expansion(op.name, op.args[0].dtype, len(values)), values)
         if op.name in LOOPS:

@@ -91,7 +91,8 @@ def apply(builder: Value, name: str, args: Sequence[Value], operand: DType, resu
         case "shift_right":
             return (builder.ashr if operand.is_signed else builder.lshr)(*args)
         case "bits":
-            return builder.bitcast(args[0], llvm_type(result, lanes_of(args[0])))
+            lanes = lanes_of(args[0]) * operand.size // result.size
+            return builder.bitcast(args[0], llvm_type(result, lanes))
         case "mask":  # a bit for each lane
             return builder.bitcast(args[0], llvm_type(result))
         case "count_ones":

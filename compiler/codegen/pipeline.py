@@ -14,6 +14,7 @@ from autotune.compiler.lowering import check_room, lower
 from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
+from autotune.compiler.targets.dot_products import DOT_PRODUCTS
 from autotune.compiler.targets.instructions import INSTRUCTIONS
 
 
@@ -49,7 +50,9 @@ def check_fits(program: Program, target: Target) -> None:
             "and a CPU has none."
         )
     for name in program.instructions:
-        if (feature := INSTRUCTIONS[name].feature) not in target.features:
+        if (
+            feature := (INSTRUCTIONS.get(name) or DOT_PRODUCTS[name]).feature
+        ) not in target.features:
             raise ScheduleError(
                 f"cannot compile the schedule for {target.key}: the instruction {name!r} needs "
                 f"{feature}, which that target lacks. Unroll the loop instead of tensorizing it."

@@ -64,6 +64,10 @@ def _converted(value: Expr, source: Term, dtype: DType) -> Expr:
         short = dtype.is_float and _is_short(source)
         return cast(cast(value, DType.i32) if short else value, dtype)
     # LLVM leaves a float beyond the integer's range undefined.
+    if dtype.size <= 2:  # both ends are floats too, so that each select is one instruction
+        number = where(is_nan(value), 0, value) if dtype.is_signed else value
+        raised = where(number > dtype.lowest, number, dtype.lowest)
+        return cast(where(raised < dtype.highest, raised, dtype.highest), dtype)
     end = float(dtype.highest + 1)
     below = float(np.nextafter(value.dtype.numpy.type(end), 0))
     safe = where(value < dtype.lowest, dtype.lowest, where(value > below, below, value))

@@ -37,6 +37,21 @@ def convolved(
     bias: Any = None,
     tf32: bool = False,
 ) -> Any:
+    def total(place: Sequence[Any], tap: Sequence[Any]) -> Any:
+        factors = multiplicand(x.get(place), tf32), multiplicand(weight[tuple(tap)], tf32)
+        found = sum_of_products(*factors, tap[1:])
+        return found if bias is None else found + bias[tap[0]]
+
+    if bias is not None and getattr(bias, "shape", None) != weight.shape[:1]:
+        filters = weight.shape[0]
+        raise InvalidValueError(f"bias has an element for each of {filters} filters, not {bias}.")
+    return over_windows(x, weight, along, groups, layout, total)
+
+
+def over_windows(
+    x: Tensor, weight: Tensor, along: Sequence[Slide], groups: int, layout: str, total: Any
+) -> Any:
+    """A convolution, where `total(place in x, tap of the weight)` sums over the tap's last axes."""
     count, channels, _ = split_layout(layout, x.shape)
     filters, own, size = split_layout(layout, weight.shape)
     if type(groups) is not int or groups < 1 or filters % groups or own * groups != channels:
@@ -44,19 +59,14 @@ def convolved(
             f"a convolution in {groups} group(s) needs the input's {channels} channels to be that "
             f"many times the weight's {own}, and its {filters} filters to divide among them."
         )
-    if bias is not None and getattr(bias, "shape", None) != (filters,):
-        raise InvalidValueError(f"bias has an element for each of {filters} filters, not {bias}.")
     each = max(filters // groups, 1)
     c, offsets = reductions.reduce_axis(own), [*map(reductions.reduce_axis, size)]
 
     def element(*point: Value) -> Any:
         n, o, pixel = split_layout(layout, point)
         channel = c if groups == 1 else (o if each == 1 else o // each) * own + c
-        source = x.get(arranged(layout, n, channel, [*map(Slide.position, along, pixel, offsets)]))
-        tap = arranged(layout, o, c, offsets)
-        factors = multiplicand(source, tf32), multiplicand(weight[tap], tf32)
-        total = sum_of_products(*factors, tap[1:])
-        return total if bias is None else total + bias[o]
+        place = arranged(layout, n, channel, [*map(Slide.position, along, pixel, offsets)])
+        return total(place, arranged(layout, o, c, offsets))
 
     return compute(arranged(layout, count, filters, [slide.count for slide in along]), element)
 

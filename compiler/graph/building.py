@@ -45,7 +45,11 @@ class Node:
     __array_priority__ = 100
 
     def __init__(self, builder: Builder, atom: ir.Atom, narrow: DType | None = None) -> None:
-        self.builder, self.atom, self.narrow = builder, atom, narrow
+        self.builder, self._atom, self.narrow = builder, atom, narrow
+
+    @property
+    def atom(self) -> ir.Atom:
+        return self._atom
 
     @property
     def type(self) -> ArrayType:
@@ -92,6 +96,10 @@ class Node:
         if dtype.is_narrow and getattr(self.atom.type, "dtype", None) is DType.f32:
             return Node(self.builder, self.atom, dtype)
         return self.builder.emit(ir.Apply((self.atom,), "cast", (("dtype", dtype),)))
+
+    def overridden(self, name: str, args: Sequence[Node], options: dict[str, Any]) -> Node | None:
+        """A subclass's own way to apply an operator that it is an operand of, if it has one."""
+        return None
 
     def rounded(self) -> Node:
         return self.builder.rounded(self.atom, self.narrow) if self.narrow else self
@@ -187,6 +195,8 @@ class Builder:
     def apply(self, name: str, *args: Node, **options: Any) -> Node:
         named, types = tuple(options.items()), tuple(arg.type for arg in args)
         found, own = result_type(name, types, named), OPERATORS[name]
+        if special := next(filter(None, (a.overridden(name, args, options) for a in args)), None):
+            return special
         value = ir.Apply(tuple(arg.atom for arg in args), name, named)
         needs_no_rounding = own.exact and not any(arg.narrow for arg in args)
         if needs_no_rounding or not (isinstance(found, ArrayType) and found.dtype.is_narrow):

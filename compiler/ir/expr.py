@@ -114,8 +114,13 @@ class Op(Expr):
     def with_children(self, children: tuple[Expr, ...]) -> Self:
         lanes = max(child.lanes for child in children)
         own = {"any_lane": 1, "mask": 1, "pack": len(children)}
-        lanes = own.get(self.name, lanes)
-        return type(self)(self.name, children, self.dtype, lanes)
+        own["bits"] = lanes * children[0].dtype.size // self.dtype.size
+        return type(self)(self.name, children, self.dtype, own.get(self.name, lanes))
+
+
+@dataclass(frozen=True)
+class Dot(Op):
+    """The dot product `name` of the instruction table, on two words. A third operand is added."""
 
 
 @dataclass(frozen=True)
@@ -247,13 +252,17 @@ def multiply_add(left: Operand, right: Operand, addend: Operand) -> Expr:
 
 
 def contracted(node: Expr) -> Expr:
-    """Contract a float `a * b + c` into one `multiply_add`. Any other node is returned as it is.
+    """Contract a float `a * b + c` into one `multiply_add`, and `dot(a, b) + c` into one `Dot`.
 
     A difference is not contracted, since `x * s - max(x * s)` must be zero at the maximum.
     """
-    if isinstance(node, Op) and node.name == "add" and node.dtype.is_float:
+    if isinstance(node, Op) and node.name == "add":
         for product, addend in (node.args[::-1], node.args):
-            if isinstance(product, Op) and product.name == "mul":
+            if node.dtype.is_float and is_sum_of_products(product) and not is_product(product):
+                return contracted(contracted(addend + product.children[0]) + product.children[1])
+            if isinstance(product, Dot) and len(product.args) == 2:
+                return product.with_children((*product.args, addend))
+            if isinstance(product, Op) and product.name == "mul" and node.dtype.is_float:
                 return multiply_add(product.args[0], product.args[1], addend)
     return node
 
@@ -266,6 +275,22 @@ def nodes(*exprs: Expr) -> Iterator[Expr]:
             seen.add(id(node))
             yield node
             waiting += node.children[::-1]
+
+
+def axes_in(value: Expr) -> frozenset[str]:
+    return frozenset(name for n in nodes(value) if isinstance(n, Index) for name, _ in n.terms)
+
+
+def is_product(value: Expr) -> bool:
+    """Whether it multiplies its two children, in a way that a sum can absorb."""
+    return isinstance(value, Dot) or (isinstance(value, Op) and value.name == "mul")
+
+
+def is_sum_of_products(value: Expr) -> bool:
+    """Whether it is one product, or several that are added from the left and not contracted."""
+    while isinstance(value, Op) and value.name == "add" and is_product(value.args[1]):
+        value = value.args[0]
+    return is_product(value)
 
 
 def leaves_first(*exprs: Expr) -> Iterator[Expr]:

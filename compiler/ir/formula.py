@@ -28,6 +28,7 @@ from typing import Any
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.ir.dtypes import ArrayType, DType, symbols_of
 from autotune.compiler.ir.extents import Symbol, UnknownExtentError, is_dynamic, least, most
+from autotune.compiler.ir.intervals import interval, wrapped
 from autotune.compiler.ir.source_locations import defining_line
 
 MAX_DEPTH = 200  # the longest chain of dependent operations in one stage; Python's stack sets it
@@ -209,9 +210,8 @@ def _is_linear(term: Term) -> bool:
 
 def _bounds(term: Term) -> tuple[float, float]:
     """The lowest and highest values that an integer term can take, by interval arithmetic."""
-    whole = (term.dtype.lowest, term.dtype.highest)
     found = None if term.dtype.is_float else _interval(term, [arg.bounds for arg in term.args])
-    return found if found and whole[0] <= found[0] and found[1] <= whole[1] else whole
+    return wrapped(found, term.dtype)
 
 
 def _reach(term: Term) -> tuple[Any, Any] | None:
@@ -256,31 +256,11 @@ def _interval(term: Term, spans: list[tuple[float, float]]) -> tuple[float, floa
             return least(term.detail), most(term.detail)
         case "compute" | "read" | "convert" | "ranked", _:
             return spans[0]
-        case ("fetch", [(a, b), (c, d), *_]) | ("where", [_, (a, b), (c, d)]):
+        case "fetch", [(a, b), (c, d), *_]:
             return min(a, c), max(b, d)
-        case "add", [(a, b), (c, d)]:
-            return a + c, b + d
-        case "sub", [(a, b), (c, d)]:
-            return a - d, b - c
-        case "neg", [(a, b)]:
-            return -b, -a
-        case "abs", [(a, b)]:
-            return 0, max(-a, b)
-        case "mul", [(a, b), (c, d)]:
-            return min(a * c, a * d, b * c, b * d), max(a * c, a * d, b * c, b * d)
-        case "floordiv", [(a, b), (c, d)] if c > 0:
-            return min(a // c, a // d), max(b // c, b // d)
-        case "mod", [_, (c, d)] if c > 0:
-            return 0, d - 1
-        case "and", [(a, b), (c, d)] if max(a, c) >= 0:
-            return 0, min(high for low, high in spans if low >= 0)
-        case "maximum", [(a, b), (c, d)]:
-            return max(a, c), max(b, d)
-        case "minimum", [(a, b), (c, d)]:
-            return min(a, c), min(b, d)
         case "reduce", _ if term.detail[0] in ("argmax", "argmin", "max", "min"):
             return spans[len(term.binds)]
         case "reduce", [*_, (a, b)] if term.detail[0] == "sum":
             count = math.prod(most(axis.detail) for axis in term.binds)
             return min(a, 0) * count, max(b, 0) * count
-    return None
+    return interval(term.op, spans)

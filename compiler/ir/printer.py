@@ -23,6 +23,7 @@ from autotune.compiler.ir.loopir import (
     Shuffle,
     Statement,
 )
+from autotune.compiler.ir.words import Element
 
 _INFIX = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|",
@@ -83,6 +84,8 @@ def format_expr(expr: Expr) -> str:
             return str(value)
         case Var(name):
             return name
+        case Element(count):
+            return f"element_of_{count}"
         case Size(extent):
             return str(extent)
         case Index(offset, terms):

@@ -11,7 +11,7 @@ from functools import partial, reduce
 
 from autotune.compiler.ir.definition import Definition
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Expr, Index, Size, cast, nodes
+from autotune.compiler.ir.expr import Dot, Expr, Index, Size, cast, nodes
 from autotune.compiler.ir.extents import Quotient, atoms_in, is_dynamic, most, symbolic
 from autotune.compiler.ir.loopir import (
     CACHE_LINE,
@@ -75,6 +75,8 @@ def build_nests(plan: Plan) -> Program:
         arguments.insert(len(definition.inputs), sizes)
     body = phases(root for root in plan.roots if root not in once.values())
     instructions = tuple(nest.instruction.name for nest in plan.nests if nest.instruction)
+    terms = (nest.stage.values[0] for nest in plan.nests)
+    instructions += tuple(term.name for term in terms if isinstance(term, Dot))
     elements = tuple(symbolic(output.points) for output in definition.outputs)
     needs = (instructions, symbols, _quotients(definition), elements)
     return Program(tuple(arguments), body, plan.on_gpu, tuple(packers), *needs)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from autotune.compiler.ir.definition import Input, Read, Stage
 from autotune.compiler.ir.dtypes import DType
@@ -25,6 +26,7 @@ from autotune.compiler.ir.reducer import Values
 from autotune.compiler.lowering.builder import Builder, Visit
 from autotune.compiler.lowering.context import LoopContext, TileBounds
 from autotune.compiler.lowering.storage import Storage
+from autotune.compiler.lowering.words import word_at
 
 
 def values_at(
@@ -47,6 +49,8 @@ def values_at(
         match node:
             case Read(source):
                 return _load(code, node, storages[source.name], at, visit, masks)
+            case Op("word"):
+                return word_at(node, at, partial(values_at, code, storages=storages, masks=masks))
             case Op("inside", (Index() as form, Const(extent))):
                 alike = _is_uniform(at, form, int(extent))
                 first = cast(form.at(at.starts), DType.u32)

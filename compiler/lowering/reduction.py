@@ -19,7 +19,17 @@ from functools import cached_property, reduce
 
 from autotune.compiler.ir.definition import Indices
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Const, Expr, Index, Op, cast, contracted, op, where
+from autotune.compiler.ir.expr import (
+    Const,
+    Expr,
+    Index,
+    cast,
+    contracted,
+    is_product,
+    is_sum_of_products,
+    op,
+    where,
+)
 from autotune.compiler.ir.integers import power_of_two
 from autotune.compiler.ir.loopir import Ramp, Scope, pick_lanes
 from autotune.compiler.ir.reducer import Function, Reducer, TwoPass, Values, Wide
@@ -261,8 +271,10 @@ class Reduction:
         """Bind each operand to a variable. A product binds its factors, so a sum can use an FMA."""
 
         def named(value: Expr) -> Expr:
-            if isinstance(value, Op) and value.name == "mul":
-                return value.with_children(self.code.lets("v", value.args))
+            if is_product(value):
+                return value.with_children(self.code.lets("v", value.children))
+            if value.dtype.is_float and is_sum_of_products(value):
+                return value.with_children(tuple(map(named, value.children)))
             return self.code.let("v", value)
 
         return tuple(map(named, operands))

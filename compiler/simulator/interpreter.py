@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.ir.dtypes import Array
-from autotune.compiler.ir.expr import TIMES, Const, Expr, Index, Op, Var, name_of, where
+from autotune.compiler.ir.expr import TIMES, Const, Dot, Expr, Index, Op, Var, name_of, where
 from autotune.compiler.ir.extents import Atom, evaluated, polynomial
 from autotune.compiler.ir.loopir import (
     SIZES,
@@ -40,6 +40,7 @@ from autotune.compiler.ir.loopir import (
 from autotune.compiler.ir.primitives import PRIMITIVES
 from autotune.compiler.simulator.hazards import Accessor, Memory, SimulationError
 from autotune.compiler.simulator.warps import execute, load_fragments
+from autotune.compiler.targets.dot_products import DOT_PRODUCTS
 from autotune.compiler.targets.instructions import INSTRUCTIONS
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {n: p.numpy for n, p in PRIMITIVES.items()} | {
@@ -188,6 +189,11 @@ class _Block:
                 return load_fragments(self._of_warps(lines, active), transposed=name != "squares")
             case Intrinsic(name, args):
                 return execute(INSTRUCTIONS[name], *(self._of_warps(arg, active) for arg in args))
+            case Dot(name, args):
+                return DOT_PRODUCTS[name].numpy(*(self._value(arg, active) for arg in args))
+            case Op("bits", (value,), dtype):
+                whole_rows = np.ascontiguousarray(self._widened(self._value(value, active), value))
+                return whole_rows.view(dtype.numpy)
             case Op("any_thread", (value,)):
                 warps = self._of_warps(value, active).reshape(-1, min(self.size, WARP))
                 return warps.any(axis=1).repeat(warps.shape[1])[:, None]

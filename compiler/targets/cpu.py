@@ -19,6 +19,7 @@ MAX_THREADS = 256  # the pool has a slot for each
 
 # The features that name a kind of machine in its records. LLVM's own list grows with its version.
 _KEY_FEATURES = ("sse4.2", "avx", "avx2", "fma", "avx512f", "avx512bw", "neon", "sve")
+_ARM_FEATURES = {"asimddp": "dotprod", "i8mm": "i8mm"}  # from Linux's names to LLVM's
 _USUAL_CACHES = (32 << 10, 512 << 10, 16 << 20)  # where the system does not tell
 
 
@@ -92,7 +93,9 @@ def _thread_count(value: object, source: str) -> int:
 @functools.cache
 def _host() -> CpuTarget:
     llvm.initialize_native_target()
-    features = llvm.get_host_cpu_features()
+    features = dict(llvm.get_host_cpu_features())
+    listed = _first_core().get("Features", "").split()
+    features |= {name: True for own, name in _ARM_FEATURES.items() if own in listed}
     return CpuTarget(
         triple=llvm.get_process_triple(),
         cpu=llvm.get_host_cpu_name(),
@@ -103,10 +106,14 @@ def _host() -> CpuTarget:
     )
 
 
+def _first_core() -> dict[str, str]:
+    text = _read(Path("/proc/cpuinfo")).split("\n\n")[0]
+    return dict(re.findall(r"(?m)^(.*?)\s*: *(.*)$", text))
+
+
 def _model() -> str:
     # Hypervisors give one name to several generations, so the family and model numbers are added.
-    first_core = _read(Path("/proc/cpuinfo")).split("\n\n")[0]
-    facts = dict(re.findall(r"(?m)^(.*?)\s*: *(.*)$", first_core))
+    facts = _first_core()
     keys = ("cpu family", "model", "CPU implementer", "CPU part")
     numbers = ".".join(facts[key] for key in keys if key in facts) or llvm.get_host_cpu_name()
     return f"{' '.join(facts.get('model name', platform.machine()).split())} ({numbers})"

@@ -16,7 +16,7 @@ from autotune.compiler.ir.expr import (
     rewrite_all,
     substitute,
 )
-from autotune.compiler.ir.extents import most
+from autotune.compiler.ir.extents import least, most
 from autotune.compiler.ir.indices import as_quotient, split_affine
 from autotune.compiler.ir.reducer import Values
 
@@ -28,6 +28,18 @@ def split_quotients(axes: Sequence[Axis], values: Values) -> tuple[list[Axis], V
             if form == axis.index and 1 < divisor < axis.extent and not axis.extent % divisor:
                 return split_quotients(*_split(axes, values, place, divisor))
     return list(axes), values
+
+
+def with_terms_split(stage: Stage) -> Stage:
+    """A reduction with its reduced axes split, until none that it divides evenly is left."""
+    for form, divisor in filter(None, map(as_quotient, nodes(*stage.values))):
+        for place, axis in enumerate(stage.axes):
+            step = form.factor(axis.name)
+            size = divisor // step if axis.reduced and step > 0 and not divisor % step else 1
+            if 1 < size < least(axis.extent) and not axis.extent % size:
+                axes, values = _split(stage.axes, stage.values, place, size)
+                return with_terms_split(replace(stage, axes=tuple(axes), values=values))
+    return stage
 
 
 @lru_cache(maxsize=64)

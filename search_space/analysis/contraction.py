@@ -9,10 +9,20 @@ from functools import cached_property, lru_cache
 from itertools import combinations
 
 from autotune.compiler.ir.definition import Read, Stage
-from autotune.compiler.ir.expr import SHORT, Expr, Index, Op, nodes, rewrite_all
+from autotune.compiler.ir.expr import (
+    SHORT,
+    Dot,
+    Expr,
+    Index,
+    axes_in,
+    is_product,
+    nodes,
+    rewrite_all,
+)
 from autotune.compiler.ir.extents import most
+from autotune.compiler.targets.dot_products import DOT_PRODUCTS, DotProduct
 from autotune.search_space.analysis.costs import cost
-from autotune.search_space.analysis.operands import Operand, axes_in
+from autotune.search_space.analysis.operands import Operand
 
 MAX_OPERANDS = 3
 MAX_COST = 6  # instructions that join the operands; a register tile has few registers to spare
@@ -35,7 +45,7 @@ def contraction_of(stage: Stage) -> Contraction | None:
         return None
     found = Contraction(stage)
     light = len(found.operands) <= MAX_OPERANDS and found.cost < MAX_COST
-    return found if light and (found.sides or found.slides) else None
+    return found if light and (found.sides or found.slides or found.dot_product) else None
 
 
 def has_sides(stage: Stage) -> bool:
@@ -79,10 +89,19 @@ class Contraction:
         return math.prod(self.extents[axis] for axis in self.reduced)
 
     @cached_property
+    def dot_product(self) -> DotProduct | None:
+        """The instruction that multiplies its operands, if those are words of two arrays."""
+        (term,) = self.stage.values
+        is_dot = isinstance(term, Dot) and all(map(_outermost_reads, term.args))
+        return DOT_PRODUCTS[term.name] if is_dot and isinstance(term, Dot) else None
+
+    @cached_property
     def operands(self) -> list[Operand]:
         """The largest subexpressions of a term that lack one of its axes, or read one element."""
         (term,) = self.stage.values
         every = axes_in(term)
+        if self.dot_product:
+            return [Operand(each, self.stage.axes) for each in term.children]
 
         def parts(node: Expr) -> Iterator[Expr]:
             places = {read.place for read in _outermost_reads(node) if axes_in(read)}
@@ -99,7 +118,7 @@ class Contraction:
         """The instructions that join the operands and add the term, where a multiply-add is one."""
         joined = self.with_operands(dict.fromkeys(self.operands, Index()))
         (term,) = joined.values
-        fused = 1 if isinstance(term, Op) and term.name == "mul" else 0
+        fused = 1 if is_product(term) else 0
         return max(cost(joined) - fused, 1)
 
     def users(self, axis: str) -> frozenset[Operand]:
@@ -128,7 +147,7 @@ class Contraction:
     def multiplies(self) -> bool:
         """Whether it sums the products of two operands: one for rows, and one for columns."""
         (term,), factors = self.stage.values, [id(operand.value) for operand in self.operands]
-        product = isinstance(term, Op) and term.name == "mul" and [*map(id, term.args)] == factors
+        product = is_product(term) and [*map(id, term.children)] == factors
         return bool(product and self.sides and self.stage.is_sum)
 
     @cached_property
@@ -142,7 +161,10 @@ class Contraction:
         last, deepest = self.kept[-1], self.reduced[-1]
         if not self.sides:
             others = [axis for axis in self.slides if axis != last] or self.kept[:-1]
-            return {last: TileAxes(others[-1] if others else None, last, last)}
+            across = TileAxes(others[-1] if others else None, last, last)
+            return {last: across} | (
+                {} if self.slides else {deepest: TileAxes(None, last, deepest)}
+            )
         rows, columns = self.sides
         found = [TileAxes(rows, columns, columns), TileAxes(columns, rows, rows)]
         if columns != last:  # a batch axis comes last
@@ -165,6 +187,8 @@ class Contraction:
     @property
     def temporaries(self) -> int:
         """Registers for the terms under way, if a term is more than one multiply-add."""
+        if self.dot_product:
+            return self.dot_product.operations - 1
         is_float = self.stage.values[0].dtype.is_float
         return TEMPORARIES if self.cost > 1 and self.sides and is_float else 0
 

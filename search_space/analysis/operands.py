@@ -8,13 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from autotune.compiler.ir.definition import Axis, Read, Stage, make_axes
-from autotune.compiler.ir.expr import Expr, Index, nodes, rewrite
+from autotune.compiler.ir.expr import Expr, Index, Op, axes_in, nodes, rewrite
 from autotune.search_space.analysis.costs import instructions
 from autotune.search_space.analysis.strides import load_price
-
-
-def axes_in(value: Expr) -> frozenset[str]:
-    return frozenset(name for n in nodes(value) if isinstance(n, Index) for name, _ in n.terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +64,17 @@ class Operand:
     def elements(self) -> int:
         """The number of elements in a copy of the whole operand."""
         return math.prod(map(self.extent, self.dimensions))
+
+    @cached_property
+    def narrowest(self) -> Operand:
+        """The part of the operand before it is widened, which a copy holds in fewer bytes."""
+        found = value = self.value
+        while isinstance(value, Op) and value.name != "word":
+            value, *others = [child for child in value.children if axes_in(child)]
+            if others or not any(isinstance(node, Read) for node in nodes(value)):
+                break
+            found = value if value.lanes == 1 and value.dtype.size < found.dtype.size else found
+        return self if found is self.value else Operand(found, self.over)
 
     def extent(self, form: Index, spans: dict[str, int] | None = None) -> int:
         """How many values an affine index ranges over, if the axes have these `spans`."""

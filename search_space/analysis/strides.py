@@ -1,11 +1,13 @@
 """Which axis of each stage walks memory most cheaply, and so belongs in the lanes."""
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache, partial
 
 from autotune.compiler.ir.definition import Axis, Definition, Read, Stage
 from autotune.compiler.ir.expr import Expr, Index, Op, nodes
 from autotune.compiler.ir.indices import as_clamped, as_quotient, split_affine
+from autotune.compiler.ir.words import element_count
 from autotune.search_space.analysis.costs import cost
 
 LANES = 8  # a typical vector, for comparing axes
@@ -63,7 +65,8 @@ def load_price(read: Read, axis: str, layouts: Mapping[str, str]) -> int:
     for place, index in enumerate(read.indices):
         form, computed = split_affine(index)
         if step := form.factor(axis):
-            price = max(price, 1 if (place, step) == (innermost, 1) else STRIDED)
+            whole_word = (innermost, element_count(index))
+            price = max(price, 1 if (place, step) == whole_word else STRIDED)
         for value, factor in computed:
             if clamped := as_clamped(value, read.source.shape[place]):
                 if step := clamped.factor(axis) * factor:
@@ -81,6 +84,17 @@ def quotient_in(index: Expr) -> tuple[Index, int] | None:
     while isinstance(index, Op) and index.name in ("minimum", "maximum"):
         index = index.args[0]
     return as_quotient(index)
+
+
+@lru_cache(maxsize=1024)
+def packed_read(stage: Stage) -> Read | None:
+    """A sum's largest read, if the sum takes that array's integers apart by shifts."""
+    shifts = (n for n in nodes(*stage.values) if isinstance(n, Op) and n.name == "shift_right")
+    if not (stage.is_sum and stage.reads):
+        return None
+    largest = max(stage.reads, key=lambda read: math.prod(read.source.shape))
+    shifted = (node for shift in shifts for node in nodes(shift.args[0]))
+    return next((n for n in shifted if isinstance(n, Read) and n.source == largest.source), None)
 
 
 def gathers(stage: Stage) -> bool:

@@ -35,6 +35,7 @@ def choose_place(
     sketch: Sketch, stage: Stage, options: Mapping[str, Place], default: Default
 ) -> Place | None:
     """One of the options, or None for the root. A reduction is never a root itself."""
+    options = {} if sketch[stage].own_phase else options
     values = sorted(options, reverse=True)
     needless = stage.reducer and _only_finished(sketch, stage)
     tiled = sketch[stage].online or stage.name in sketch.tiled

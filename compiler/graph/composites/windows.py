@@ -67,9 +67,13 @@ class Window:
 
 
 def conv(x: Node, weight: Node, window: Window) -> Node:
+    return x.apply("conv", weight, **conv_options(x, weight, window))
+
+
+def conv_options(x: Node, weight: Node, window: Window) -> dict[str, Any]:
     """The weight's channels lie where the input's do, and their numbers give the groups."""
     channels, own = (split_layout(window.layout, each.shape)[1] for each in (x, weight))
-    return x.apply("conv", weight, groups=channels // own if own else 1, **window.options)
+    return {"groups": channels // own if own else 1, **window.options}
 
 
 def pool(name: str, x: Node, window: Window) -> Node:

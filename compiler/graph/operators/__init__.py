@@ -8,7 +8,13 @@ import numpy as np
 
 from autotune.compiler.frontend.values import Tensor, output_term
 from autotune.compiler.graph.ir import TupleType, Type
-from autotune.compiler.graph.operators import contractions, elementwise, reductions, views
+from autotune.compiler.graph.operators import (
+    contractions,
+    elementwise,
+    quantized,
+    reductions,
+    views,
+)
 from autotune.compiler.graph.operators.operator import Kind
 from autotune.compiler.ir.dtypes import Array, ArrayType
 from autotune.compiler.ir.formula import Formula, Term
@@ -17,6 +23,7 @@ from autotune.compiler.reference.evaluate import evaluate as evaluation
 Options = tuple[tuple[str, Any], ...]
 
 OPERATORS = elementwise.OPERATORS | views.OPERATORS | reductions.OPERATORS | contractions.OPERATORS
+OPERATORS |= quantized.OPERATORS
 
 
 @lru_cache(maxsize=4096)

@@ -16,7 +16,7 @@ from autotune.compiler.graph.operators.operator import Kind, Operator
 Numbers = Sequence[int]
 
 
-def _slides(
+def slides_of(
     x: Tensor, size: Numbers, stride: Numbers, dilation: Numbers, padding: Any, layout: str
 ) -> list[Slide]:
     each = zip(split_layout(layout, x.shape)[2], size, stride, dilation, padding, strict=True)
@@ -25,15 +25,15 @@ def _slides(
 
 def _conv(x: Tensor, weight: Tensor, groups: int, layout: str, **sliding: Any) -> Any:
     size = split_layout(layout, weight.shape)[2]
-    return images.convolved(x, weight, _slides(x, size, layout=layout, **sliding), groups, layout)
+    return images.convolved(x, weight, slides_of(x, size, layout=layout, **sliding), groups, layout)
 
 
 def _max_pool(x: Tensor, layout: str, **sliding: Any) -> Any:
-    return images.largest(x, _slides(x, layout=layout, **sliding), layout)
+    return images.largest(x, slides_of(x, layout=layout, **sliding), layout)
 
 
 def _sum_pool(x: Tensor, layout: str, **sliding: Any) -> Any:
-    slides = _slides(x, layout=layout, **sliding)
+    slides = slides_of(x, layout=layout, **sliding)
     return images.pooled(x, slides, layout, 0, lambda values, over, _: reductions.sum(values, over))
 
 

@@ -42,6 +42,7 @@ PACKED_DEPTH = 256  # on a Skylake, 1.2x as fast as packing a large operand whol
 TASKS_PER_THREAD = 2
 LARGE_COPY = 64 << 20  # bytes; a larger whole copy takes too much memory for each call
 MAX_PANEL_BYTES = 320 << 10  # what a task's copies may take of its stack
+MAX_WIDENING = 3  # instructions, for each vector of a narrow copy
 LONG_SIDE = 256  # pixels; borders are then too rare to pay for a padded copy
 
 
@@ -163,6 +164,14 @@ def panel_prefetch(sketch: Sketch, contraction: Contraction, operand: Operand) -
     if operand.elements * operand.value.dtype.size <= sketch.cpu.caches[1] // 2 or rows > MANY_ROWS:
         return 0, 0
     return PANEL_PREFETCH if rows <= STREAMED_ROWS else 0, 2 if rows <= FEW_ROWS else 1
+
+
+def stays_narrow(sketch: Sketch, contraction: Contraction, operand: Operand) -> bool:
+    """Widening in registers costs a little in each tile, and saves memory and its bandwidth."""
+    is_float = operand.narrowest.value.dtype.is_float
+    few_rows = contraction.stage.points / operand.elements <= FEW_ROWS
+    is_cheap = operand.cost - operand.narrowest.cost <= MAX_WIDENING
+    return is_constant(sketch, operand) and is_cheap and (few_rows or not is_float)
 
 
 def block_depth(sketch: Sketch, contraction: Contraction) -> int:

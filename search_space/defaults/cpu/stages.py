@@ -3,12 +3,12 @@
 import math
 
 from autotune.compiler.ir.definition import Axis, Definition, Stage
+from autotune.compiler.ir.expr import axes_in
 from autotune.compiler.ir.integers import power_of_two
 from autotune.compiler.ir.loopir import CACHE_LINE
 from autotune.search_space.analysis.contraction import contraction_of, is_stencil
 from autotune.search_space.analysis.costs import cost, readers, times_read
-from autotune.search_space.analysis.operands import axes_in
-from autotune.search_space.analysis.strides import load_price, transposed_axis
+from autotune.search_space.analysis.strides import load_price, packed_read, transposed_axis
 from autotune.search_space.sketch import Place, Preferences, Sketch
 
 # From tuning runs on two cores of a Zen 2, a Zen 3 and a Zen 4.
@@ -16,7 +16,7 @@ SHORT = 32  # a row this short is quicker in one lane, and a column in registers
 STORING = 4  # instructions that a stage's own loop and store cost, for each vector
 EXPENSIVE = 8  # instructions from which a stage is stored rather than computed twice
 TILE_COST = 200  # instructions; a larger tile hides no more latency
-VECTORS = 4
+VECTORS, PACKED_ROWS = 4, 2
 MAX_TRANSPOSED = 16  # a row this short is transposed whole, and a longer one in halves of it
 REREAD_ELEMENTS = 2048  # the block that a two-pass reducer reads twice; it stays in L1
 
@@ -43,9 +43,11 @@ def online(sketch: Sketch) -> bool:
     return length * width * size > sketch.cpu.caches[0]
 
 
-def turns(sketch: Sketch, usual: Axis, other: Axis) -> bool:
+def turns(sketch: Sketch, stage: Stage, usual: Axis, other: Axis) -> bool:
     """Whether lanes should run along `other`, with a short row in each."""
     reduces = any(stage.reducer for stage in sketch.definition.stages)
+    if packed_read(stage) and usual.reduced:  # that axis is only one block of a row
+        return False
     return reduces and usual.extent <= SHORT and other.extent > usual.extent and not other.reduced
 
 
@@ -110,6 +112,9 @@ def preferences(sketch: Sketch, stage: Stage) -> Preferences:
     elif not is_column_sweep(sketch, stage) and 2 * vectors * len(stage.fields) < registers:
         vectors *= 2  # a short column has no other chain of steps to overlap with
     wanted.unroll[vector.name] = vectors
+    if packed_read(stage) and vector.reduced:  # its rows share the loads of the other operand
+        wanted.unroll = {stage.kept[-1].name: PACKED_ROWS, vector.name: 2}
+        return wanted
     if wanted.passes == 2:
         wanted.depth = REREAD_ELEMENTS // (1 if vector.reduced else width * vectors)
     if is_column_sweep(sketch, stage):

@@ -23,10 +23,11 @@ COPIED_ROWS = 8  # rows of a panel packed at a time, so that reads and writes ar
 PARALLEL_ELEMENTS = 16 << 10  # a smaller copy is done before a second core could start
 PREFETCHED_ROWS = 16
 PANEL_PREFETCHES, NEXT_LINES = (0, 1024, 4096, 16384), (0, 1, 2)
+NARROW = ".narrow"
 MEANING = "whether this operand is read in place, or packed or padded by each task or as a whole"
 
-# For each copy: its contraction's name, its operand's position, and its dimensions.
-Copies = tuple[tuple[str, int, tuple[Index, ...]], ...]
+# For each copy: its contraction's name, its operand's place, its dimensions, and if it is narrow.
+Copies = tuple[tuple[str, int, tuple[Index, ...], bool], ...]
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def cache_operands(sketch: Sketch) -> None:
                 copy = _Copy(sketch, contraction, place, around)
                 room -= copy.decide(room)
                 copies += [copy] if copy.where != "none" else []
-    edits = tuple((copy.stage.name, copy.place, tuple(copy.dimensions)) for copy in copies)
+    edits = tuple((c.stage.name, c.place, tuple(c.dimensions), c.narrow) for c in copies)
     if edits:
         sketch.edit(_with_copies(sketch.definition, edits))
     for copy in copies:
@@ -90,6 +91,7 @@ class _Copy:
         self.sketch, self.contraction, self.place = sketch, contraction, place
         self.stage, self.operand = contraction.stage, contraction.operands[place]
         self.name, self.where = f"{self.stage.name}.copy{place}", "none"
+        self.narrow = False
         operand, vector = self.operand, sketch[self.stage].vector
         self.dimensions, self.panel = operand.dimensions, 0
         if not operand.has_windows:
@@ -138,6 +140,11 @@ class _Copy:
         given = (sketch, self.contraction, operand, values)
         wanted = attention.copy(*given) or partial(contractions.copy, *given, self.times)
         self.where = sketch.tune(self.stage, f"copy{self.place}", values, wanted, MEANING)
+        if self.where == "whole" and operand.narrowest is not operand:
+            narrow = contractions.stays_narrow(sketch, self.contraction, operand)
+            meaning = "whether the copy keeps its array's narrow dtype, to be widened in registers"
+            knob = f"copy{self.place}{NARROW}"
+            self.narrow = sketch.tune(self.stage, knob, (False, True), narrow, meaning)
         return self.bytes if self.where == "local" else 0
 
     def schedule(self) -> None:
@@ -182,8 +189,9 @@ class _Copy:
 def _with_copies(definition: Definition, copies: Copies) -> Definition:
     def copied(stage: Stage) -> Stage:
         contraction, values = Contraction(stage), {}
-        for name, place, dimensions in (copy for copy in copies if copy[0] == stage.name):
+        for name, place, dimensions, narrow in (copy for copy in copies if copy[0] == stage.name):
             operand: Operand = contraction.operands[place]
+            operand = operand.narrowest if narrow else operand
             values[operand] = operand.copy(f"{name}.copy{place}", dimensions)[dimensions]
         return contraction.with_operands(values) if values else stage
 

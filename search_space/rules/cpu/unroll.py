@@ -4,11 +4,11 @@ import math
 from functools import lru_cache, partial
 
 from autotune.compiler.ir.definition import Axis, Stage
+from autotune.compiler.ir.expr import axes_in
 from autotune.compiler.ir.integers import ceil_div, power_of_two
 from autotune.compiler.schedule.legality import MAX_LANES
 from autotune.search_space.analysis.contraction import Contraction, contraction_of, has_sides
 from autotune.search_space.analysis.costs import cost
-from autotune.search_space.analysis.operands import axes_in
 from autotune.search_space.analysis.strides import load_price
 from autotune.search_space.defaults.cpu import attention, contractions, stages, sweeps
 from autotune.search_space.knobs import powers, up_to

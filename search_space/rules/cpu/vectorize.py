@@ -64,7 +64,11 @@ def _for_other(sketch: Sketch, stage: Stage, usual: Axis) -> tuple[Axis, str]:
     if not other or own.extent > MAX_TRANSPOSED_ROW or not sketch.is_heavy(stage):
         return own, own.name
     alone = sweep and sum(bool(each.reducer) for each in sketch.definition.stages) == 1
-    turns = sweeps.turns(sweep, sketch.cpu) if sweep and alone else stages.turns(sketch, own, other)
+    turns = (
+        sweeps.turns(sweep, sketch.cpu)
+        if sweep and alone
+        else stages.turns(sketch, stage, own, other)
+    )
     names = [own.name, other.name]
     return own, sketch.choose(stage, "vector", names, other.name if turns else own.name, MEANING)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from autotune.compiler.ir.definition import Axis, Definition, Read, Stage
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Const, Expr, cast, inside, op, rewrite_all, where
+from autotune.compiler.ir.expr import Const, Expr, axes_in, cast, inside, op, rewrite_all, where
 from autotune.compiler.ir.extents import grain, is_dynamic, most
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES
@@ -22,7 +22,6 @@ from autotune.compiler.transforms.padding import padded
 from autotune.compiler.transforms.tiling import online_name, tiled
 from autotune.search_space.analysis.contraction import MAX_NODES, Contraction, is_light
 from autotune.search_space.analysis.costs import readers
-from autotune.search_space.analysis.operands import axes_in
 from autotune.search_space.rules.gpu.implicit_gemm import stored, with_narrow_operands
 
 KEYS = "keys"  # names a tile's axis of keys, as the online stage's own names do the others

@@ -16,7 +16,6 @@ from itertools import takewhile
 from autotune.compiler.ir.definition import Axis, Definition, Input, Read, Stage
 from autotune.compiler.ir.dtypes import ArrayType, DType
 from autotune.compiler.ir.expr import (
-    Const,
     Expr,
     Index,
     Op,
@@ -31,6 +30,7 @@ from autotune.compiler.ir.expr import (
 from autotune.compiler.ir.extents import grain, is_dynamic
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES
+from autotune.compiler.ir.words import narrowed
 from autotune.compiler.targets.instructions import Instruction, instructions_for
 from autotune.compiler.transforms.inlining import inlined
 from autotune.search_space.analysis.contraction import Contraction, contraction_of
@@ -215,13 +215,3 @@ def stored(operand: Operand) -> tuple[Expr, bool]:
     if isinstance(value, Op) and value.name == "tf32":
         return value.args[0], True
     return narrowed(value) or value, False
-
-
-def narrowed(value: Expr) -> Expr | None:
-    """The f16 or bf16 value that this one widens."""
-    match value:
-        case Op("cast", (Expr(dtype=DType.f16 | DType.bf16) as narrow,)):
-            return narrow
-        case Op("where", (test, inner, Const(0) as zero)) if found := narrowed(inner):
-            return where(test, found, zero.value)
-    return None

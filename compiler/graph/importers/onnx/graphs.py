@@ -49,7 +49,7 @@ class OnnxSource(Source):
         return [Problem(own.kind, own.name, cause) for own, cause in causes if cause]
 
     def read(self, types: Sequence[ArrayType | None]) -> Reading:
-        importer, main = _Importer(self._file.functions, self._read), self._file.graph
+        importer, main = _Importer(self._file, self._read), self._file.graph
         return importer.reading(types, partial(importer.graph, Scope(), {}, main.opset, main))
 
 
@@ -64,6 +64,8 @@ def _graphs(graph: Graph) -> Iterator[Graph]:
 def _refusal(kind: str, opset: int) -> str | None:
     if kind not in TABLE:
         return "it is not supported"
+    if "." in kind:  # another domain has its own versions
+        return None
     if not (schema := schemas.schema_of(kind, opset)):
         return f"opset {opset} does not have it, as far as onnx {onnx.__version__} knows"
     oldest = schemas.schema_of(kind, OLDEST_OPSET)
@@ -77,9 +79,9 @@ def _refusal(kind: str, opset: int) -> str | None:
 
 
 class _Importer(Translation):
-    def __init__(self, functions: dict[tuple[str, str], Graph], read: set[str]) -> None:
+    def __init__(self, file: File, read: set[str]) -> None:
         super().__init__()
-        self._functions, self._read = functions, read
+        self._functions, self.four_bit_types, self._read = file.functions, file.four_bit_types, read
 
     def call(
         self, function: Graph, opset: int, inputs: Sequence[Any], given: dict[str, Any]

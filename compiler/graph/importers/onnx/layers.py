@@ -32,18 +32,15 @@ def gemm(
     return (product + (c if beta == 1 else c * beta) if c and beta else product).astype(a.dtype)
 
 
-def conv(
-    _: Context,
-    x: Node,
-    weight: Node,
-    bias: Any = None,
-    *,
-    group: int = 1,
-    kernel_shape: Any = None,
-    **sliding: Any,
-) -> Node:
+def conv(_: Context, x: Node, weight: Node, bias: Any = None, **attributes: Any) -> Node:
+    return _biased(x.apply("conv", weight, **conv_options(x, weight, **attributes)), bias)
+
+
+def conv_options(
+    x: Node, weight: Node, *, group: int = 1, kernel_shape: Any = None, **sliding: Any
+) -> dict[str, Any]:
     _check_weight(x.shape[1] == weight.shape[1] * group, weight, group, kernel_shape)
-    return _biased(windows.conv(x, weight, _window(x.shape, weight.shape[2:], **sliding)), bias)
+    return windows.conv_options(x, weight, _window(x.shape, weight.shape[2:], **sliding))
 
 
 def transposed_conv(

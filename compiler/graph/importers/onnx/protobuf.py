@@ -14,11 +14,20 @@ from google.protobuf.message import DecodeError
 
 from autotune.compiler.graph.importers.onnx.weights import split
 from autotune.compiler.graph.importers.source import ModelFileError, TensorSpec
+from autotune.compiler.graph.quantization.packing import unpacked
 from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, Array, ArrayType, DType
+from autotune.compiler.ir.integers import ceil_div
 
 _SPELLED = {"FLOAT32": "FLOAT", "FLOAT64": "DOUBLE"}
 DTYPES = {
     getattr(onnx.TensorProto, _SPELLED.get(d.value.upper(), d.value.upper())): d for d in DType
+}
+
+
+# Each is held in a byte, and has this range.
+FOUR_BITS = {
+    onnx.TensorProto.INT4: (DType.i8, (-8, 7)),
+    onnx.TensorProto.UINT4: (DType.u8, (0, 15)),
 }
 
 
@@ -57,6 +66,7 @@ class File:
     graph: Graph
     specs: list[TensorSpec]  # of the inputs, including those that have an initializer
     functions: dict[tuple[str, str], Graph]  # by kind and overload
+    four_bit_types: dict[str, int]  # of the initializers that have one, by name
 
 
 def decoded(path: Path) -> File:
@@ -73,7 +83,7 @@ def decoded(path: Path) -> File:
     functions = {
         (_kind(f.domain, f.name), f.overload): decoding.function(f) for f in model.functions
     }
-    return File(graph, specs, functions)
+    return File(graph, specs, functions, decoding.four_bit_types)
 
 
 def spec_of(value: Any) -> TensorSpec:
@@ -98,6 +108,7 @@ def type_of(spec: TensorSpec) -> ArrayType | None:
 class Decoding:
     def __init__(self, path: Path) -> None:
         self._path, self._contents = path, cache(Path.read_bytes)
+        self.four_bit_types: dict[str, int] = {}
 
     def graph(
         self, graph: Any, opset: int | None = None, weights: Mapping[int, Array] = {}
@@ -148,25 +159,30 @@ class Decoding:
         return getters[own.type]() if own.type in getters else None
 
     def _tensor(self, tensor: Any, raw: Array | None = None) -> Array | None:
-        if not (dtype := DTYPES.get(tensor.data_type)):
+        narrow, _ = FOUR_BITS.get(tensor.data_type, (None, None))
+        if not (dtype := narrow or DTYPES.get(tensor.data_type)):
             return None
         own = ArrayType(dtype, tuple(tensor.dims))
+        size = ceil_div(own.elements, 2) if narrow else own.nbytes
+        self.four_bit_types |= {tensor.name: tensor.data_type} if narrow else {}
         try:
             if min(own.shape, default=0) < 0:
                 raise ValueError
             if tensor.data_location == tensor.EXTERNAL:
                 where = {entry.key: entry.value for entry in tensor.external_data}
-                return self._external(tensor.name, own, where)
+                raw = self._external(tensor.name, own, size, where)
+            if raw is not None and narrow:
+                raw = unpacked(raw, 4, signed=dtype.is_signed)[: own.elements]
             if raw is not None:
                 return raw.view(dtype.numpy).reshape(own.shape)
             array = np.asarray(onnx.numpy_helper.to_array(tensor))
-            return array.view(dtype.numpy)  # or bf16 may be bits
+            return array.astype(dtype.numpy) if narrow else array.view(dtype.numpy)  # bf16 is bits
         except ModelFileError:
             raise
         except (ValueError, OverflowError):
             raise ModelFileError(f"the data of {tensor.name!r} is not that of {own}.") from None
 
-    def _external(self, name: str, own: ArrayType, where: dict[str, str]) -> Array:
+    def _external(self, name: str, own: ArrayType, size: int, where: dict[str, str]) -> Array:
         """A download cache keeps a model and its data as links into one other folder."""
         location = where.get("location", "")
         file = (self._path.parent / location).resolve()
@@ -178,11 +194,10 @@ class Decoding:
             )
         if not file.is_file():
             raise ModelFileError(f"the data of {name!r}, {location!r}, is not beside it.")
-        offset, length = int(where.get("offset", 0)), int(where.get("length", 0)) or own.nbytes
-        if length != own.nbytes or not 0 <= offset <= file.stat().st_size - length:
+        offset, length = int(where.get("offset", 0)), int(where.get("length", 0)) or size
+        if length != size or not 0 <= offset <= file.stat().st_size - length:
             raise ModelFileError(f"{location!r} is truncated, or does not hold {name!r}, {own}.")
-        flat = np.frombuffer(self._contents(file), own.dtype.numpy, own.elements, offset)
-        return flat.reshape(own.shape)
+        return np.frombuffer(self._contents(file), np.uint8, size, offset)
 
 
 def _kind(domain: str, name: str) -> str:

@@ -10,7 +10,14 @@ from typing import Any
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import lookups, maths, rows, shapes
 from autotune.compiler.graph.composites.einsum import einsum
-from autotune.compiler.graph.importers.onnx import control, layers, moving, reducing, resizing
+from autotune.compiler.graph.importers.onnx import (
+    control,
+    layers,
+    moving,
+    quantized,
+    reducing,
+    resizing,
+)
 from autotune.compiler.graph.importers.onnx.context import Context, dtype_of, numbers
 from autotune.compiler.graph.importers.onnx.schemas import expanded
 from autotune.compiler.graph.importers.translation import Translate, plain
@@ -193,7 +200,7 @@ _SEQUENCES: dict[str, Translate] = {
 TABLE: dict[str, Translate] = {
     **{name: plain(ours) for name, ours in _SAME_MEANING.items()},
     **dict.fromkeys(_AS_FUNCTIONS, expanded),
-    **_ELEMENTWISE | _ROWS | _LAYERS | _SHAPES | _LOOKUPS | _SEQUENCES,
+    **_ELEMENTWISE | _ROWS | _LAYERS | _SHAPES | _LOOKUPS | _SEQUENCES | quantized.TABLE,
     "If": control.branch,
     "Loop": control.loop,
 }

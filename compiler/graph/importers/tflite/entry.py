@@ -17,4 +17,7 @@ class Entry:
     translate: Callable[..., Any]  # (context, its inputs) -> its results, before any activation
     options: str = ""  # the name of its table, less "Options"
     limit: str = ""  # what it cannot do, if it is only partly supported
-    ranks: bool = False  # it needs only the order of its input's values, which quantising keeps
+    # Quantised, it works on the integers as they are stored, and not on what they stand for.
+    as_stored: bool = False
+    weighted: tuple[int, int, int] | None = None  # the places of its data, weights and bias
+    by_rows: bool = False  # float data is quantised for each row, and not for each image

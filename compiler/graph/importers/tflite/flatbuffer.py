@@ -12,7 +12,9 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from autotune.compiler.graph.importers.source import ModelFileError
+from autotune.compiler.graph.quantization.packing import unpacked
 from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, Array, ArrayType, DType
+from autotune.compiler.ir.integers import ceil_div
 
 SCHEMA_VERSION = 3
 MAX_NAME = 200  # characters that are kept
@@ -25,9 +27,22 @@ def _names(enumeration: type) -> dict[int, str]:
 
 
 BUILT_INS = _names(tflite.BuiltinOperator)
-_TYPES = _names(tflite.TensorType)
+_TYPES = _names(tflite.TensorType) | {19: "INT2", 20: "UINT4"}  # newer than the `tflite` package
+_PACKED = {"INT4": (DType.i8, 4), "UINT4": (DType.u8, 4), "INT2": (DType.i8, 2)}
+_BLOCKWISE = 2  # of the schema's QuantizationDetails, also newer
+_BLOCKWISE_FIELDS = (4, 6, 8)  # where its vtable has the scales, the zero points and the size
 _DTYPES = {dtype.value.upper(): dtype for dtype in DType}
 _OPTIONS = _names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2)
+
+
+@dataclass(frozen=True)
+class Scales:
+    """A tensor's quantisation. In blocks, the scales and zero points are the numbers of tensors."""
+
+    scale: Array | int
+    zero: Array | int
+    axis: int
+    block: int = 0
 
 
 @dataclass(frozen=True)
@@ -35,8 +50,24 @@ class Tensor:
     name: str
     type: ArrayType | None
     signature: tuple[int, ...]  # its shape, with -1 for an extent that may be another
-    data: Array | None
+    raw: Array | None  # its bytes, if it is a constant
     refusal: str | None  # why no operator can take it
+    scales: Scales | None
+    bits: int  # of an element, which is held in a byte if that is fewer than 8
+
+    @property
+    def ends(self) -> tuple[int, int] | None:
+        """The range of an integer of fewer than 8 bits."""
+        low = -(2 ** (self.bits - 1)) if self.type and self.type.dtype.is_signed else 0
+        return (low, low + 2**self.bits - 1) if self.bits < 8 else None
+
+    @property
+    def data(self) -> Array | None:
+        if self.raw is None or not self.type:
+            return None
+        dtype, raw = self.type.dtype, self.raw
+        whole = unpacked(raw, self.bits, signed=dtype.is_signed) if self.ends else raw
+        return whole[: self.type.nbytes].view(dtype.numpy).reshape(self.type.shape)
 
 
 @dataclass(frozen=True)
@@ -150,12 +181,15 @@ class _Decoding:
         if len(shape) > MAX_RANK or min(shape, default=0) < 0:
             raise ModelFileError(f"the tensor {name!r} has the shape {list(shape[:MAX_RANK])}.")
         kind = _TYPES.get(tensor.Type(), f"type {tensor.Type()}")
-        dtype, scales = _DTYPES.get(kind), tensor.Quantization()
+        dtype, bits = _PACKED.get(kind, (_DTYPES.get(kind), 0))
+        bits, details = bits or 8 * (dtype.size if dtype else 1), tensor.Quantization()
+        details = None if not dtype or dtype.is_float or dtype is DType.bool else details
         own = ArrayType(dtype, shape) if dtype else None
         if own and own.elements > MAX_ELEMENTS:
             raise ModelFileError(f"the tensor {name!r}, {own}, is larger than any memory.")
         refusals = {
-            "it is quantised": scales and scales.ScaleLength() and not (dtype and dtype.is_float),
+            "its kind of quantisation is not known": details
+            and details.DetailsType() not in (0, _BLOCKWISE),
             f"it has a tensor of {kind}": not dtype,
             "it has a sparse tensor": (sparse := tensor.Sparsity() is not None),
             "it keeps state between runs": tensor.IsVariable(),
@@ -163,13 +197,25 @@ class _Decoding:
         place, data = tensor.Buffer(), None
         if place and own and not sparse:
             raw = self._buffers[_index(place, self._buffers, "buffer")]
-            if 0 < raw.size < own.nbytes:
+            size = ceil_div(own.elements * bits, 8)
+            if 0 < raw.size < size:
                 raise ModelFileError(f"the tensor {name!r} is {own}, and has {raw.size:,} bytes.")
-            data = raw[: own.nbytes].view(own.dtype.numpy).reshape(shape) if raw.size else None
+            data = raw[:size] if raw.size else None
         signature = tuple(self._each(tensor, "ShapeSignature"))
         signature = signature if len(signature) == len(shape) else shape
         refusal = next((cause for cause, holds in refusals.items() if holds), None)
-        return Tensor(name, own, signature, data, refusal)
+        return Tensor(name, own, signature, data, refusal, details and _scales(details), bits)
+
+
+def _scales(own: Any) -> Scales | None:
+    """A lone scale of 0 is the schema's way to say that there is none."""
+    if own.DetailsType() == _BLOCKWISE and (table := own.Details()):
+        scale, zero, size = (table.GetSlot(field, 0, Int32Flags) for field in _BLOCKWISE_FIELDS)
+        return Scales(scale, zero, -1, size)
+    if not own.ScaleLength() or own.ScaleAsNumpy().tolist() == [0]:
+        return None
+    zero = own.ZeroPointAsNumpy() if own.ZeroPointLength() else np.zeros(1, np.int64)
+    return Scales(own.ScaleAsNumpy(), zero, own.QuantizedDimension())
 
 
 def _index(place: int, items: list[Any], kind: str, least: int = 0) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,11 @@ from autotune.compiler.graph.importers.source import (
 )
 from autotune.compiler.graph.importers.tflite.entry import Context
 from autotune.compiler.graph.importers.tflite.flatbuffer import File, Operator, Subgraph, Tensor
+from autotune.compiler.graph.importers.tflite.quantization import (
+    lacks_scales,
+    real_operands,
+    stored_result,
+)
 from autotune.compiler.graph.importers.tflite.table import TABLE, activated
 from autotune.compiler.graph.importers.translation import Translation
 from autotune.compiler.ir.dtypes import ArrayType
@@ -60,8 +66,9 @@ def _refusal(graph: Subgraph, operator: Operator) -> str | None:
         return "it is not supported"
     if operator.version > entry.version:
         return f"it is version {operator.version}, and those up to {entry.version} are known"
-    tensors = (graph.tensors[n] for n in (*operator.inputs, *operator.outputs) if n >= 0)
-    return next((t.refusal for t in tensors if t.refusal and not (entry.ranks and t.type)), None)
+    tensors = [graph.tensors[n] for n in (*operator.inputs, *operator.outputs) if n >= 0]
+    refusal = next((tensor.refusal for tensor in tensors if tensor.refusal), None)
+    return refusal or (None if entry.as_stored else lacks_scales(tensors))
 
 
 class _Importer(Translation):
@@ -86,7 +93,7 @@ class _Importer(Translation):
             for place, own in enumerate(graph.operators):
                 given = [None if n < 0 else value(n) for n in own.inputs]
                 types = [graph.tensors[n].type for n in own.outputs]
-                translate = partial(self._translated, own, given, types)
+                translate = partial(self._translated, graph, own, given)
                 name, refusal = _name(graph, place), _refusal(graph, own)
                 found = self.attempt(own.kind, name, given, translate, types.copy, refusal)
                 values.update(zip(own.outputs, found, strict=True))
@@ -98,22 +105,26 @@ class _Importer(Translation):
         return self._graphs[index]
 
     def _stored(self, tensor: Tensor) -> Node:
-        if tensor.data is not None:
-            return self.builder.constant(tensor.data)
+        if (data := tensor.data) is not None:
+            return self.builder.constant(data)
         if tensor.refusal or not (own := tensor.type):
             return self.unknown(tensor.type)
         if own.elements:
             raise ModelFileError(f"the model reads {tensor.name!r}, which nothing has written.")
         return self.builder.constant(np.empty(own.shape), own.dtype)
 
-    def _translated(self, own: Operator, given: list[Any], types: list[Any]) -> list[Node]:
-        entry = TABLE[own.kind]
+    def _translated(self, graph: Subgraph, own: Operator, given: list[Any]) -> list[Node]:
+        entry, outputs = TABLE[own.kind], [graph.tensors[n] for n in own.outputs]
         options: Any = own.options(f"{entry.options}Options") if entry.options else None
-        found = entry.translate(Context(self, options, len(types)), *given)
+        if entry.as_stored:
+            outputs = [replace(tensor, scales=None) for tensor in outputs]
+        else:
+            tensors = [None if n < 0 else graph.tensors[n] for n in own.inputs]
+            given = real_operands(entry, graph, tensors, given)
+        found = entry.translate(Context(self, options, len(outputs)), *given)
         if hasattr(options, "FusedActivationFunction"):
             found = activated(found, options.FusedActivationFunction())
         results = [found] if isinstance(found, Node) else found
-        if len(results) != len(types):
-            raise InvalidValueError(f"it gives {len(results)} results, not {len(types)}.")
-        # The file says what an index or a cast comes out as.
-        return [node.astype(wanted.dtype) for node, wanted in zip(results, types, strict=True)]
+        if len(results) != len(outputs):
+            raise InvalidValueError(f"it gives {len(results)} results, not {len(outputs)}.")
+        return [stored_result(graph, *pair) for pair in zip(outputs, results, strict=True)]

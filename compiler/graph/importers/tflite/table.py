@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -17,6 +18,7 @@ from autotune.compiler.graph.importers.translation import Translate, Unsupported
 from autotune.compiler.ir.dtypes import DType
 
 _FUSED = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH")  # in the schema's order
+_IN_ORDER = (0, 1, 2)  # the data, the weights and the bias
 
 
 def activated(x: Node, kind: int) -> Any:
@@ -68,10 +70,10 @@ _ELEMENTWISE = {
     "ATAN2": Entry(1, plain(maths.atan2)),
     "BITWISE_XOR": Entry(1, plain("xor")),
     "BUCKETIZE": Entry(1, moving.bucketize, "Bucketize"),
-    "CAST": Entry(10, lambda _, x: x),
+    "CAST": Entry(10, lambda _, x: x, as_stored=True),
     "CEIL": Entry(1, plain("ceil")),
     "COS": Entry(2, plain("cos")),
-    "DEQUANTIZE": Entry(10, lambda _, x: x, limit="only from f16"),
+    "DEQUANTIZE": Entry(10, lambda _, x: x),
     "DIV": Entry(2, plain(maths.divide), "Div"),
     "ELU": Entry(1, plain(maths.elu)),
     "EQUAL": Entry(5, plain("equal")),
@@ -98,6 +100,7 @@ _ELEMENTWISE = {
     "NOT_EQUAL": Entry(4, plain("not_equal")),
     "POW": Entry(1, plain(maths.power)),
     "PRELU": Entry(1, plain(maths.leaky_relu)),
+    "QUANTIZE": Entry(4, lambda _, x: x),
     "RELU": Entry(3, plain("relu")),
     "RELU6": Entry(3, plain(maths.clip, 0, 6)),
     "RELU_0_TO_1": Entry(1, plain(maths.clip, 0, 1)),
@@ -107,8 +110,8 @@ _ELEMENTWISE = {
     ),
     "ROUND": Entry(1, plain("round")),
     "RSQRT": Entry(3, plain(maths.rsqrt)),
-    "SELECT": Entry(4, moving.select),
-    "SELECT_V2": Entry(2, plain("where")),
+    "SELECT": Entry(4, moving.select, as_stored=True),
+    "SELECT_V2": Entry(2, plain("where"), as_stored=True),
     "SIGN": Entry(2, plain("sign")),
     "SIN": Entry(2, plain("sin")),
     "SQRT": Entry(2, plain("sqrt")),
@@ -122,8 +125,8 @@ _ELEMENTWISE = {
     "TANH": Entry(3, plain("tanh")),
 }
 _ROWS = {
-    "ARG_MAX": Entry(3, _location("argmax"), ranks=True),
-    "ARG_MIN": Entry(3, _location("argmin"), ranks=True),
+    "ARG_MAX": Entry(3, _location("argmax"), as_stored=True),
+    "ARG_MIN": Entry(3, _location("argmin"), as_stored=True),
     "CUMSUM": Entry(1, _cumsum, "Cumsum"),
     "L2_NORMALIZATION": Entry(2, layers.l2_normalization, "L2Norm"),
     "LOCAL_RESPONSE_NORMALIZATION": Entry(
@@ -138,21 +141,21 @@ _ROWS = {
     "REDUCE_PROD": Entry(2, _reduction("prod"), "Reducer"),
     "SOFTMAX": Entry(4, layers.softmax, "Softmax"),
     "SUM": Entry(2, _reduction("sum"), "Reducer"),
-    "TOPK_V2": Entry(3, lambda _, x, k: rows.top(x, k.value.item(), -1)),
+    "TOPK_V2": Entry(3, lambda _, x, k: rows.top(x, k.value.item(), -1), as_stored=True),
 }
 _LAYERS = {
     "AVERAGE_POOL_2D": Entry(3, layers.average_pool, "Pool2D"),
-    "BATCH_MATMUL": Entry(5, layers.batch_matmul, "BatchMatMul"),
-    "CONV_2D": Entry(8, layers.conv, "Conv2D"),
+    "BATCH_MATMUL": Entry(5, layers.batch_matmul, "BatchMatMul", weighted=_IN_ORDER, by_rows=True),
+    "CONV_2D": Entry(8, layers.conv, "Conv2D", weighted=_IN_ORDER),
     "CONV_3D": Entry(1, layers.conv_3d, "Conv3D"),
     "CONV_3D_TRANSPOSE": Entry(1, layers.transposed_3d, "Conv3D"),
-    "DEPTHWISE_CONV_2D": Entry(7, layers.depthwise_conv, "DepthwiseConv2D"),
-    "FULLY_CONNECTED": Entry(17, layers.dense, "FullyConnected"),
+    "DEPTHWISE_CONV_2D": Entry(7, layers.depthwise_conv, "DepthwiseConv2D", weighted=_IN_ORDER),
+    "FULLY_CONNECTED": Entry(17, layers.dense, "FullyConnected", weighted=_IN_ORDER, by_rows=True),
     "L2_POOL_2D": Entry(1, layers.l2_pool, "Pool2D"),
     "MAX_POOL_2D": Entry(3, layers.max_pool, "Pool2D"),
-    "RESIZE_BILINEAR": Entry(4, layers.bilinear, "ResizeBilinear"),
-    "RESIZE_NEAREST_NEIGHBOR": Entry(4, layers.nearest, "ResizeNearestNeighbor"),
-    "TRANSPOSE_CONV": Entry(5, layers.transposed, "TransposeConv"),
+    "RESIZE_BILINEAR": Entry(4, layers.bilinear, "ResizeBilinear", as_stored=True),
+    "RESIZE_NEAREST_NEIGHBOR": Entry(4, layers.nearest, "ResizeNearestNeighbor", as_stored=True),
+    "TRANSPOSE_CONV": Entry(5, layers.transposed, "TransposeConv", weighted=(2, 1, 3)),
 }
 _SHAPES = {
     "BATCH_TO_SPACE_ND": Entry(4, moving.batch_to_space),
@@ -216,4 +219,10 @@ _CONTROL = {
     "WHILE": Entry(1, _while, "While"),
 }
 
-TABLE = _ELEMENTWISE | _ROWS | _LAYERS | _SHAPES | _LOOKUPS | _CONTROL
+# These fill with zeros, add, or may meet several scales. The others of their kind only move bytes.
+_OF_REALS = ("CONCATENATION", "EMBEDDING_LOOKUP", "PACK", "PAD", "PADV2", "SPACE_TO_BATCH_ND")
+_MOVING = {
+    name: replace(entry, as_stored=name not in _OF_REALS)
+    for name, entry in (_SHAPES | _LOOKUPS | _CONTROL).items()
+}
+TABLE = _ELEMENTWISE | _ROWS | _LAYERS | _MOVING

@@ -1,0 +1,53 @@
+"""Which dot product instruction, if any, adds several of a sum's narrow terms at once."""
+
+from __future__ import annotations
+
+from autotune.compiler.ir.definition import Axis, Stage
+from autotune.compiler.ir.expr import Index, nodes
+from autotune.compiler.ir.integers import ceil_div
+from autotune.compiler.targets.dot_products import WORD_BYTES, dot_products_of
+from autotune.compiler.transforms.dot_products import Match, match, sums_name, with_dot_products
+from autotune.search_space.sketch import Sketch
+
+DOT, NONE = "dot", "none"
+MEANING = "the instruction that multiplies a word of narrow terms, and adds them up"
+CORRECTION = 32  # the cost of one of its terms, which has no register tile, in those of the product
+
+
+def choose_dot_products(sketch: Sketch) -> None:
+    lanes = 1 if sketch.on_gpu else sketch.cpu.vector_bytes // WORD_BYTES
+    rows = dot_products_of(sketch.target.features, lanes)
+    for name in [name for name in sketch.stages if name not in sketch.tiled]:
+        stage = sketch.stages[name]
+        found = (match(sketch.definition, stage, row) for row in rows if stage.reducer)
+        ways = {how.row.mnemonic: how for how in found if how}
+        if not ways:
+            continue
+        exact = {name: _cost(stage, how) for name, how in ways.items() if not how.row.left.is_float}
+        # `vdpbf16ps` takes subnormal numbers for zero, and some cores run it slower than FMAs.
+        wanted = min(exact, key=exact.__getitem__, default=NONE)
+        if how := ways.get(sketch.choose(stage, DOT, [NONE, *ways], wanted, MEANING)):
+            axis = _grouped(stage, how.row.depth).name
+            sketch.edit(with_dot_products(sketch.definition, name, axis, how))
+            if any(how.shifts):  # inside the product's tasks, it would keep them from columns
+                sketch[sums_name(name)].own_phase = True
+
+
+def _grouped(stage: Stage, depth: int) -> Axis:
+    """The reduced axis with the fewest spare terms. Channels are better than a sliding window."""
+    windows = [n for n in nodes(*stage.values) if isinstance(n, Index) and n.terms[1:]]
+
+    def rank(axis: Axis) -> tuple[float, bool]:
+        return _spread(axis, depth), any(form.factor(axis.name) for form in windows)
+
+    return min(reversed(stage.reduced), key=rank)
+
+
+def _spread(axis: Axis, depth: int) -> float:
+    """The words for each of an axis's terms."""
+    return ceil_div(int(axis.extent), depth) / int(axis.extent)
+
+
+def _cost(stage: Stage, how: Match) -> float:
+    words = _spread(_grouped(stage, how.row.depth), how.row.depth)
+    return words * how.row.operations * (1 + CORRECTION * how.correction)
