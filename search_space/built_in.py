@@ -55,6 +55,7 @@ CPU_RULES = (
 GPU_RULES = (
     tile_attention,
     inline_stages,
+    choose_dot_products,
     choose_contiguous_axes,
     place_in_launches,
     bind_threads,

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import warnings
+from dataclasses import replace
 from importlib.metadata import distribution
 from itertools import islice
 from pathlib import Path
@@ -50,6 +51,10 @@ AVX512 = CpuTarget(
     threads=2,
 )
 NEON = CpuTarget("aarch64-unknown-linux-gnu", "neoverse-n1", frozenset({"neon"}), threads=2)
+
+
+def with_features(target, *names):
+    return replace(target, features=target.features | {*names})
 
 
 def in_soak(value):

@@ -36,9 +36,12 @@ def coverage(
             {own: {n: s._asdict() for n, s in table.items()} for own, table in tables.items()}
         )
         return
-    print_table(
-        [(own, n, *support) for own, table in tables.items() for n, support in table.items()]
-    )
+    listing = [
+        (own, name, support.status, support.quantized, support.note)
+        for own, table in tables.items()
+        for name, support in table.items()
+    ]
+    print_table([("format", "operator", "status", "quantised", "limit"), *listing])
     for own, table in tables.items():
         counts = Counter(support.status for support in table.values())
         print(
@@ -59,6 +62,7 @@ def _cover_file(path: Path, shapes: Shapes, as_json: bool) -> bool | None:
         name: {
             "count": count,
             "status": table[name].status if name in table else "not",
+            "quantized": table[name].quantized if name in table else "no",
             "refused": refused[name],
         }
         for name, count in sorted(source.operators.items())
@@ -77,9 +81,10 @@ def _cover_file(path: Path, shapes: Shapes, as_json: bool) -> bool | None:
         )
         return runs
     rows = (
-        (name, own["count"], own["status"], own["refused"] or "") for name, own in operators.items()
+        (name, own["count"], own["status"], own["quantized"], own["refused"] or "")
+        for name, own in operators.items()
     )
-    print_table([("operator", "count", "status", "refused"), *rows])
+    print_table([("operator", "count", "status", "quantised", "refused"), *rows])
     if problems:
         print_text("\n  ".join(["It cannot be run:", *listed(problems)]))
     elif free:

@@ -13,6 +13,7 @@ from autotune.applying.kernel_cache import KernelCache
 from autotune.compiler.errors import PlatformError
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.workload import Workload
+from autotune.exporting.features import checkable
 from autotune.exporting.header import check_name, header
 from autotune.exporting.objects import object_file
 from autotune.exporting.parts import Export, export_of
@@ -29,6 +30,7 @@ def export(
         raise PlatformError("an export's object file links only on Linux. Export it there.")
     found = export_of(kernel_cache, workload, name)
     if isinstance(target, CpuTarget):
+        target = checkable(target, found)
         files = {"h": header(found, target).encode(), "o": object_file(found, target)}
     else:
         files = ptx_files(found, target)

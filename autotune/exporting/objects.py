@@ -19,7 +19,7 @@ from autotune.compiler.ir.extents import terms_of
 from autotune.compiler.ir.loopir import SIZES, Program, Scope
 from autotune.compiler.runtime.cpu.loader import SPIN_NANOSECONDS, pool_source
 from autotune.compiler.targets.cpu import CpuTarget
-from autotune.exporting.features import checkable, needed_bits
+from autotune.exporting.features import needed_bits
 from autotune.exporting.header import Status
 from autotune.exporting.parts import Export, Part
 
@@ -28,7 +28,6 @@ _BASELINE = '"target-cpu"="x86-64" "target-features"="+sse2"'
 
 
 def object_file(export: Export, target: CpuTarget) -> bytes:
-    target = checkable(target)
     function = _Function(export, target)
     kernels = [(llvm_ir(code, target), {ENTRY: name}) for name, code in function.kernels.items()]
     support = _support(target)
@@ -46,10 +45,8 @@ def object_file(export: Export, target: CpuTarget) -> bytes:
 
 def _support(target: CpuTarget) -> str:
     text = pool_source(target) + Path(__file__).with_name("support.ll").read_text()
-    if target.is_x86:
-        check, attributes = Path(__file__).with_name("cpuid.ll").read_text(), _BASELINE
-    else:  # every AArch64 processor has NEON
-        check, attributes = "define internal i1 @supported() { ret i1 true }\n", "nounwind"
+    name, attributes = ("cpuid.ll", _BASELINE) if target.is_x86 else ("hwcap.ll", "nounwind")
+    check = Path(__file__).with_name(name).read_text()
     return f"{text}{check}attributes #0 = {{ {attributes} }}"
 
 

@@ -60,11 +60,12 @@ def as_copy(place: Load, value: Expr, wanted: Expr | None = None) -> Copy | None
         case Op("where", (condition, inner, Const(zero))) if condition.lanes == 1:
             both = wanted & condition if wanted else condition
             return as_copy(place, inner, both) if repr(zero) in ("0", "0.0") else None
-        case Load(buffer, lanes=lanes) if buffer.scope is Scope.INPUT:
+        case (Load() as source) | Op("bits", (Load() as source,)):
             whole = all(
-                (each.alignment, each.active, each.stride) == (lanes, lanes, 1)
-                for each in (place, value)
+                (each.alignment, each.active, each.stride) == (each.lanes, each.lanes, 1)
+                for each in (place, source)
             )
-            fits = whole and lanes == place.lanes and lanes * value.dtype.size in COPY_BYTES
-            return Copy(place, value, wanted or Const(1, DType.bool)) if fits else None
+            fits = value.lanes == place.lanes and place.lanes * place.dtype.size in COPY_BYTES
+            if whole and fits and source.buffer.scope is Scope.INPUT:
+                return Copy(place, source, wanted or Const(1, DType.bool))
     return None

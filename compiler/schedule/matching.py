@@ -1,7 +1,8 @@
 """Matching a stage's formula against the instruction table."""
 
 from autotune.compiler.ir.definition import Read, Stage
-from autotune.compiler.ir.expr import Op
+from autotune.compiler.ir.expr import Dot, Op
+from autotune.compiler.targets.dot_products import DOT_PRODUCTS
 from autotune.compiler.targets.instructions import INSTRUCTIONS, Instruction
 
 
@@ -11,6 +12,10 @@ def operands(stage: Stage, instruction: Instruction) -> tuple[Read, ...]:
     The first factor may be a sum of fields of one stage. Each then takes an instruction.
     """
     term = stage.values[0]
+    if isinstance(term, Dot):
+        row, words = DOT_PRODUCTS[term.name], [own for own in term.args if isinstance(own, Read)]
+        orders = {(row.right, row.left): words[::-1], (row.left, row.right): words}
+        return tuple(orders.get(instruction.factors, ())) if len(words) == 2 else ()
     if not (stage.is_sum and isinstance(term, Op) and term.name == "mul"):
         return ()
     first, *others = term.args

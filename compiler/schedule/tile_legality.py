@@ -134,6 +134,7 @@ def _tensorized(plan: Plan, nest: Nest, instruction: Instruction) -> Iterator[st
     wanted = [Role.MATRIX, Role.UNROLL, Role.THREAD_Y, Role.UNROLL, Role.THREAD_X, Role.VECTOR]
     depth, lanes = instruction.depth, math.prod(sizes[5:])
     (down, across), (rows, columns) = instruction.warp, instruction.thread_tile
+    is_ordered = bool(reads[2:]) or len({*instruction.factors}) > 1  # the first must be the left
     columns *= 2  # `ldmatrix` loads the right operands of two instructions
     if (
         roles not in (wanted, wanted[:-1])
@@ -145,7 +146,7 @@ def _tensorized(plan: Plan, nest: Nest, instruction: Instruction) -> Iterator[st
             n % m for n, m in zip(sizes[1:5], (rows, down, columns // lanes, across), strict=True)
         )
         or any(plan.attached(loop) for loop in loops[first:])
-        or (reads[2:] and loops[first + 4].pieces[0].axis in reads[0].plain_axes)
+        or (is_ordered and loops[first + 4].pieces[0].axis in reads[0].plain_axes)
     ):
         yield (
             f"the matrix loop takes whole steps of {depth}. Inside it come rows (unrolled in "

@@ -128,7 +128,8 @@ class _Block:
                 case If(condition, body):
                     self.run(body, active & self._value(condition, active)[:, 0])
                 case Copy(place, source, wanted):
-                    copied = self._widened(self._value(where(wanted, source, 0), active), place)
+                    loaded = self._widened(self._value(where(wanted, source, 0), active), source)
+                    copied = np.ascontiguousarray(loaded).view(place.dtype.numpy)
                     memory, cells, accessor = self._access(place, active)
                     memory.start_copy(cells, accessor)
                     self.groups[-1].append((memory, cells, accessor, copied[active]))

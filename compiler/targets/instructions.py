@@ -1,14 +1,13 @@
 """The instructions that a loop can be tensorized with, one row of data for each.
 
-Each computes a small matrix product, `sums[m, n] += left[m, k] * right[k, n]`. A dot product is one
-whose `m`, or `m` and `n`, are 1.
+Each computes a small matrix product, `sums[m, n] += left[m, k] * right[k, n]`. For integers, an
+element is a word, and `*` is one of the rows in `dot_products`.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autotune.compiler.ir.dtypes import Array, DType
+from autotune.compiler.targets.dot_products import DOT_PRODUCTS, DotProduct
 
 
 class Digit(NamedTuple):
@@ -47,10 +47,6 @@ def offsets(digits: tuple[Digit, ...], axis: str) -> list[int]:
     return [*map(sum, product(*steps))]
 
 
-def _multiply_add(left: Array, right: Array, sums: Array) -> Array:
-    return np.asarray(sums + left.astype(np.float64) @ right.astype(np.float64))
-
-
 @dataclass(frozen=True)
 class Instruction:
     name: str
@@ -60,11 +56,24 @@ class Instruction:
     sums: Fragment
     intrinsic: str  # LLVM's name
     feature: str  # what a target's `features` must have
-    numpy: Callable[[Array, Array, Array], Array] = _multiply_add  # on whole matrices
+    dot_product: DotProduct | None = None  # what multiplies two elements, if those are words
+
+    def numpy(self, left: Array, right: Array, sums: Array) -> Array:
+        """On whole matrices."""
+        if not self.dot_product:
+            return np.asarray(sums + left.astype(np.float64) @ right.astype(np.float64))
+        products = self.dot_product.numpy(left[..., None], right[..., None, :, :])
+        return np.asarray(sums + products.sum(-2, products.dtype))
+
+    @property
+    def factors(self) -> tuple[DType, DType]:
+        """The dtypes of the numbers that it multiplies."""
+        own = self.dot_product
+        return (own.left, own.right) if own else (self.left.dtype, self.right.dtype)
 
     @property
     def depth(self) -> int:
-        """How many products it adds to each sum."""
+        """How many products of elements it adds to each sum."""
         return self.shape[2]
 
     @cached_property
@@ -97,14 +106,28 @@ def _mma(
     )
 
 
+def _integer_mma(left: str, right: str) -> Instruction:
+    """Its words lie in the threads as TF32's elements do."""
+    suffix = f"{left}8" if left == right else f"{left}8.{right}8"
+    like = _mma(suffix, DType.u32, (DType.i32, 1), suffix)
+    return replace(
+        like,
+        name=f"mma.m16n8k32.{left}8.{right}8",
+        sums=replace(like.sums, dtype=DType.i32, register=(DType.i32, 1)),
+        intrinsic=f"llvm.nvvm.mma.m16n8k32.row.col.{suffix}",
+        dot_product=DOT_PRODUCTS[f"dp4a.{left}32.{right}32"],
+    )
+
+
 _ROWS = (
     _mma("f16", DType.f16, (DType.f16, 2), "f32.f32"),
     _mma("bf16", DType.bf16, (DType.i32, 1), "bf16"),
     _mma("tf32", DType.f32, (DType.i32, 1), "tf32", conversion="tf32"),
+    *(_integer_mma(left, right) for left in "su" for right in "su"),
 )
 INSTRUCTIONS = {row.name: row for row in _ROWS}
 
 
 def instructions_for(left: DType, right: DType) -> list[Instruction]:
-    """The rows that multiply elements of these dtypes, on any target."""
-    return [row for row in _ROWS if (row.left.dtype, row.right.dtype) == (left, right)]
+    """The rows that multiply numbers of these dtypes, on any target."""
+    return [row for row in _ROWS if row.factors == (left, right)]

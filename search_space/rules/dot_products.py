@@ -48,6 +48,6 @@ def _spread(axis: Axis, depth: int) -> float:
     return ceil_div(int(axis.extent), depth) / int(axis.extent)
 
 
-def _cost(stage: Stage, how: Match) -> float:
+def _cost(stage: Stage, how: Match) -> tuple[float, bool]:
     words = _spread(_grouped(stage, how.row.depth), how.row.depth)
-    return words * how.row.operations * (1 + CORRECTION * how.correction)
+    return words * how.row.operations * (1 + CORRECTION * how.correction), how.swapped

@@ -8,7 +8,8 @@ import tflite
 
 from autotune.compiler.graph.importers.tflite.table import TABLE
 
-_LONG = ("EdgePaddingLow", "EdgePaddingHigh", "InteriorPadding")
+_LONG = ("EdgePaddingLow", "EdgePaddingHigh", "InteriorPadding", "ZeroPoint")
+_QUANTIZATION = {"scale": "Scale", "zero": "ZeroPoint", "axis": "QuantizedDimension"}
 _OTHER_OPTIONS = {
     "SPLIT": "Split",
     "SPLIT_V": "SplitV",
@@ -89,12 +90,19 @@ def written(
             return builder.EndVector()
 
         def tensor(own):
-            fields = {key: value for key, value in own.items() if key not in ("data", "scale")}
+            fields = {key: value for key, value in own.items() if key[0].isupper()}
             if own["data"] is not None:
                 data.append(own["data"])
                 fields["Buffer"] = len(data)
             if "scale" in own:
-                fields["Quantization"] = table("QuantizationParameters", Scale=[own["scale"]])
+                given = {field: own[key] for key, field in _QUANTIZATION.items() if key in own}
+                fields["Quantization"] = table("QuantizationParameters", **given)
+            if "blocks" in own:  # its tensor of scales, and its size; the package lacks this table
+                builder.StartObject(3)
+                for slot, number in enumerate((own["blocks"][0], -1, own["blocks"][1])):
+                    builder.PrependInt32Slot(slot, number, 0)
+                details = {"Details": builder.EndObject(), "DetailsType": 2}
+                fields["Quantization"] = table("QuantizationParameters", **details)
             return table("Tensor", **fields)
 
         def operator(kind, version, inputs, outputs, options):

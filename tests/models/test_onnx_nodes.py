@@ -32,7 +32,8 @@ REFUSED = {
     "training mode": r"training_dropout(_default)?(_mask)?$|batchnorm.*training",
     "MaxPool's indices": r"maxpool_with_argmax",
 }
-SEQUENCES = "^Sequence|(From|To)Sequence"  # their cases take or give one; see test_onnx.py
+# Those of sequences take or give one: see test_onnx.py. Another domain has none.
+NO_CASES = r"^Sequence|(From|To)Sequence|^com\."
 DISPUTED = {
     "it counts places beyond the padding, which PyTorch and ONNX Runtime do not": (
         "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
@@ -103,7 +104,7 @@ def check(case, path, on_kernels):
     assert_same(found, arrays_of(case.data_sets[0][1]), case.rtol, max(case.atol, 1e-6))
 
 
-@pytest.mark.parametrize("kind", sorted(kind for kind in TABLE if not re.search(SEQUENCES, kind)))
+@pytest.mark.parametrize("kind", sorted(kind for kind in TABLE if not re.search(NO_CASES, kind)))
 def test_the_node_cases_pass(kind, tmp_path):
     own = [case for case in cases() if any(n.op_type == kind for n in case.model.graph.node)]
     assert own

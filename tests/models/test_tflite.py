@@ -59,7 +59,7 @@ def test_just_the_operators_with_a_frozen_file_are_called_supported():
     table = importer_of("tflite").coverage()
     assert len(table) > 200
     claimed = {name for name, support in table.items() if support.status != "not"}
-    assert claimed == {name.partition(".")[0].upper() for name in CASES}
+    assert claimed == {name.partition(".")[0].upper() for name in CASES} | {"QUANTIZE"}
     for name in CASES:
         assert name.partition(".")[0].upper() in open_model(frozen(name)[0]).operators
 
@@ -96,8 +96,8 @@ def test_a_decoding_loop_is_lifted_tuned_and_run(db):
 
 def test_all_that_cannot_run_is_listed_at_once_and_the_rest_is_tunable(tmp_path):
     graph, bytes_ = Graph(), np.ones((4, 21), "u1")
-    scores = graph.op("LOGISTIC", graph.input(bytes_, scale=0.5), out=bytes_)
-    graph.tensors[scores] |= {"scale": 0.1, "Name": "scores"}
+    scores = graph.op("LOGISTIC", graph.input(bytes_, scale=[0.5]), out=bytes_)
+    graph.tensors[scores] |= {"Name": "scores"}
     odd = graph.op("MyOwn", graph.op("UNIQUE", graph.input(f(8)), out=f(8)), out=f(8))
     results = (
         graph.op("ARG_MAX", scores, i(1), out="i8"),
@@ -106,7 +106,12 @@ def test_all_that_cannot_run_is_listed_at_once_and_the_rest_is_tunable(tmp_path)
     )
     with pytest.raises(autotune.Error) as caught:
         autotune.load_model(path := saved(tmp_path, graph.giving(*results)))
-    for words in ("LOGISTIC: it is quantised. At 'scores'", "UNIQUE", "CUSTOM MyOwn", "version 99"):
+    for words in (
+        "its tensor 'scores' has no scale. At 'scores'",
+        "UNIQUE",
+        "CUSTOM MyOwn",
+        "version 99",
+    ):
         assert words in str(caught.value)
     assert [str(w) for w in tunable(path, {}).calls] == [
         "argmax(u8[4,21], axis=1)",

@@ -37,6 +37,8 @@ class TensorSpec:
 class Support(NamedTuple):
     status: str  # "supported", "partly" or "not"
     note: str = ""
+    # How its quantised form runs: on "integers", in "f32" between conversions, or "no".
+    quantized: str = "no"
 
 
 class Problem(NamedTuple):

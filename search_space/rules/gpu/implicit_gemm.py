@@ -30,7 +30,7 @@ from autotune.compiler.ir.expr import (
 from autotune.compiler.ir.extents import grain, is_dynamic
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES
-from autotune.compiler.ir.words import narrowed
+from autotune.compiler.ir.words import element_count, narrowed
 from autotune.compiler.targets.instructions import Instruction, instructions_for
 from autotune.compiler.transforms.inlining import inlined
 from autotune.search_space.analysis.contraction import Contraction, contraction_of
@@ -79,6 +79,9 @@ class Flat:
     @cached_property
     def instruction(self) -> Instruction | None:
         """The matrix instruction that can multiply the factors, if there is one."""
+        if row := self.contraction.dot_product:
+            dtypes = (row.left, row.right)[:: 1 if self.factors[0].side == ROWS else -1]
+            return instructions_for(*dtypes)[0]
         left, right = (factor.for_tensor_cores for factor in self.factors)
         is_summed_in_f32 = self.contraction.stage.values[0].dtype is DType.f32
         rows = instructions_for(left, right) if left and right and is_summed_in_f32 else []
@@ -90,7 +93,8 @@ class Flat:
         long = {a: ceil_div(n, tiles.get(a, 1)) * tiles.get(a, 1) for a, n in self.extents.items()}
         terms = [self._term(place, factor, long) for place, factor in enumerate(self.factors)]
         axes = (*(Axis(a, long[a]) for a in self.kept), Axis(DEPTH, long[DEPTH], True))
-        stage = replace(contraction.stage, axes=axes, values=(terms[0] * terms[1],))
+        product = contraction.stage.values[0].with_children(tuple(terms))
+        stage = replace(contraction.stage, axes=axes, values=(product,))
         output = replace(
             self.root,
             axes=tuple(Axis(axis, self.extents[axis]) for axis in self.kept),
@@ -119,8 +123,9 @@ class Flat:
         for name in (side, DEPTH):
             if merged := self._merged(operand, value, self.runs[name]):
                 value, length = merged, self.extents[name] if name == inner else length
+        step = element_count(value) if inner == DEPTH else 1
         plain = operand.price(run[-1]) == 1 and not any(
-            form.factor(run[-1]) and form != Index.of(run[-1]) for form in operand.forms
+            form.factor(run[-1]) and form != Index.of(run[-1]).times(step) for form in operand.forms
         )
         lanes = math.gcd(GPU_LOAD_BYTES // value.dtype.size, grain(length)) if plain else 1
         return Factor(operand, value, tf32, side, inner, lanes)

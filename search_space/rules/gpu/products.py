@@ -60,7 +60,7 @@ class _Product:
         depths = [n for n in self._sizes(DEPTH, 8, 128) if n >= deep and self._copies_are_small(n)]
         if not depths:
             raise IllegalError("a thread's share of each copy is small")
-        wanted_depth = 32 if self.matrix and not flat.factors[0].tf32 else 16
+        wanted_depth = 32 if self.matrix and self.matrix.left.dtype.size == 2 else 16
         meaning = "terms of both operands that shared memory holds for one step"
         self.tile[DEPTH] = depth = self.choose("depth", depths, wanted_depth, meaning)
         steps = ceil_div(flat.extents[DEPTH], depth)
@@ -69,6 +69,7 @@ class _Product:
             sketch, self.choose, min(MAX_SLOTS, int(each)), 4 if self.matrix else 2
         )
         multiple = depth if extents.is_dynamic(steps) else depth * each * parts
+        self.pads_depth = bool(flat.extents[DEPTH] % multiple)
         sketch.edit(flat.definition(self.tile[ROWS], self.tile[COLUMNS], multiple))
         output = sketch.configs[root] = self._thread_tile()
         output.parallel, output.task = True, {axis: self.tile.get(axis, 1) for axis in flat.kept}
@@ -152,7 +153,9 @@ class _Product:
 
     def _copy(self, factor: Factor, slots: int) -> StageConfig:
         inner, outer = factor.inner, DEPTH if factor.inner == factor.side else factor.side
-        own = shared_copy({a: self.tile[a] for a in (outer, inner)}, factor.lanes, self.threads)
+        singly = self.flat.contraction.dot_product and inner == DEPTH and self.pads_depth
+        lanes = 1 if singly else factor.lanes  # a vector of clamped words would be loaded by bytes
+        own = shared_copy({a: self.tile[a] for a in (outer, inner)}, lanes, self.threads)
         own.at, own.pipeline_stages = (self.stage.name, f"{DEPTH}.block"), slots
         # Padding keeps the lines that a warp reads in different banks.
         padding = self.matrix.warp[0] if self.matrix else 0

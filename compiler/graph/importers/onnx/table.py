@@ -204,7 +204,16 @@ TABLE: dict[str, Translate] = {
     "If": control.branch,
     "Loop": control.loop,
 }
+# Between DequantizeLinear and QuantizeLinear, these keep to integers. The others compute in f32.
+ON_INTEGERS = {
+    *("Conv", "ConvTranspose", "Gemm", "MatMul", "MaxPool", "GlobalMaxPool", "ReduceMax"),
+    *("ReduceMin", "Relu", "Clip", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather"),
+    *("Identity", "Pad", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile"),
+    *("Transpose", "Unsqueeze", "ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"),
+    *(f"com.microsoft.{n}" for n in ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QGemm")),
+}
 LIMITS = {
+    "com.microsoft.MatMulNBits": "2, 4 or 8 bits, and constant weights",
     **dict.fromkeys(_SEQUENCES, "only inside a model, and at constant places"),
     **dict.fromkeys(("BatchNormalization", "Dropout"), "not in training mode"),
     "If": "both branches give the same shapes, unless the condition is constant",

@@ -19,7 +19,7 @@ def open_file(path: Path) -> Source:
 def coverage() -> dict[str, Support]:
     """The support for each built-in operator in the schema."""
     known = {
-        name: Support("partly" if entry.limit else "supported", entry.limit)
+        name: Support("partly" if entry.limit else "supported", entry.limit, entry.quantized)
         for name, entry in TABLE.items()
     }
     return {name: known.get(name, Support("not")) for name in sorted(BUILT_INS.values())}

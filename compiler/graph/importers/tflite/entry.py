@@ -21,3 +21,9 @@ class Entry:
     as_stored: bool = False
     weighted: tuple[int, int, int] | None = None  # the places of its data, weights and bias
     by_rows: bool = False  # float data is quantised for each row, and not for each image
+
+    keeps_steps: bool = False  # it only selects elements, and so keeps integers of one encoding
+
+    @property
+    def quantized(self) -> str:
+        return "integers" if self.as_stored or self.weighted or self.keeps_steps else "f32"

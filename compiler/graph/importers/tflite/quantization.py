@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -65,14 +66,16 @@ def lacks_scales(tensors: Sequence[Tensor]) -> str | None:
 def _encoding(graph: Subgraph, tensor: Tensor, node: Node) -> Encoding:
     assert tensor.scales and tensor.type
     own, dtype, shape = tensor.scales, tensor.type.dtype, node.shape
-    scale, zero = (_array(graph, each) for each in (own.scale, own.zero))
     low, high = tensor.ends or (dtype.lowest, dtype.highest)
     try:
+        scale, zero = (_array(graph, each) for each in (own.scale, own.zero))
         if not own.block and (scale < 0).any():
             raise InvalidValueError("its quantisation has a negative scale")
         if not low <= zero.min() <= zero.max() <= high:
             raise InvalidValueError(f"its zero points are not all from {low} to {high}")
-        if own.block > 0 and scale.size > 1 and shape:
+        if isinstance(own.scale, int) and scale.size > 1:
+            if own.block < 1 or not shape or scale.size % math.prod(shape[:-1]):
+                raise InvalidValueError(f"it has {scale.size} scales, and block size {own.block}")
             scale, zero = (a.reshape(*shape[:-1], -1) if a.size > 1 else a for a in (scale, zero))
         axis = 0 if len(shape) == 1 else own.axis  # old converters gave a bias its weight's axis
         parameters = node.builder.constant(scale), node.builder.constant(zero.astype(np.int32))

@@ -79,8 +79,8 @@ _ELEMENTWISE = {
     "EQUAL": Entry(5, plain("equal")),
     "EXP": Entry(2, plain("exp")),
     "FLOOR": Entry(1, plain("floor")),
-    "FLOOR_DIV": Entry(3, plain(maths.floor_divide)),
-    "FLOOR_MOD": Entry(2, plain(maths.remainder)),
+    "FLOOR_DIV": Entry(3, plain(maths.floor_divide), as_stored=True),
+    "FLOOR_MOD": Entry(2, plain(maths.remainder), as_stored=True),
     "GELU": Entry(3, lambda op, x: maths.gelu(x, op.options.Approximate()), "Gelu"),
     "GREATER": Entry(3, plain(operator.gt)),
     "GREATER_EQUAL": Entry(3, plain(operator.ge)),
@@ -96,7 +96,7 @@ _ELEMENTWISE = {
     "MAXIMUM": Entry(4, plain("maximum")),
     "MINIMUM": Entry(4, plain("minimum")),
     "MUL": Entry(8, plain("multiply"), "Mul"),
-    "NEG": Entry(1, plain("negative")),
+    "NEG": Entry(1, plain("negative"), as_stored=True),
     "NOT_EQUAL": Entry(4, plain("not_equal")),
     "POW": Entry(1, plain(maths.power)),
     "PRELU": Entry(1, plain(maths.leaky_relu)),
@@ -117,10 +117,10 @@ _ELEMENTWISE = {
     "SQRT": Entry(2, plain("sqrt")),
     "SQUARE": Entry(1, plain(maths.square)),
     "SQUARED_DIFFERENCE": Entry(2, lambda _, x, y: maths.square(x - y)),
-    "STABLEHLO_ADD": Entry(1, plain("add")),
-    "STABLEHLO_MAXIMUM": Entry(1, plain("maximum")),
-    "STABLEHLO_MINIMUM": Entry(1, plain("minimum")),
-    "STABLEHLO_MULTIPLY": Entry(1, plain("multiply")),
+    "STABLEHLO_ADD": Entry(1, plain("add"), as_stored=True),
+    "STABLEHLO_MAXIMUM": Entry(1, plain("maximum"), as_stored=True),
+    "STABLEHLO_MINIMUM": Entry(1, plain("minimum"), as_stored=True),
+    "STABLEHLO_MULTIPLY": Entry(1, plain("multiply"), as_stored=True),
     "SUB": Entry(5, plain("subtract"), "Sub"),
     "TANH": Entry(3, plain("tanh")),
 }
@@ -136,8 +136,8 @@ _ROWS = {
     "MEAN": Entry(3, _reduction("mean"), "Reducer"),
     "REDUCE_ALL": Entry(1, _reduction("all"), "Reducer"),
     "REDUCE_ANY": Entry(1, _reduction("any"), "Reducer"),
-    "REDUCE_MAX": Entry(3, _reduction("max"), "Reducer"),
-    "REDUCE_MIN": Entry(3, _reduction("min"), "Reducer"),
+    "REDUCE_MAX": Entry(3, _reduction("max"), "Reducer", keeps_steps=True),
+    "REDUCE_MIN": Entry(3, _reduction("min"), "Reducer", keeps_steps=True),
     "REDUCE_PROD": Entry(2, _reduction("prod"), "Reducer"),
     "SOFTMAX": Entry(4, layers.softmax, "Softmax"),
     "SUM": Entry(2, _reduction("sum"), "Reducer"),
@@ -152,7 +152,7 @@ _LAYERS = {
     "DEPTHWISE_CONV_2D": Entry(7, layers.depthwise_conv, "DepthwiseConv2D", weighted=_IN_ORDER),
     "FULLY_CONNECTED": Entry(17, layers.dense, "FullyConnected", weighted=_IN_ORDER, by_rows=True),
     "L2_POOL_2D": Entry(1, layers.l2_pool, "Pool2D"),
-    "MAX_POOL_2D": Entry(3, layers.max_pool, "Pool2D"),
+    "MAX_POOL_2D": Entry(3, layers.max_pool, "Pool2D", keeps_steps=True),
     "RESIZE_BILINEAR": Entry(4, layers.bilinear, "ResizeBilinear", as_stored=True),
     "RESIZE_NEAREST_NEIGHBOR": Entry(4, layers.nearest, "ResizeNearestNeighbor", as_stored=True),
     "TRANSPOSE_CONV": Entry(5, layers.transposed, "TransposeConv", weighted=(2, 1, 3)),
@@ -222,7 +222,7 @@ _CONTROL = {
 # These fill with zeros, add, or may meet several scales. The others of their kind only move bytes.
 _OF_REALS = ("CONCATENATION", "EMBEDDING_LOOKUP", "PACK", "PAD", "PADV2", "SPACE_TO_BATCH_ND")
 _MOVING = {
-    name: replace(entry, as_stored=name not in _OF_REALS)
+    name: replace(entry, as_stored=name not in _OF_REALS, keeps_steps=True)
     for name, entry in (_SHAPES | _LOOKUPS | _CONTROL).items()
 }
 TABLE = _ELEMENTWISE | _ROWS | _LAYERS | _MOVING

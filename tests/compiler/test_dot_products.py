@@ -1,0 +1,297 @@
+"""Sums of narrow products, with each row of the instruction table's dot products.
+
+An instruction that this processor lacks is checked by its assembly, and run as plain LLVM IR that
+has the table's meaning. tests/matrix runs NEON's under qemu.
+"""
+
+import re
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from llvmlite import ir
+
+import autotune
+from autotune import te
+from autotune.compiler.codegen import dot_products, pipeline
+from autotune.compiler.codegen.machine import assembly
+from autotune.compiler.codegen.operations import apply, llvm_type
+from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.expr import Dot
+from autotune.compiler.ir.loopir import Assign, Buffer, Index, Load, Program, Scope
+from autotune.compiler.lowering import lower
+from autotune.compiler.runtime.building import build_kernel
+from autotune.compiler.runtime.cpu.loader import load
+from autotune.compiler.runtime.devices import find_target
+from autotune.compiler.targets.dot_products import DOT_PRODUCTS
+from autotune.compiler.workloads.workload import parse_workload
+from autotune.measure.checker import Checker
+from autotune.search_space.users import template_of
+from tests.support import (
+    AVX2,
+    AVX512,
+    NEON,
+    assemble,
+    decided,
+    quick_to_simulate,
+    run_traced,
+    with_features,
+)
+
+CPUS = {
+    "avx2": AVX2,
+    "avx-vnni": with_features(AVX2, "avxvnni"),
+    "avx512": AVX512,
+    "avx512-vnni": with_features(AVX512, "avx512vnni", "avx512bf16"),
+    "dotprod": with_features(NEON, "dotprod"),
+    "i8mm": with_features(NEON, "dotprod", "i8mm"),
+}
+FACTORS = {
+    "plain": lambda x: x.astype("i32"),
+    "zero point": lambda x: x.astype("i32") - 3,
+    "seven bits": lambda x: te.clip(x.astype("i32"), -64, 64),
+    "nibble": lambda x: (x >> 4).astype("i32"),
+    "wrapping": lambda x: x,
+}
+HOST = find_target()
+
+
+def traced(function, *types):
+    return autotune.operator(function).workload(*types)
+
+
+def matmul(a, b):
+    return a.astype("i32") @ b.astype("i32")
+
+
+def default_program(workload, target, **knobs):
+    template = template_of(workload, target)
+    return lower(template.plan(template.space.edited(knobs)))
+
+
+def by_the_table(builder, row, left, right, sums):
+    """A row's meaning, in place of its intrinsic."""
+    lanes, wide = row.lanes * row.depth, llvm_type(row.sums, row.lanes * row.depth)
+    one, other = (
+        apply(builder, "cast", [builder.bitcast(words, llvm_type(own, lanes))], own, row.sums)
+        for words, own in ((left, row.left), (right, row.right))
+    )
+    products = apply(builder, "mul", [one, other], row.sums, row.sums)
+    for first in range(row.depth):
+        picks = ir.VectorType(ir.IntType(32), row.lanes)([*range(first, lanes, row.depth)])
+        part = builder.shuffle_vector(products, wide(None), picks)
+        sums = apply(builder, "add", [sums, part], row.sums, row.sums)
+    return sums
+
+
+def emulated(workload, plan):
+    """A kernel for this processor, whichever one the plan is for."""
+    real = dot_products._call
+
+    def call(builder, row, *given):
+        return (real if row.feature in HOST.features else by_the_table)(builder, row, *given)
+
+    with patch.object(pipeline, "check_fits"), patch.object(dot_products, "_call", call):
+        return build_kernel(workload, plan, HOST)
+
+
+def check(workload, target, seed):
+    """The default and a random config, through the tuner's checker."""
+    template, checker = template_of(workload, target), Checker(workload)
+    for config in (template.space.default, *template.space.sample(1, seed)):
+        plan = template.plan(config)
+        if plan.on_gpu and not quick_to_simulate(plan):
+            continue
+        kernel = build_kernel(workload, plan, target) if plan.on_gpu else emulated(workload, plan)
+        assert checker.fault(kernel) is None, (str(workload), config)
+
+
+@st.composite
+def products(draw):
+    left, right = (draw(st.sampled_from(["i8", "u8", "i8", "u8", "i16"])) for _ in range(2))
+    one, other = (FACTORS[draw(st.sampled_from([*FACTORS]))] for _ in range(2))
+    marked = draw(st.sampled_from(["{}", "const({})"])).format
+    m, n, k = (draw(st.sampled_from([1, 2, 3, 7, 16, 33, 64])) for _ in range(3))
+    if draw(st.booleans()):
+        flipped, depth = draw(st.booleans()), draw(st.sampled_from([k, k, "k[5:40]"]))
+
+        def product(a, b):
+            return te.matmul(one(a), other(b), transpose_b=flipped)
+
+        shape = f"{n},{depth}" if flipped else f"{depth},{n}"
+        types = f"{left}[{m},{depth}]", (marked if depth == k else str)(f"{right}[{shape}]")
+        return traced(product, *types)
+    size, groups, last = (
+        draw(st.sampled_from([1, 3, 4])),
+        draw(st.sampled_from([1, k])),
+        draw(st.booleans()),
+    )
+    options = {"stride": draw(st.integers(1, 2)), "padding": draw(st.integers(0, 1))}
+    options |= {"groups": groups, "layout": "nhwc" if last else "nchw"}
+    image, taps = (
+        f"{count},{side},{side},{channels}" if last else f"{count},{channels},{side},{side}"
+        for count, side, channels in ((1, 6, k), (n if groups == 1 else k, size, k // groups))
+    )
+    types = f"{left}[{image}]", marked(f"{right}[{taps}]")
+
+    def convolution(x, w):
+        return te.conv2d(one(x), other(w), **options)
+
+    return traced(convolution, *types)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(products(), st.sampled_from([*CPUS.values(), find_target("cuda-sim")]), st.integers(0, 99))
+def test_random_products_are_exact(workload, target, seed):
+    check(workload, target, seed)
+
+
+@pytest.mark.parametrize("left", ["i8", "u8"])
+@pytest.mark.parametrize("right", ["i8", "u8"])
+@pytest.mark.parametrize(
+    ("cpu", "wanted"),
+    [
+        ("avx2", "vpmaddwd"),
+        ("avx-vnni", "vpdpbusd"),
+        ("avx512-vnni", "vpdpbusd"),
+        ("dotprod", "[su]dot"),
+    ],
+)
+def test_any_mix_of_signs_finds_the_instruction(left, right, cpu, wanted):
+    workload = traced(matmul, f"{left}[64,256]", f"const({right}[256,256])")
+    program = default_program(workload, CPUS[cpu])
+    text = assembly(pipeline.llvm_ir(program, CPUS[cpu]), CPUS[cpu])
+    assert len(re.findall(rf"\b{wanted}\b", text)) >= 8
+    assert program.arguments[1].nbytes < 1.2 * 256 * 256  # the packed weights are still bytes
+
+
+@pytest.mark.parametrize(("cpu", "dtypes"), [("avx512-vnni", "i8 i8"), ("dotprod", "u8 i8")])
+def test_a_factor_of_the_wrong_sign_is_shifted_and_corrected(cpu, dtypes):
+    left, right = dtypes.split()
+    workload = traced(matmul, f"{left}[9,70]", f"const({right}[70,130])")
+    template = template_of(workload, CPUS[cpu])
+    assert "sum.sums" in {nest.name for nest in template.plan(template.space.default).nests}
+    check(workload, CPUS[cpu], 0)
+
+
+def test_the_saturating_instruction_is_offered_only_where_it_is_exact():
+    def offered(limit):
+        def limited(a, b):
+            return matmul(a, te.clip(b, -limit, limit))
+
+        space = template_of(traced(limited, "u8[8,64]", "i8[64,32]"), AVX2).space
+        return next(knob.values for knob in space.knobs if knob.name == "sum.dot")
+
+    assert offered(64) == ("none", "vpmaddwd", "vpmaddubsw")
+    assert offered(65) == ("none", "vpmaddwd")
+
+
+def test_sums_that_need_64_bits_keep_them():
+    def wide(a, b):
+        return te.sum(a.astype("i32") * b.astype("i32"), axis=1)
+
+    a = np.full((2, 64), -32768, "i2")
+    assert run_traced(wide, a, a).tolist() == [2**36] * 2
+
+
+def test_bf16_is_offered_and_right():
+    workload, target = parse_workload("matmul(bf16[7,33], bf16[33,40])"), CPUS["avx512-vnni"]
+    template = template_of(workload, target)
+    plan = template.plan(template.space.edited({"sum.dot": "vdpbf16ps"}))
+    assert "vdpbf16ps" in assembly(pipeline.llvm_ir(lower(plan), target), target)
+    assert Checker(workload).fault(emulated(workload, plan)) is None
+
+
+@pytest.mark.parametrize(
+    "name", [n for n, row in DOT_PRODUCTS.items() if row.feature in HOST.features]
+)
+def test_the_table_says_what_this_processor_does(name):
+    row, rng = DOT_PRODUCTS[name], np.random.default_rng(0)
+    dtypes = {"left": DType.u32, "right": DType.u32, "sums": row.sums}
+    buffers = [Buffer(own, dtype, row.lanes, Scope.OUTPUT) for own, dtype in dtypes.items()]
+    loads = tuple(Load(buffer, Index(), row.lanes, row.lanes) for buffer in buffers)
+    step = Assign(loads[2:], (Dot(name, loads, row.sums, row.lanes),))
+    call = load(pipeline.compile_program(Program(tuple(buffers), (step,)), HOST), 1)
+    for _ in range(20):
+        ends = (-8, 8) if row.left.is_float else (-32768, 32768)
+        left, right = (
+            rng.integers(*ends, row.lanes * row.depth).astype(own.numpy).view("u4")
+            for own in (row.left, row.right)
+        )
+        sums = rng.integers(-99, 99, row.lanes).astype(row.sums.numpy)
+        expected = row.numpy(left, right, sums)
+        assert call(left, right, sums)
+        np.testing.assert_array_equal(sums, expected)
+
+
+@pytest.mark.parametrize("signs", ["ss", "su", "us", "uu"])
+def test_a_gpu_has_integer_tensor_cores_and_dp4a(signs, tmp_path):
+    left, right = ({"s": "i8", "u": "u8"}[sign] for sign in signs)
+    workload, gpu = traced(matmul, f"{left}[40,72]", f"{right}[72,24]"), find_target("cuda-sim")
+    for cores, wanted in (
+        (True, "mma.sync.aligned.m16n8k32.row.col.s32.{}8.{}8"),
+        (False, "dp4a.{}32.{}32"),
+    ):
+        config = autotune.space(workload, "cuda-sim").edited(
+            {"sum.tiled": True, "sum.tensor_cores": cores}
+        )
+        assert Checker(workload).fault(autotune.build(workload, config, "cuda-sim")) is None
+        ptx = pipeline.compile_plan(template_of(workload, gpu).plan(config), gpu).code
+        assert wanted.format(*signs) in ptx.decode()
+        assemble(ptx, gpu.cpu, tmp_path)
+
+
+def by_shifts(x, packed, scales):
+    k = te.reduce_axis(x.shape[-1])
+    fields, bits = x.shape[-1] // packed.shape[1], 8 * packed.dtype.itemsize
+    block, bits = x.shape[-1] // scales.shape[1], bits // fields
+
+    def element(m, n):
+        weight = (packed[n, k // fields] >> (k % fields * bits)) & (2**bits - 1)
+        return te.sum((weight.astype("f32") - 2) * scales[n, k // block] * x[m, k], axis=k)
+
+    return te.compute((x.shape[0], packed.shape[0]), element)
+
+
+def by_choice(x, packed, scales):
+    k = te.reduce_axis(x.shape[-1])
+
+    def element(m, n):
+        weight = te.where(k % 2 == 0, packed[n, k // 2] & 15, packed[n, k // 2] >> 4)
+        return te.sum(weight.astype("f32") * scales[n, k // 32] * x[m, k], axis=k)
+
+    return te.compute((x.shape[0], packed.shape[0]), element)
+
+
+@pytest.mark.parametrize(
+    ("function", "rows", "packed"),
+    [
+        (by_shifts, 1, "u8[33,48]"),
+        (by_shifts, 1, "u8[33,24]"),
+        (by_shifts, 1, "i32[33,12]"),
+        (by_shifts, 9, "u8[33,48]"),
+        (by_choice, 1, "i8[33,48]"),
+    ],
+)
+def test_packed_weights_are_read_with_no_division(function, rows, packed):
+    workload = traced(function, f"f32[{rows},96]", f"const({packed})", "f32[33,3]")
+    template = template_of(workload, AVX2)
+    stages = template.plan(template.space.default).definition.stages
+    assert all(
+        isinstance(i, Index) for stage in stages for read in stage.reads for i in read.indices
+    )
+    check(workload, AVX2, 0)
+
+
+def test_a_config_from_before_dot_products_still_applies():
+    space = template_of(traced(matmul, "u8[64,256]", "i8[256,64]"), AVX2).space
+    whole = space.edited(
+        {"sum.dot": "none", "sum.unroll.i0": 7, "sum.unroll.i1": 1, "sum.terms": 4}
+    )
+    for config in (whole, *space.sample(30)):
+        if config["sum.dot"] == "none":
+            earlier = {n: v for n, v in config.items() if not n.endswith((".dot", ".narrow"))}
+            assert earlier.items() <= space.check(earlier).items()
+    assert decided(space.adopt({"sum.terms": 2}), "dot") == {"vpmaddwd"}
