@@ -1,5 +1,7 @@
 """Translating a formula's elementwise operations into primitives, with no undefined behaviour."""
 
+import math
+
 import numpy as np
 
 from autotune.compiler.ir.dtypes import DType
@@ -7,6 +9,7 @@ from autotune.compiler.ir.expr import Const, Expr, Index, Size, cast, equal, is_
 from autotune.compiler.ir.extents import symbolic
 from autotune.compiler.ir.formula import Term
 from autotune.compiler.ir.hints import hinted
+from autotune.compiler.ir.intervals import Span, holds
 from autotune.compiler.ir.primitives import COMPARISONS
 
 
@@ -63,6 +66,8 @@ def _converted(value: Expr, source: Term, dtype: DType) -> Expr:
     if dtype.is_float or dtype is DType.bool or not value.dtype.is_float:
         short = dtype.is_float and _is_short(source)
         return cast(cast(value, DType.i32) if short else value, dtype)
+    if holds(dtype, _float_span(source)):
+        return cast(value, dtype)
     # LLVM leaves a float beyond the integer's range undefined.
     if dtype.size <= 2:  # both ends are floats too, so that each select is one instruction
         number = where(is_nan(value), 0, value) if dtype.is_signed else value
@@ -72,6 +77,21 @@ def _converted(value: Expr, source: Term, dtype: DType) -> Expr:
     below = float(np.nextafter(value.dtype.numpy.type(end), 0))
     safe = where(value < dtype.lowest, dtype.lowest, where(value > below, below, value))
     return where(value >= end, dtype.highest, cast(where(is_nan(value), 0, safe), dtype))
+
+
+def _float_span(term: Term) -> Span:
+    """Bounds that comparisons with constants give a float. A finite one also rules out NaN."""
+    match term.op, term.args:
+        case "round", (inner,):
+            low, high = _float_span(inner)
+            return low - 1, high + 1
+        case "where", (Term("lt", (left, right)), then, Term("const", _, _, limit)):
+            low, high = _float_span(then)
+            if then is left and (right.op, right.detail) == ("const", limit):
+                return min(low, limit), limit
+            if then is right and (left.op, left.detail) == ("const", limit):
+                return limit, max(high, limit)
+    return -math.inf, math.inf
 
 
 def _divided(term: Term, left: Expr, right: Expr) -> Expr:

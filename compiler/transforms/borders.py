@@ -10,6 +10,7 @@ from autotune.compiler.ir.extents import is_dynamic, least, symbolic
 from autotune.compiler.ir.hints import hinted
 from autotune.compiler.ir.indices import as_quotient
 from autotune.compiler.ir.reducer import Values
+from autotune.compiler.ir.words import Element
 from autotune.compiler.transforms.masks import as_form
 
 BORDER_SHARE = 0.25  # of a form's range; a test that differs over more than this is no border
@@ -54,6 +55,9 @@ def interior_of(stage: Stage) -> Interior:
                 end = hinted(size.extent) if isinstance(size, Size) else int(size.value)
                 if assume(form, Index(end - 1).plus(form, -1)):
                     return form if node.name == "nearest" else Const(True, DType.bool)
+            case "nearest" | "inside", [Op("add", (Index() as form, Element(count))), Const(end)]:
+                if assume(form, Index(int(end) - count).plus(form, -1)):
+                    return children[0] if node.name == "nearest" else Const(True, DType.bool)
             case "maximum" | "minimum", [Index() as left, Index() as right]:
                 first, second = children[:: 1 if node.name == "maximum" else -1]
                 if assume(left.plus(right, -1)):

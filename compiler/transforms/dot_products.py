@@ -38,6 +38,8 @@ from autotune.compiler.ir.reducers.folds import total
 from autotune.compiler.ir.words import Element, narrowed, widened, word
 from autotune.compiler.targets.dot_products import DotProduct
 
+EXACT_FLOATS = 2**24  # f32 has every whole number up to this
+
 
 @dataclass(frozen=True)
 class Match:
@@ -111,6 +113,33 @@ def with_dot_products(definition: Definition, name: str, axis: str, how: Match) 
     return definition.edited(read, edit)
 
 
+@lru_cache(maxsize=1024)
+def is_exact_in_floats(stage: Stage) -> bool:
+    """Whether it sums integer products so few and so small that f32 holds every partial sum."""
+    if not (factors := _factors(stage)) or factors[0].dtype.is_float:
+        return False
+    largest = math.prod(max(map(abs, span_of(factor))) for factor in factors)
+    count = math.prod(most(axis.extent) for axis in stage.reduced)
+    return largest * count <= EXACT_FLOATS and not _wrapping(stage)
+
+
+@lru_cache(maxsize=256)
+def in_floats(definition: Definition, name: str) -> Definition:
+    """The definition with stage `name` summed in f32, where a multiply-add is one instruction."""
+
+    def edit(stage: Stage) -> Stage:
+        if stage.name != name:
+            return stage
+        left, right = (cast(cast(factor, DType.i32), DType.f32) for factor in _factors(stage))
+        return replace(stage, values=(left * right,), reducer=replace(total(DType.f32), exact=True))
+
+    def read(own: Read) -> Expr:
+        is_sum = own.source.name == name
+        return cast(cast(replace(own, dtype=DType.f32), DType.i32), own.dtype) if is_sum else own
+
+    return definition.edited(read, edit)
+
+
 def span_of(value: Expr) -> Span:
     """The lowest and the highest value of an integer expression."""
 
@@ -149,14 +178,18 @@ def _factors(stage: Stage) -> tuple[Expr, ...]:
     return product.children if is_product and is_short and varies and is_one_kind else ()
 
 
-def _is_exact_in_32_bits(definition: Definition, stage: Stage) -> bool:
-    """Whether 32-bit sums of whole products have every bit that the stage's readers keep."""
+def _wrapping(stage: Stage) -> list[int]:
+    """The sizes of the dtypes on a product's way into the sum that may not hold it."""
     chain = _casts(stage)
     products = interval("mul", [*map(span_of, chain[-1].children)])
     assert products
-    wrapping = [node.dtype.size for node in chain if not holds(node.dtype, products)]
-    size = min([DType.i32.size, *wrapping])
-    if chain[0].dtype.size <= size:
+    return [node.dtype.size for node in chain if not holds(node.dtype, products)]
+
+
+def _is_exact_in_32_bits(definition: Definition, stage: Stage) -> bool:
+    """Whether 32-bit sums of whole products have every bit that the stage's readers keep."""
+    size = min([DType.i32.size, *_wrapping(stage)])
+    if stage.values[0].dtype.size <= size:
         return True
 
     def dropped(node: Expr) -> Expr | None:
@@ -217,8 +250,14 @@ def _in_word(element: Expr, axis: Axis, count: int, *, zeroed: bool) -> Expr:
             return old.plus(axis.index, step * (count - 1)) + place
         if isinstance(old, Read) and has_spare:
             each = zip(old.indices, children, old.source.shape, strict=True)
-            children = tuple(new if new is own else nearest(new, n) for own, new, n in each)
+            children = tuple(
+                new if new is own or _is_clamped(new) else nearest(new, n) for own, new, n in each
+            )
         return renewed(old, children)
 
     value, position = bottom_up([element, axis.index], moved)
     return where(inside(position, axis.extent), value, 0) if has_spare and zeroed else value
+
+
+def _is_clamped(index: Expr) -> bool:
+    return isinstance(index, Op) and index.name == "nearest"

@@ -9,8 +9,15 @@ from functools import cached_property
 
 from autotune.compiler.ir.definition import Axis, Read, Stage, make_axes
 from autotune.compiler.ir.expr import Expr, Index, Op, axes_in, nodes, rewrite
+from autotune.compiler.ir.words import element_count
 from autotune.search_space.analysis.costs import instructions
 from autotune.search_space.analysis.strides import load_price
+
+
+def _by_words(form: Index, count: int) -> Index:
+    """In steps as large as a word of `count` elements allows, so that a copy skips the others."""
+    step = math.gcd(count, *(factor for _, factor in form.terms))
+    return Index(0, tuple((name, factor // step) for name, factor in form.terms))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +55,15 @@ class Operand:
         Overlapping windows stay one dimension, so that no element is copied twice.
         """
         extents, found = {axis.name: axis.extent for axis in self.over}, list[Index]()
+        count = element_count(self.value)
         for form in self.forms:
             names = [name for name, _ in sorted(form.terms, key=lambda term: -abs(term[1]))]
             alone = sum(bool(other.factor(name)) for other in self.forms for name in names)
-            overlaps = self.extent(form) < math.prod(extents[name] for name in names)
+            overlaps = self.extent(_by_words(form, count)) < math.prod(
+                extents[name] for name in names
+            )
             rising = all(factor > 0 for _, factor in form.terms)
+            form = _by_words(form, count)
             found += [form] if overlaps and rising and alone == len(names) else map(Index.of, names)
         return list(dict.fromkeys(found))
 
@@ -97,8 +108,11 @@ class Operand:
         def moved(node: Expr) -> Expr | None:
             if not isinstance(node, Index):
                 return None
-            if node.terms in own:
-                return own[node.terms].plus(node.offset)
+            short = _by_words(node, element_count(self.value))
+            if short.terms in own:
+                return (
+                    own[short.terms].times(node.terms[0][1] // short.terms[0][1]).plus(node.offset)
+                )
             return node.at({name: own[((name, 1),)] for name, _ in node.terms})
 
         return Stage(name, axes, (rewrite(self.value, moved),))

@@ -6,10 +6,18 @@ from autotune.compiler.ir.definition import Axis, Stage
 from autotune.compiler.ir.expr import Index, nodes
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.targets.dot_products import WORD_BYTES, dot_products_of
-from autotune.compiler.transforms.dot_products import Match, match, sums_name, with_dot_products
+from autotune.compiler.transforms.dot_products import (
+    Match,
+    in_floats,
+    is_exact_in_floats,
+    match,
+    sums_name,
+    with_dot_products,
+)
+from autotune.search_space.analysis.contraction import is_stencil
 from autotune.search_space.sketch import Sketch
 
-DOT, NONE = "dot", "none"
+DOT, NONE, FLOATS = "dot", "none", "f32"
 MEANING = "the instruction that multiplies a word of narrow terms, and adds them up"
 CORRECTION = 32  # the cost of one of its terms, which has no register tile, in those of the product
 
@@ -21,12 +29,17 @@ def choose_dot_products(sketch: Sketch) -> None:
         stage = sketch.stages[name]
         found = (match(sketch.definition, stage, row) for row in rows if stage.reducer)
         ways = {how.row.mnemonic: how for how in found if how}
-        if not ways:
-            continue
-        exact = {name: _cost(stage, how) for name, how in ways.items() if not how.row.left.is_float}
+        costs = {n: _cost(stage, how) for n, how in ways.items() if not how.row.left.is_float}
+        # A window that feeds only its own channel would not repay the copy that makes its words.
+        if stage.reducer and is_stencil(stage) and is_exact_in_floats(stage):
+            costs[FLOATS] = (0, False)
         # `vdpbf16ps` takes subnormal numbers for zero, and some cores run it slower than FMAs.
-        wanted = min(exact, key=exact.__getitem__, default=NONE)
-        if how := ways.get(sketch.choose(stage, DOT, [NONE, *ways], wanted, MEANING)):
+        wanted = min(costs, key=costs.__getitem__, default=NONE)
+        values = [NONE, *(ways | costs)]
+        chosen = sketch.choose(stage, DOT, values, wanted, MEANING) if values[1:] else NONE
+        if chosen == FLOATS:
+            sketch.edit(in_floats(sketch.definition, name))
+        elif how := ways.get(chosen):
             axis = _grouped(stage, how.row.depth).name
             sketch.edit(with_dot_products(sketch.definition, name, axis, how))
             if any(how.shifts):  # inside the product's tasks, it would keep them from columns

@@ -27,6 +27,13 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
     return functions.where(raised > high, high, raised)
 
 
+def _quantize(steps: Any, zero: int, low: int, high: int, dtype: DType) -> Any:
+    """Round, add the zero point, and saturate. NaN gives `low`."""
+    raised = functions.where(steps > low - zero, steps, low - zero)
+    whole = functions.round(functions.where(raised < high - zero, raised, high - zero))
+    return whole.astype("i32").astype(dtype.name) + zero
+
+
 def _power(x: Any, y: Any) -> Any:
     if not x._term.dtype.is_float:
         return Value(operation("pow", x._term, y._term))
@@ -47,6 +54,7 @@ _OF_FLOATS: Table = _named(
     "divide": operator.truediv,
     "fmod": lambda x, y: Value(operation("fmod", x._term, y._term)),
     "ordinal": _ordinal,
+    "quantize": _quantize,
 }
 _OF_INTEGERS: Table = {
     "floor_divide": operator.floordiv, "and": operator.and_, "or": operator.or_,

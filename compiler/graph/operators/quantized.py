@@ -5,7 +5,7 @@ Packed weights lie in panels of columns, as `quantization.packing` makes them.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotune.compiler.frontend import images, reductions
@@ -15,6 +15,8 @@ from autotune.compiler.frontend.sliding import split_layout
 from autotune.compiler.frontend.values import Tensor, Value, compute
 from autotune.compiler.graph.operators.contractions import slides_of
 from autotune.compiler.graph.operators.operator import Kind, Operator
+
+_Table = dict[str, Callable[..., Any]]
 
 
 def _factor(stored: Any, offset: int, limit: int = 0) -> Any:
@@ -91,9 +93,8 @@ def _zero(zeros: Sequence[Tensor], bits: int, *point: Value) -> Any:
     return zeros[0][point].astype("f32") if zeros else 2 ** (bits - 1)
 
 
+INTEGER_PRODUCTS: _Table = {"integer_matmul": _integer_matmul, "integer_conv": _integer_conv}
+_PACKED: _Table = {"unpacking_matmul": _unpacking_matmul, "block_matmul": _block_matmul}
 OPERATORS = {
-    "integer_matmul": Operator(Kind.CONTRACT, _integer_matmul),
-    "integer_conv": Operator(Kind.CONTRACT, _integer_conv),
-    "unpacking_matmul": Operator(Kind.CONTRACT, _unpacking_matmul),
-    "block_matmul": Operator(Kind.CONTRACT, _block_matmul),
+    name: Operator(Kind.CONTRACT, own) for name, own in (INTEGER_PRODUCTS | _PACKED).items()
 }

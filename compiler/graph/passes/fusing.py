@@ -15,6 +15,7 @@ from typing import Any
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.operators import OPERATORS
 from autotune.compiler.graph.operators.operator import Kind
+from autotune.compiler.graph.operators.quantized import INTEGER_PRODUCTS
 from autotune.compiler.graph.operators.views import GENERATORS, runs
 from autotune.compiler.graph.passes.outlining import each_block, outlined
 from autotune.compiler.ir.extents import is_dynamic
@@ -48,8 +49,14 @@ def _fused(lets: list[ir.Let], result: ir.Atom) -> list[ir.Let]:
     consumers[result].append((None, _Reach.ONCE))
     found: list[ir.Let | _Group] = []
     repeated = {let.var for let in lets if _name(let) == "broadcast"}
+    requantized = _requantized(lets)
 
     def admits(group: _Group, let: ir.Let, reach: _Reach) -> bool:
+        # An integer product's epilogue stays with it, so that only narrow results are stored.
+        if (size := requantized.get(let.var)) and (
+            group.core or len(group.lets) + size > MAX_GROUP
+        ):
+            return False
         # Heads that share their keys read them in place, through a broadcast and a reshape.
         repeats = let.var in repeated or (_name(let) == "reshape" and let.value.args[0] in repeated)
         is_operand = group.core is Kind.ATTEND and reach is _Reach.OPERAND
@@ -71,6 +78,16 @@ def _fused(lets: list[ir.Let], result: ir.Atom) -> list[ir.Let]:
     return [
         new for own in found[::-1] for new in ([own] if isinstance(own, ir.Let) else _closed(own))
     ]
+
+
+def _requantized(lets: list[ir.Let]) -> dict[ir.Atom, int]:
+    """Where an integer product's results are quantised, and after how many operators."""
+    sizes, found = dict[ir.Atom, int](), dict[ir.Atom, int]()
+    for let in lets:
+        before = max((sizes.get(arg, 0) for arg in let.value.args), default=0)
+        if _name(let) in INTEGER_PRODUCTS or (before and _kind(let) is Kind.MAP):
+            (found if _name(let) == "quantize" else sizes)[let.var] = before + 1
+    return found
 
 
 def _closed(group: _Group) -> list[ir.Let]:

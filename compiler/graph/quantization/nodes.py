@@ -76,6 +76,9 @@ def quantized(x: Node, encoding: Encoding, dtype: DType, ends: Ends | None = Non
         steps = x.encoding.centred(x.stored) * (x.encoding.unblocked(x.shape).scale / own.scale)
     else:
         steps = x.astype(DType.f32) / own.scale
+    if own.zero.is_constant and not own.zero.rank and dtype.size <= 2:
+        limits = {"zero": int(own.zero.value), "low": int(low), "high": int(high)}
+        return Quantized(steps.apply("quantize", **limits, dtype=dtype), encoding)
     whole = steps.apply("round")
     whole = whole if is_zero(own.zero) else whole + own.zero.astype(DType.f32)
     return Quantized(_clipped(whole, dtype, low, high).astype(dtype), encoding)

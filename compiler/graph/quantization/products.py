@@ -17,6 +17,7 @@ from autotune.compiler.graph.composites import rows, shapes
 from autotune.compiler.graph.quantization.encoding import is_zero
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.extents import most
+from autotune.compiler.targets.dot_products import WORD_BYTES
 
 SMALL = 64  # weights up to this size, as 7-bit ones are, keep a pair of products within 16 bits
 
@@ -42,11 +43,29 @@ def matmul(a: Node, a_zero: Node, b: Node, b_zero: Node) -> Product:
 
 def conv(x: Node, x_zero: Node, weight: Node, zero: Node, **options: Any) -> Product:
     """`x` has a zero point for all images or for each, and the weight for all filters or each."""
+    if _has_short_pixels(x, **options):
+        x, weight, options = _pixels_joined(x, weight, **options)
     right, offset = _Weights(weight, zero, [*range(1, weight.rank)]), _offset(x)
     given = {"offsets": (offset, right.offset), "limit": right.limit, **options}
     sums = x.apply("integer_conv", right.node, x_zero.reshape(-1).astype(x.dtype), **given)
     each = right.times(x_zero - offset, lambda: along_channels(right.sums(), options["layout"]))
     return Product(sums, each, _reach(x) * right.largest)
+
+
+def _has_short_pixels(x: Node, layout: str, groups: int, dilation: Any, **_: Any) -> bool:
+    is_dense = layout == "nhwc" and groups == 1 and dilation[-1] == 1
+    return is_dense and x.shape[-1] in range(2, WORD_BYTES)
+
+
+def _pixels_joined(
+    x: Node, weight: Node, stride: Any, padding: Any, **options: Any
+) -> tuple[Node, Node, dict[str, Any]]:
+    """The same convolution of one channel, where each row has its pixels' channels side by side."""
+    channels = x.shape[-1]
+    x, weight = (shapes.expanded(shapes.merged(own, -2, own.rank), -1) for own in (x, weight))
+    options["stride"] = (*stride[:-1], stride[-1] * channels)
+    options["padding"] = (*padding[:-1], tuple(margin * channels for margin in padding[-1]))
+    return x, weight, options
 
 
 def along_channels(of_filters: Node, layout: str) -> Node:

@@ -23,6 +23,7 @@ from autotune.search_space.analysis.contraction import (
 from autotune.search_space.analysis.costs import cost, instructions, readers
 from autotune.search_space.analysis.operands import Operand
 from autotune.search_space.analysis.strides import HORIZONTAL_REDUCE
+from autotune.search_space.defaults.cpu.tasks import is_worth_sharing
 from autotune.search_space.sketch import Preferences, Sizes, Sketch, StageConfig
 
 ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14)
@@ -171,7 +172,10 @@ def stays_narrow(sketch: Sketch, contraction: Contraction, operand: Operand) -> 
     is_float = operand.narrowest.value.dtype.is_float
     few_rows = contraction.stage.points / operand.elements <= FEW_ROWS
     is_cheap = operand.cost - operand.narrowest.cost <= MAX_WIDENING
-    return is_constant(sketch, operand) and is_cheap and (few_rows or not is_float)
+    is_window = contraction.slides and not contraction.sides  # whose few weights save nothing
+    return (
+        is_constant(sketch, operand) and is_cheap and not is_window and (few_rows or not is_float)
+    )
 
 
 def block_depth(sketch: Sketch, contraction: Contraction) -> int:
@@ -192,7 +196,8 @@ def block_depth(sketch: Sketch, contraction: Contraction) -> int:
 def terms(contraction: Contraction, room: int) -> int:
     """A few terms of a long sum, unless they would spill. Or a window whole, or one of its rows."""
     extents = [contraction.extents[axis] for axis in contraction.reduced]
-    window, few = math.prod(extents[-2:]), 1 if contraction.temporaries else min(extents[-1], 4)
+    most = 4 if not contraction.temporaries else 2 if contraction.dot_product else 1
+    window, few = math.prod(extents[-2:]), min(extents[-1], most)
     return few if contraction.sides else window if window <= room else extents[-1]
 
 
@@ -211,7 +216,10 @@ def preferences(sketch: Sketch, contraction: Contraction) -> Preferences:
     parallel = target.threads > 1 and target.machine.pays_to_share(
         cycles(contraction, axes, shape, target)
     )
-    threads = target.threads if parallel else 1
+    around = (
+        s for s in sketch.inside(sketch.root_of(contraction.stage)) if s is not contraction.stage
+    )
+    threads = target.threads if parallel or is_worth_sharing(sketch, around) else 1
     depth = block_depth(sketch, contraction)
     wanted = Preferences(own.lanes, parallel=parallel, prefetch=0, depth=depth)
     tiles = {axis: ceil_div(contraction.extents[axis], own.tile(axis)) for axis in contraction.kept}
