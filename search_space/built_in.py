@@ -42,8 +42,8 @@ from autotune.search_space.template import BUILT_IN, Template
 CPU_RULES = (
     tile_keys,
     inline_stages,
-    unpack_weights,
     choose_dot_products,
+    unpack_weights,
     choose_vector_axes,
     place_stages,
     choose_register_tiles,

@@ -41,6 +41,11 @@ def element_count(value: Expr) -> int:
     return next((node.count for node in nodes(value) if isinstance(node, Element)), 1)
 
 
+def is_in_word(index: Op) -> bool:
+    """Whether it only adds an `Element` to an index."""
+    return any(isinstance(arg, Element) for arg in index.args)
+
+
 def narrowed(value: Expr) -> Expr | None:
     """The f16 or bf16 value that this one widens."""
     match value:

@@ -213,7 +213,7 @@ def _tensorized(stage: Stage, factors: tuple[Expr, ...], name: str, how: Match) 
     row, axis = how.row, stage.axis(name)
     dtypes = (row.right, row.left) if how.swapped else (row.left, row.right)
     # One integer factor of 0 makes a spare term 0. That of a sliding window is left alone.
-    zeroed = 0 if _slides(factors[1], name) else 1
+    zeroed = 0 if slides(factors[1], axis) else 1
     words = []
     for place, (factor, shift, dtype) in enumerate(zip(factors, how.shifts, dtypes, strict=True)):
         element = _narrow(cast(factor, DType.i32) - shift if shift else factor)
@@ -225,8 +225,14 @@ def _tensorized(stage: Stage, factors: tuple[Expr, ...], name: str, how: Match) 
     return replace(stage, axes=axes, values=(term,), reducer=total(row.sums))
 
 
-def _slides(factor: Expr, axis: str) -> bool:
-    return any(isinstance(n, Index) and n.factor(axis) and n.terms[1:] for n in nodes(factor))
+def slides(value: Expr, axis: Axis) -> bool:
+    """Whether the axis runs through a window that overlaps its neighbours."""
+    forms = (n for n in nodes(value) if isinstance(n, Index) and n.factor(axis.name))
+    return any(
+        name != axis.name and abs(step) < abs(form.factor(axis.name)) * int(axis.extent)
+        for form in forms
+        for name, step in form.terms
+    )
 
 
 def _narrow(factor: Expr) -> Expr:

@@ -42,6 +42,28 @@ def with_terms_split(stage: Stage) -> Stage:
     return stage
 
 
+def with_blocks_first(definition: Definition, name: str) -> Definition:
+    """A stage of sums for each block, with the axes that its reader sums over before the others.
+
+    Its last axes are then the rows and the columns of the result, as a register tile needs.
+    """
+    reads = [(s, read) for s in definition.stages for read in s.reads if read.source.name == name]
+    reader, read = reads[0]
+    summed = {axis.name for axis in reader.reduced}
+    order = sorted(range(len(read.indices)), key=lambda place: read.plain_axes[place] not in summed)
+
+    def moved(own: Read) -> Expr:
+        is_ours = own.source.name == name
+        return own.with_children(tuple(own.indices[place] for place in order)) if is_ours else own
+
+    def reordered(stage: Stage) -> Stage:
+        if stage.name != name:
+            return stage
+        return replace(stage, axes=(*(stage.kept[place] for place in order), *stage.reduced))
+
+    return definition.edited(moved, reordered)
+
+
 @lru_cache(maxsize=64)
 def with_groups_split(definition: Definition) -> Definition:
     """Split the first kept axis that a reduction divides, there and in every stage after it.

@@ -23,6 +23,7 @@ from autotune.compiler.ir.extents import most
 from autotune.compiler.targets.dot_products import DOT_PRODUCTS, DotProduct
 from autotune.search_space.analysis.costs import cost
 from autotune.search_space.analysis.operands import Operand
+from autotune.search_space.analysis.strides import packed_read
 
 MAX_OPERANDS = 3
 MAX_COST = 6  # instructions that join the operands; a register tile has few registers to spare
@@ -139,7 +140,9 @@ class Contraction:
     @cached_property
     def slides(self) -> list[str]:
         """The kept axes that slide a window, as a convolution's output pixels do."""
-        forms = [dict(form.terms) for operand in self.operands for form in operand.forms]
+        packed = packed_read(self.stage)  # which may have each column's bytes side by side
+        images = (own for own in self.operands if own.source is not packed or own.has_windows)
+        forms = [dict(form.terms) for operand in images for form in operand.forms]
         windows = [form for form in forms if not form.keys().isdisjoint(self.reduced)]
         return [axis for axis in self.kept if any(axis in form for form in windows)]
 

@@ -7,11 +7,13 @@ from functools import lru_cache
 from autotune.compiler.ir.definition import Definition, Read, Stage
 from autotune.compiler.ir.expr import Expr, Op, nodes
 from autotune.compiler.ir.primitives import PRIMITIVES
+from autotune.compiler.ir.words import is_in_word
 
 
 def instructions(*exprs: Expr) -> float:
-    names = (node.name for node in nodes(*exprs) if isinstance(node, Op))
-    return sum(PRIMITIVES[name].cost if name in PRIMITIVES else 1 for name in names)
+    names = (node.name for node in nodes(*exprs) if isinstance(node, Op) and not is_in_word(node))
+    paid = (name for name in names if name not in ("word", "bits"))  # which only rename bytes
+    return sum(PRIMITIVES[name].cost if name in PRIMITIVES else 1 for name in paid)
 
 
 @lru_cache(maxsize=1024)

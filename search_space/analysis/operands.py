@@ -40,7 +40,10 @@ class Operand:
 
     @cached_property
     def cost(self) -> float:
-        return instructions(self.value)
+        """Its instructions. A word's elements are computed one by one, unless they lie together."""
+        together = element_count(self.source.indices[-1]) > 1
+        count = 1 if together else element_count(self.value)
+        return count * instructions(self.value) + count - 1
 
     @cached_property
     def forms(self) -> list[Index]:

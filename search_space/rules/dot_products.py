@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from autotune.compiler.ir.definition import Axis, Stage
-from autotune.compiler.ir.expr import Index, nodes
 from autotune.compiler.ir.integers import ceil_div
 from autotune.compiler.targets.dot_products import WORD_BYTES, dot_products_of
 from autotune.compiler.transforms.dot_products import (
@@ -11,6 +10,7 @@ from autotune.compiler.transforms.dot_products import (
     in_floats,
     is_exact_in_floats,
     match,
+    slides,
     sums_name,
     with_dot_products,
 )
@@ -48,12 +48,7 @@ def choose_dot_products(sketch: Sketch) -> None:
 
 def _grouped(stage: Stage, depth: int) -> Axis:
     """The reduced axis with the fewest spare terms. Channels are better than a sliding window."""
-    windows = [n for n in nodes(*stage.values) if isinstance(n, Index) and n.terms[1:]]
-
-    def rank(axis: Axis) -> tuple[float, bool]:
-        return _spread(axis, depth), any(form.factor(axis.name) for form in windows)
-
-    return min(reversed(stage.reduced), key=rank)
+    return min(stage.reduced[::-1], key=lambda a: (_spread(a, depth), slides(stage.values[0], a)))
 
 
 def _spread(axis: Axis, depth: int) -> float:

@@ -79,7 +79,8 @@ def _block_matmul(
     block, word, field, byte = map(reductions.reduce_axis, x.shape[1:])
 
     def element(row: Value, panel: Value, column: Value) -> Any:
-        stored = (packed[panel, block, word, column, byte] >> field * bits) & (2**bits - 1)
+        stored = packed[panel, block, word, column * x.shape[-1] + byte]
+        stored = (stored >> field * bits) & (2**bits - 1)
         factors = x[row, block, word, field, byte].astype("i32"), stored.astype("i32")
         total = sum_of_products(*factors, (word, field, byte)).astype("f32")
         total = total - _zero(zeros, bits, panel, block, column) * sums[row, block]

@@ -77,7 +77,8 @@ class Packed:
         """`x @ weights`, where `blocks` is `in_blocks(x)` as i8, and `steps` has their scales."""
         count = 8 // self._bits
         fields = self._fields.reshape(self._panels, self.blocks, -1, count, WORD_BYTES, PANEL)
-        packed = self._builder.constant(self._joined(fields, np.uint8).swapaxes(-1, -2).copy())
+        by_column = self._joined(fields, np.uint8).swapaxes(-1, -2)
+        packed = self._builder.constant(by_column.reshape(*by_column.shape[:3], -1))
         sums = rows.reduce("sum", blocks.astype(DType.f32), [2], keepdims=False)
         left = blocks.reshape(-1, self.blocks, self.size // count // WORD_BYTES, count, WORD_BYTES)
         others = (sums, steps.reshape(-1, steps.shape[1]).broadcast(*sums.shape), packed)

@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import product
 
 from autotune.compiler.ir.definition import Stage
+from autotune.compiler.ir.expr import axes_in
 from autotune.compiler.ir.extents import is_dynamic, least, most
 from autotune.compiler.ir.integers import ceil_div, power_of_two
 from autotune.compiler.schedule.plan import MAX_VERSIONS
@@ -43,6 +44,7 @@ PACKED_DEPTH = 256  # on a Skylake, 1.2x as fast as packing a large operand whol
 TASKS_PER_THREAD = 2
 LARGE_COPY = 64 << 20  # bytes; a larger whole copy takes too much memory for each call
 MAX_PANEL_BYTES = 320 << 10  # what a task's copies may take of its stack
+SHORT_SUM = 8  # words, such as a block of weights, that are unrolled whole
 MAX_WIDENING = 3  # instructions, for each vector of a narrow copy
 LONG_SIDE = 256  # pixels; borders are then too rare to pay for a padded copy
 
@@ -198,6 +200,8 @@ def terms(contraction: Contraction, room: int) -> int:
     extents = [contraction.extents[axis] for axis in contraction.reduced]
     most = 4 if not contraction.temporaries else 2 if contraction.dot_product else 1
     window, few = math.prod(extents[-2:]), min(extents[-1], most)
+    if contraction.dot_product and contraction.depth <= min(room, SHORT_SUM):
+        return contraction.depth
     return few if contraction.sides else window if window <= room else extents[-1]
 
 
@@ -259,6 +263,9 @@ def copy(
     """Where to copy an operand, of which a task's copy would repeat each element `times` times."""
     own, size = sketch[contraction.stage], operand.elements * operand.value.dtype.size
     in_panels = own.vector in operand.axes and own.vector in contraction.kept
+    has_fields = contraction.dot_product and operand.axes > axes_in(operand.source)
+    if has_fields and "none" in values:  # a copy of packed weights would have a byte for each field
+        return "none"
     if is_constant(sketch, operand) and (in_panels or operand.cost):
         return "whole"
     sides = contraction.tile_sides(contraction.tile_axes[own.vector])

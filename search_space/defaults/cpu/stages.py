@@ -75,6 +75,8 @@ def is_column_sweep(sketch: Sketch, stage: Stage) -> bool:
     """Whether a reduction walks down columns of memory that are too long to finish in registers."""
     if not stage.reducer or stage.axis(sketch[stage].vector).reduced or transposed(sketch, stage):
         return False
+    if packed_read(stage):  # unpacking takes longer than the loads
+        return False
     inner = (r for r in stage.reads if isinstance(r.source, Stage) and r.source.reducer)
     is_nested = any(axis.name in axes_in(read) for read in inner for axis in stage.reduced)
     return math.prod(axis.extent for axis in stage.reduced) > SHORT and not is_nested
@@ -112,8 +114,9 @@ def preferences(sketch: Sketch, stage: Stage) -> Preferences:
     elif not is_column_sweep(sketch, stage) and 2 * vectors * len(stage.fields) < registers:
         vectors *= 2  # a short column has no other chain of steps to overlap with
     wanted.unroll[vector.name] = vectors
-    if packed_read(stage) and vector.reduced:  # its rows share the loads of the other operand
-        wanted.unroll = {stage.kept[-1].name: PACKED_ROWS, vector.name: 2}
+    if packed_read(stage):  # several results share the loads of the other operand
+        across = {stage.kept[-1].name: PACKED_ROWS, vector.name: 2}
+        wanted.unroll = across if vector.reduced else {vector.name: VECTORS}
         return wanted
     if wanted.passes == 2:
         wanted.depth = REREAD_ELEMENTS // (1 if vector.reduced else width * vectors)

@@ -17,6 +17,7 @@ from autotune.compiler.ir.definition import Definition, Input, Read, Stage
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import (
     Const,
+    Dot,
     Expr,
     Index,
     Op,
@@ -29,7 +30,7 @@ from autotune.compiler.ir.expr import (
 from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.transforms.inlining import inlined
 from autotune.compiler.transforms.merging import merged_axes
-from autotune.compiler.transforms.splitting import with_terms_split
+from autotune.compiler.transforms.splitting import with_blocks_first, with_terms_split
 from autotune.search_space.analysis.contraction import contraction_of, has_sides
 from autotune.search_space.analysis.operands import Operand
 from autotune.search_space.analysis.strides import load_price, packed_read
@@ -43,19 +44,23 @@ REUSED = 16  # times that an input is read, from which a copy in the order of th
 
 def unpack_weights(sketch: Sketch) -> None:
     for name in [name for name, stage in sketch.stages.items() if packed_read(stage)]:
-        edited = None if sketch.tiled else _unpacked(sketch.definition, name)
-        if edited and sketch.choose(sketch.stages[name], UNPACK, (False, True), True, MEANING):
+        if not sketch.tiled and sketch.choose(
+            sketch.stages[name], UNPACK, (False, True), True, MEANING
+        ):
             known = {*sketch.stages}
-            sketch.edit(edited)
+            sketch.edit(_unpacked(sketch.definition, name))
             for copy in sketch.stages.keys() - known:
                 sketch[copy].own_phase = True
 
 
 @lru_cache(maxsize=256)
-def _unpacked(definition: Definition, name: str) -> Definition | None:
+def _unpacked(definition: Definition, name: str) -> Definition:
     def on_stage(edit: Callable[[Stage], Stage], before: Definition) -> Definition:
         return before.edited(stage=lambda stage: edit(stage) if stage.name == name else stage)
 
+    definition = with_blocks_first(definition, name)
+    if any(isinstance(s.values[0], Dot) for s in definition.stages if s.name == name):
+        return definition
     split = merged_axes(on_stage(lambda stage: _fields_added(with_terms_split(stage)), definition))
     # Inlining nothing makes equal subexpressions one, so that a byte is widened once.
     return on_stage(_copied, inlined(on_stage(_widened_first, split), ()))
