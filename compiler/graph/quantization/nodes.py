@@ -33,7 +33,8 @@ class Quantized(Node):
         """Its values are clipped to `ends`. For a product, `largest` bounds `stored - zero`."""
         if stored.dtype.is_float or stored.dtype is DType.bool:
             raise InvalidValueError(f"quantised values are integers, not {stored.type}")
-        super().__init__(stored.builder, stored.atom)
+        self.builder, self.narrow = stored.builder, None
+        self._folded: Node | None = None
         self.stored, self.encoding, self.ends, self.largest = stored, encoding, ends, largest
 
     @property
@@ -46,17 +47,24 @@ class Quantized(Node):
 
     @property
     def atom(self) -> ir.Atom:
-        if isinstance(self._atom, ir.Constant) and self._atom is not self.stored.atom:
-            return self._atom
+        return self.dequantized().atom
+
+    def dequantized(self) -> Node:
+        if self._folded:
+            return self._folded
         found = self.encoding.centred(self.stored) * self.encoding.unblocked(self.shape).scale
-        self._atom = (found if self.ends == _UNLIMITED else maths.clip(found, *self.ends)).atom
-        return self._atom
+        found = found if self.ends == _UNLIMITED else maths.clip(found, *self.ends)
+        self._folded = found if found.is_constant else None
+        return found
 
     def astype(self, dtype: DType) -> Node:
-        return self if dtype is DType.f32 else super().astype(dtype)
+        return self if dtype is DType.f32 else self.dequantized().astype(dtype)
 
     def overridden(self, name: str, args: Sequence[Node], options: dict[str, Any]) -> Node | None:
-        return RULES[name](name, *args, **options) if name in RULES else None
+        if name in RULES and (found := RULES[name](name, *args, **options)):
+            return found
+        reals = (arg.dequantized() if isinstance(arg, Quantized) else arg for arg in args)
+        return self.builder.apply(name, *reals, **options)
 
     def like(self, stored: Node, encoding: Encoding | None = None) -> Quantized:
         return Quantized(stored, encoding or self.encoding, self.ends, self.largest)

@@ -13,6 +13,7 @@ import numpy as np
 
 from autotune.compiler.frontend.sliding import split_layout
 from autotune.compiler.graph.building import Node
+from autotune.compiler.graph.channels import ChannelsLast, channels_last
 from autotune.compiler.graph.composites import rows, shapes
 from autotune.compiler.graph.quantization.encoding import is_zero
 from autotune.compiler.ir.dtypes import DType
@@ -43,6 +44,12 @@ def matmul(a: Node, a_zero: Node, b: Node, b_zero: Node) -> Product:
 
 def conv(x: Node, x_zero: Node, weight: Node, zero: Node, **options: Any) -> Product:
     """`x` has a zero point for all images or for each, and the weight for all filters or each."""
+    if options["layout"] == "nchw":  # a word's channels, and a pixel's results, then lie together
+        x, weight = (channels_last(own, x.rank) for own in (x, weight))
+        sums, each, largest = conv(x, x_zero, weight, zero, **options | {"layout": "nhwc"})
+        return Product(
+            ChannelsLast(sums), shapes.moved(each, -1, 1) if each.rank else each, largest
+        )
     if _has_short_pixels(x, **options):
         x, weight, options = _pixels_joined(x, weight, **options)
     right, offset = _Weights(weight, zero, [*range(1, weight.rank)]), _offset(x)
