@@ -20,10 +20,12 @@ from autotune.formats import format_seconds
 from autotune.kernels import make_kernel
 from autotune.measure.checker import Checker
 from autotune.measure.local import LocalMeasurer
+from autotune.measure.workers.jobs import Task
 from autotune.search_space.users import template_of
 from autotune.tuner.run import make_task
 
 TEST_WORKLOAD = "sum(f32[8192,4096], axis=1)"  # 128 MiB: more than the caches of most devices
+INTEGER_WORKLOAD = "matmul(i8[8,64], i8[64,32])"
 SMALL_TEST_WORKLOAD = "sum(f32[8,4096], axis=1)"
 
 
@@ -54,12 +56,13 @@ def _rows(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "", f"needs NVIDIA {entry['least_driver']} or later; {present}"
 
 
-def _ceilings(limits: dict[str, float]) -> str:
+def _ceilings(limits: dict[str, Any]) -> str:
+    integers = (f"{name} {rate / 1e9:,.0f} GOP/s, " for name, rate in limits["integer_ops"].items())
     return (
         f"read {limits['read_bytes_per_second'] / 1e9:,.1f} GB/s, "
         f"copy {limits['copy_bytes_per_second'] / 1e9:,.1f} GB/s, "
         f"FMA {limits['fma_flops'] / 1e9:,.0f} GFLOP/s, "
-        f"launch {format_seconds(limits['launch_seconds'])}"
+        f"{''.join(integers)}launch {format_seconds(limits['launch_seconds'])}"
     )
 
 
@@ -88,14 +91,21 @@ def _applies(device: int) -> bool:
         return False
 
 
+def _compared(task: Task) -> dict[str, Any]:
+    default = template_of(task.workload, task.target).space.default
+    with closing(LocalMeasurer(task)) as measurer:
+        return compare(measurer, default, default)
+
+
 def _examine(target: str, device: int | None) -> dict[str, Any]:
     """Build, check and time a real kernel."""
     entry = {"target": target, "device": device}
     try:
         task = make_task(TEST_WORKLOAD, target, device=device)
-        default = template_of(task.workload, task.target).space.default
-        with closing(LocalMeasurer(task)) as measurer:
-            comparison = compare(measurer, default, default)
+        comparison = _compared(task)
+        if target == "cpu":
+            of_integers = _compared(make_task(INTEGER_WORKLOAD, target))["ceilings"]
+            comparison["ceilings"]["integer_ops"] = of_integers["integer_ops"]
     except Error as error:
         return entry | {"works": False, "problem": str(error)}
     measured = {name: comparison[name] for name in ("ceilings", "slowdown")}

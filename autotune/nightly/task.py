@@ -21,7 +21,7 @@ from autotune.db.records import Best
 from autotune.db.store import Store
 from autotune.measure.errors import MeasureError
 from autotune.measure.measurer import Measurer, wait_for_device
-from autotune.measure.timing.roofline import ARITHMETIC
+from autotune.measure.timing.roofline import MEMORY
 from autotune.measure.workers.jobs import Failure, Task
 from autotune.nightly.clock import Clock
 from autotune.nightly.job import Job
@@ -167,7 +167,7 @@ class NightlyTask:
                     return found
         limits, limit = found.roofline, found.roofline.limit_for(workload)
         # The time to read all the inputs is no ceiling for a kernel that may skip some.
-        has_ceiling = limit == ARITHMETIC or (limit and workload.reads_all_inputs)
+        has_ceiling = limit and (limit != MEMORY or workload.reads_all_inputs)
         return Measurements(
             best.config,
             found.kernels[0].seconds,

@@ -16,6 +16,7 @@ import numpy as np
 from autotune.compiler.ir.accesses import place_of
 from autotune.compiler.ir.dtypes import Array
 from autotune.compiler.ir.formula import MAX_DEPTH, Fold, Formula, Term, substitute, walk
+from autotune.compiler.ir.intervals import holds, interval
 from autotune.compiler.reference import reducing
 from autotune.compiler.reference.estimates import Estimate, largest_magnitude
 from autotune.compiler.reference.reducing import State, joined, spread
@@ -292,17 +293,26 @@ def _is_random(term: Term) -> bool:
 
 
 def _factors(term: Term, stored: Collection[Term]) -> tuple[Term, ...] | None:
-    """The factors of a float sum of products, if each is reused by several products."""
-    if term.op != "reduce" or term.detail[0] != "sum" or not term.dtype.is_float:
+    """The factors of a sum of products, if each is reused by several products."""
+    if term.op != "reduce" or term.detail[0] != "sum":
         return None
     product = term.args[-1]
+    if not term.dtype.is_float and product.op == "convert" and not product.args[0].dtype.is_float:
+        product = product.args[0]
     while product.op == "read" and (array := product.args[0]).op == "compute":
         if array in stored or array.args[0].depth + product.depth > MAX_DEPTH:
             return None
         indices = dict(zip(array.binds, product.args[1:], strict=True))
         (product,) = substitute(array.args[:1], indices)
     shared = product.op == "mul" and all(factor.axes < product.axes for factor in product.args)
-    return product.args if shared else None
+    return product.args if shared and (term.dtype.is_float or _fits_f64(term, product)) else None
+
+
+def _fits_f64(total: Term, product: Term) -> bool:
+    """Whether an integer sum's products never wrap, and f64 holds every partial sum exactly."""
+    span = interval("mul", [factor.bounds for factor in product.args]) or (-math.inf, math.inf)
+    largest = max(map(abs, span)) * math.prod(axis.detail for axis in total.binds)
+    return holds(product.dtype, span) and holds(total.dtype, span) and largest < 2**53
 
 
 def _unknown_at_nan(state: State) -> State:

@@ -51,6 +51,11 @@ class Total:
         def summed(one: Any, other: Any) -> Array:
             return _contraction(np.asarray(one), np.asarray(other), run, rank)
 
+        if not self.dtype.is_float:  # NumPy multiplies matrices of floats far faster
+            sums = summed(left.value.astype(np.float64), right.value.astype(np.float64))
+            self.value = self.value + sums.astype(self.value.dtype)
+            self.count += math.prod(run)
+            return left.exact and right.exact
         if not all(np.isfinite(each.atol).all() for each in (left, right)) or (
             (left.has_atol or right.has_atol) and math.inf in (left.limit, right.limit)
         ):

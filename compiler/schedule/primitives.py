@@ -8,11 +8,13 @@ from typing import Any, NoReturn
 
 from autotune.compiler.errors import ScheduleError, unknown
 from autotune.compiler.ir.definition import Definition
+from autotune.compiler.schedule.dot_products import with_dot_product
 from autotune.compiler.schedule.layout import Layout
 from autotune.compiler.schedule.legality import attach_advice, violations
 from autotune.compiler.schedule.matching import fitting, fitting_advice
 from autotune.compiler.schedule.plan import GPU_ROLES, Loop, Nest, Plan, Role, Tail
 from autotune.compiler.schedule.printer import format_plan
+from autotune.compiler.targets.dot_products import DOT_PRODUCTS
 from autotune.compiler.targets.instructions import INSTRUCTIONS
 from autotune.compiler.transforms.inlining import cached, inlined
 
@@ -220,9 +222,21 @@ class StageEditor:
         """Compute a reduced loop, and the register tile inside it, with a matrix instruction.
 
         for k < 16: for i: for j: C[i, j] += A[i, k] * B[k, j]   ->   C = mma(A, B, C)
+
+        A dot product replaces the innermost piece of a reduced axis, and leaves the tile as it is.
+        The other pieces then count words, so shape them first.
+
+        for k: for e < 4: C += A[4 * k + e] * B[4 * k + e]   ->   for k: C += dot(A4[k], B4[k])
         """
+        if instruction in DOT_PRODUCTS:
+            self._depth(loop, attempt := f"tensorize {loop.name!r}")
+            edited = with_dot_product(self.schedule.plan, loop, DOT_PRODUCTS[instruction])
+            self.schedule._adopt(attempt, edited)
+            return
         if instruction not in INSTRUCTIONS:
-            raise ScheduleError(unknown("instruction", str(instruction), INSTRUCTIONS))
+            raise ScheduleError(
+                unknown("instruction", str(instruction), [*INSTRUCTIONS, *DOT_PRODUCTS])
+            )
         self._set_role(loop, Role.MATRIX, "tensorize", instruction=instruction)
 
     def compute_at(self, host: StageEditor, loop: Loop) -> None:

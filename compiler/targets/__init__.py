@@ -1,7 +1,7 @@
 """The machines that code is made for, as plain data, and the text that names one.
 
-Read `cpu`, `cuda` and then `instructions`. No driver is asked here: `runtime.devices` fills in a
-real GPU's limits.
+Read `cpu`, `cuda` and then the instruction table: `dot_products` and `instructions`. No driver is
+asked here: `runtime.devices` fills in a real GPU's limits.
 """
 
 import re
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.targets.cpu import CpuTarget, cpu_target
 from autotune.compiler.targets.cuda import CudaTarget, assumed_gpu
+from autotune.compiler.targets.dot_products import DOT_PRODUCTS, WORD_BYTES, DotProduct
 
 Target = CpuTarget | CudaTarget
 
@@ -23,6 +24,13 @@ class TargetName(NamedTuple):
     kind: str  # cpu, cuda or cuda-sim
     threads: str | None
     chip: int | None  # 80 for sm_80
+
+
+def dot_products_of(target: Target) -> list[DotProduct]:
+    """The instruction table's rows that a target has, for its widest vectors."""
+    lanes = target.vector_bytes // WORD_BYTES if isinstance(target, CpuTarget) else 1
+    rows = DOT_PRODUCTS.values()
+    return [row for row in rows if row.feature in target.features and row.lanes == lanes]
 
 
 def parse_target(text: str) -> TargetName:

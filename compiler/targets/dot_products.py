@@ -105,8 +105,3 @@ _ROWS = (
     *(_dp4a(left, right) for left in "su" for right in "su"),
 )
 DOT_PRODUCTS = {row.name: row for row in _ROWS}
-
-
-def dot_products_of(features: frozenset[str], lanes: int) -> list[DotProduct]:
-    """The rows that a target with these features has, for its vectors."""
-    return [row for row in _ROWS if row.feature in features and row.lanes == lanes]

@@ -20,6 +20,8 @@ MAX_EDGE_VALUES = 384  # the most elements that an edge case replaces in one inp
 OUTLIER = 8.0  # large enough to dominate a sum of exponentials, small enough not to overflow it
 WHOLE, ANY_SIZE = "small whole numbers", "integers of any size"
 
+SCALES = "scales that leave sums of bytes unsaturated"
+BYTE_SCALE = 2.0**-8  # it takes a product of two random bytes to a few dozen steps
 # Each kind of input maps normal samples to its floats. The fallback kinds are for formulas that
 # overflow on the plain ones; few formulas overflow on all of them.
 _PLAIN: dict[str, Callable[[Array], Any]] = {
@@ -82,6 +84,7 @@ class InputGenerator:
         self._extents = [term.detail for term in self._terms if term.op == "axis"] or [1]
         self._reducers = [t.detail[0] if t.op == "reduce" else t.op for t in self._terms]
         self._special = special
+        self._requantized_terms = _requantized_terms(formula, self._terms)
 
     def plain(self) -> list[TestInput]:
         """The test inputs that are always used. The first is ordinary data, as a user has it."""
@@ -93,6 +96,8 @@ class InputGenerator:
         values = (term.dtype for term in self._formula.inputs if term not in self._ranges)
         if self._special and any(dtype.size > 1 and not dtype.is_float for dtype in values):
             kinds.append(ANY_SIZE)
+        if self._requantized_terms:
+            kinds.append(SCALES)
         whole = self._drawn(WHOLE)
         floats = [array for array in whole if ArrayType.of(array).dtype.is_float]
         ties = (self._edge_case(a, [OUTLIER, -OUTLIER], a.size // 8) for a in floats)
@@ -144,6 +149,8 @@ class InputGenerator:
             return np.array(choices, dtype.numpy).take(rng.integers(0, len(choices), count, "u1"))
         if dtype.is_float:
             real = np.float64 if dtype is DType.f64 else np.float32
+            if kind == SCALES:
+                return rng.standard_normal(count, real) * BYTE_SCALE / self._requantized_terms**0.5
             return (_PLAIN | _FALLBACK)[kind](rng.standard_normal(count, real))
         if kind in ("ones", "zeros"):
             return int(kind == "ones")
@@ -208,6 +215,19 @@ def _edges(length: int) -> Array:
     steps = 1 << np.arange(length.bit_length())
     found = np.r_[steps - 1, steps, length // steps * steps, length // steps * steps - 1]
     return np.asarray(found[found < length])
+
+
+def _requantized_terms(formula: Formula, terms: list[Term]) -> int:
+    """The terms of the longest integer sum, if floats may scale it into a narrow integer; or 0."""
+    sums = (term for term in terms if term.op == "reduce" and term.detail[0] == "sum")
+    has_scales = any(term.dtype.is_float for term in formula.inputs)
+    is_narrow = any(
+        term.dtype in (DType.i8, DType.u8, DType.i16, DType.u16) for term in formula.outputs
+    )
+    counts = (
+        math.prod(axis.detail for axis in term.binds) for term in sums if not term.dtype.is_float
+    )
+    return max(counts, default=0) if has_scales and is_narrow else 0
 
 
 def _index_ranges(terms: list[Term]) -> dict[Term, int]:

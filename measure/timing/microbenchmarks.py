@@ -4,13 +4,14 @@ import numpy as np
 
 from autotune.compiler.ir.definition import Definition, Input, compute, reduction
 from autotune.compiler.ir.dtypes import Array, ArrayType, DType
-from autotune.compiler.ir.expr import Const, Index, Var, multiply_add
+from autotune.compiler.ir.expr import Const, Dot, Index, Var, multiply_add
 from autotune.compiler.ir.loopir import Assign, Buffer, For, Load, Program, Scope
 from autotune.compiler.ir.reducers.folds import folding
 from autotune.compiler.lowering import lower
 from autotune.compiler.schedule import Schedule
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
+from autotune.compiler.targets.dot_products import DotProduct
 from autotune.search_space.built_in import template_for
 
 FMA_ACCUMULATORS = 12  # two pipes with a latency of up to six cycles
@@ -54,8 +55,12 @@ def copier(words: int, target: Target) -> Program:
     return lower(s.plan)
 
 
-def fma_loop(target: Target, iterations: int) -> tuple[Program, int]:
-    """A loop of independent multiply-adds on the whole device, and its count of FLOPs."""
+def fma_loop(target: Target, iterations: int, row: DotProduct | None = None) -> tuple[Program, int]:
+    """A loop of independent multiply-adds on the whole device, and its count of operations.
+
+    They are of f32, or else the dot products `row`.
+    """
+    dtype = row.sums if row else DType.f32
     if isinstance(target, CpuTarget):
         tasks, threads, lanes = target.threads, None, target.vector_bytes // 4
         worker, workers = Index.of("task"), tasks
@@ -65,11 +70,19 @@ def fma_loop(target: Target, iterations: int) -> tuple[Program, int]:
             Index.of("thread.x").plus(Index.of("task"), GPU_THREADS),
             tasks * GPU_THREADS,
         )
-    cells = Buffer("cells", DType.f32, workers * FMA_ACCUMULATORS * lanes, Scope.OUTPUT)
+    cells = Buffer("cells", dtype, workers * FMA_ACCUMULATORS * lanes, Scope.OUTPUT)
     mine = Index().plus(worker, FMA_ACCUMULATORS * lanes)
     places = tuple(Load(cells, mine.plus(c * lanes), lanes, lanes) for c in range(FMA_ACCUMULATORS))
-    accumulators = tuple(Var(f"chain{c}", DType.f32, lanes) for c in range(FMA_ACCUMULATORS))
-    step = Assign(accumulators, tuple(multiply_add(acc, 0.75, 0.75) for acc in accumulators))
+    accumulators = tuple(Var(f"chain{c}", dtype, lanes) for c in range(FMA_ACCUMULATORS))
+    # Each dot product reads the next sum, or LLVM would compute them all once, before the loop.
+    factors = zip(accumulators, accumulators[1:] + accumulators[:1], strict=True)
+    after = (
+        Dot(row.name, (other, Const(3, dtype), own), dtype, lanes)
+        if row
+        else multiply_add(own, 0.75, 0.75)
+        for own, other in factors
+    )
+    step = Assign(accumulators, tuple(after))
     body = (
         Assign(accumulators, places),
         For(Var("turn"), Index(iterations), body=(step,)),
@@ -78,7 +91,7 @@ def fma_loop(target: Target, iterations: int) -> tuple[Program, int]:
     program = Program(
         (cells,), (For(Var("task"), Index(tasks), True, body, threads),), bool(threads)
     )
-    return program, 2 * iterations * cells.length
+    return program, 2 * iterations * cells.length * (row.depth if row else 1)
 
 
 def empty_program(target: Target) -> Program:

@@ -199,7 +199,7 @@ class _Bench:
         data = max(
             [*self.checker.test_inputs[0].arrays, *self.outputs], key=lambda array: array.nbytes
         )
-        roofline, timings = measure_roofline(data, self.runner, self.timer, beside)
+        roofline, timings = measure_roofline(self.workload, data, self.runner, self.timer, beside)
         self.check_on_time(timings)
         return roofline, timings
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autotune.compiler.ir.definition import Axis, Stage
 from autotune.compiler.ir.integers import ceil_div
-from autotune.compiler.targets.dot_products import WORD_BYTES, dot_products_of
+from autotune.compiler.targets import dot_products_of
 from autotune.compiler.transforms.dot_products import (
     Match,
     in_floats,
@@ -23,8 +23,7 @@ CORRECTION = 32  # the cost of one of its terms, which has no register tile, in 
 
 
 def choose_dot_products(sketch: Sketch) -> None:
-    lanes = 1 if sketch.on_gpu else sketch.cpu.vector_bytes // WORD_BYTES
-    rows = dot_products_of(sketch.target.features, lanes)
+    rows = dot_products_of(sketch.target)
     for name in [name for name in sketch.stages if name not in sketch.tiled]:
         stage = sketch.stages[name]
         found = (match(sketch.definition, stage, row) for row in rows if stage.reducer)

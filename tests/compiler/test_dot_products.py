@@ -18,6 +18,7 @@ from autotune import te
 from autotune.compiler.codegen import dot_products, pipeline
 from autotune.compiler.codegen.machine import assembly
 from autotune.compiler.codegen.operations import apply, llvm_type
+from autotune.compiler.errors import ScheduleError
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Dot
 from autotune.compiler.ir.loopir import Assign, Buffer, Index, Load, Program, Scope
@@ -25,9 +26,12 @@ from autotune.compiler.lowering import lower
 from autotune.compiler.runtime.building import build_kernel
 from autotune.compiler.runtime.cpu.loader import load
 from autotune.compiler.runtime.devices import find_target
+from autotune.compiler.schedule import Schedule
 from autotune.compiler.targets.dot_products import DOT_PRODUCTS
 from autotune.compiler.workloads.workload import parse_workload
 from autotune.measure.checker import Checker
+from autotune.measure.timing.roofline import Roofline
+from autotune.search_space.rules.simplify import simplified
 from autotune.search_space.users import template_of
 from tests.support import (
     AVX2,
@@ -295,3 +299,49 @@ def test_a_config_from_before_dot_products_still_applies():
             earlier = {n: v for n, v in config.items() if not n.endswith((".dot", ".narrow"))}
             assert earlier.items() <= space.check(earlier).items()
     assert decided(space.adopt({"sum.terms": 2}), "dot") == {"vpmaddwd"}
+
+
+def test_a_template_can_tensorize_with_a_dot_product():
+    workload = traced(matmul, "u8[5,30]", "i8[30,16]")
+    s = Schedule(simplified(workload.definition))
+    stage = s["sum"]
+    outer, inner = stage.split(stage.reduced[0], 4)
+    with pytest.raises(ScheduleError, match=r"Those that can: vpmaddwd.128.*vpdpbusd.256"):
+        stage.tensorize(inner, "vpmaddubsw.256")
+    with pytest.raises(ScheduleError, match="split by 2"):
+        stage.tensorize(inner, "vpmaddwd.256")
+    stage.reorder(outer, inner, stage.kept[1])
+    stage.vectorize(stage.kept[1])
+    stage.tensorize(inner, "vpdpbusd.256")
+    assert lower(s.plan).instructions == ("vpdpbusd.256",)
+    assert Checker(workload).fault(emulated(workload, s.plan)) is None
+
+
+def test_the_checker_sees_one_lost_term_behind_a_requantisation():
+    def layer(x, weight, scale):
+        return te.round(matmul(x.astype("i32") + 128, weight).astype("f32") * scale).astype("i8")
+
+    workload = traced(layer, "i8[9,576]", "i8[576,16]", "f32[16]")
+    kernel = autotune.Library(None).kernel(workload)
+
+    def loses_a_term(x, *others, out):
+        (short := x.copy())[-1, -1] = -128
+        kernel(short, *others, out=out)
+
+    checker = Checker(workload)
+    assert checker.fault(kernel) is None and checker.fault(loses_a_term)
+    assert max(np.mean(abs(low.astype(int)) < 127) for ((low, _),) in checker.bounds) > 0.8
+
+
+def test_the_roofline_takes_the_fastest_instruction_that_fits():
+    rates = {"vpmaddwd.256": 2e9, "vpmaddubsw.256": 4e9}
+    roofline = Roofline(1e15, 1e15, 1e9, 0, rates)
+
+    def small(a, b):
+        return matmul(a, b >> 1)
+
+    for function, rate in ((matmul, 2e9), (small, 4e9)):
+        workload = traced(function, "u8[100,100]", "i8[100,100]")
+        assert roofline.seconds_for(workload) == pytest.approx(2e6 / rate)
+        assert roofline.limit_for(workload) == "integer dot product rate"
+    assert roofline.limit_for(traced(matmul, "i32[100,100]", "i32[100,100]")) is None

@@ -8,12 +8,13 @@ import pytest
 import autotune
 from autotune.applying.kernel_cache import KernelCache
 from autotune.exporting import export
+from autotune.exporting.header import Status
 from autotune.measure.checker import Checker
 from autotune.records import key_for, read_bests
 from autotune.search_space.users import template_of
 from tests.autotune.test_library import record
-from tests.matrix.aarch64 import COMPILER, QEMU, emulator
-from tests.support import NEON, run
+from tests.matrix.aarch64 import COMPILER, CPU, QEMU, emulator
+from tests.support import NEON, run, with_features
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which(COMPILER) and shutil.which(QEMU)), reason=f"it needs {COMPILER} and {QEMU}"
@@ -53,7 +54,7 @@ int main(int count, char **names) { return exported(%s); }
 """
 
 
-def emulated(workload, folder):
+def emulated(workload, folder, cpu=CPU):
     """The export in that folder, as a function that is called as a kernel is."""
     places = range(1, 1 + len(workload.inputs) + len(workload.outputs))
     (folder / "main.c").write_text(MAIN % ", ".join(f"mapped(names[{n}])" for n in places))
@@ -61,7 +62,7 @@ def emulated(workload, folder):
     built = run([COMPILER, "main.c", "exported.o", *flags], cwd=folder)
     assert built.returncode == 0, built.stderr
     files = [folder / f"array{n}" for n in places]
-    command = [*emulator(), folder / "a.out", *files]
+    command = [*emulator(cpu), folder / "a.out", *files]
 
     def kernel(*inputs, out):
         arrays = [*inputs, *(out if isinstance(out, tuple) else [out])]
@@ -83,3 +84,26 @@ def test_the_default_and_other_configs_are_right(db, tmp_path, text):
         record(db, key_for(workload, NEON, template, "warm"), config)
         export(KernelCache(read_bests(db), NEON, strict=True), workload, "exported", tmp_path)
         assert checker.fault(emulated(workload, tmp_path)) is None, config
+
+
+@autotune.operator
+def integer_matmul(a, b):
+    return a.astype("i32") @ b.astype("i32")
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "feature", "wanted"),
+    [
+        ("i8", "i8", "dotprod", "sdot"),
+        ("u8", "i8", "dotprod", "udot"),
+        ("i8", "u8", "i8mm", "usdot"),
+    ],
+)
+def test_dot_products_are_exact_and_need_their_feature(tmp_path, left, right, feature, wanted):
+    workload = integer_matmul.workload(f"{left}[19,130]", f"{right}[130,75]")
+    target = with_features(NEON, "dotprod", feature)
+    found, _ = export(KernelCache([], target), workload, "exported", tmp_path)
+    assert set(found.parts[0].program.instructions) == {f"{wanted}.128"}
+    assert Checker(workload).fault(emulated(workload, tmp_path, cpu="max")) is None
+    refused = run([*emulator("cortex-a53"), tmp_path / "a.out", *sorted(tmp_path.glob("array*"))])
+    assert refused.returncode == Status.UNSUPPORTED_CPU.value
