@@ -61,8 +61,9 @@ def export_decoder(name: str, path: Path) -> None:
 
 def main() -> None:
     folder = Path(sys.argv[1])
-    minilm = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    shutil.copyfile(minilm, folder / "all-MiniLM-L6-v2.onnx")
+    for source, suffix in (("model", ""), ("model_quantized", "-int8")):
+        minilm = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{source}.onnx")
+        shutil.copyfile(minilm, folder / f"all-MiniLM-L6-v2{suffix}.onnx")
     image = torch.zeros(1, 3, 224, 224)
     torch.onnx.export(resnet([2, 2, 2, 2]), (image,), folder / "resnet-18.onnx", dynamo=False)
     for name in DECODERS:

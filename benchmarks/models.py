@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -25,6 +26,7 @@ from autotune.models.shapes import input_types, parse_shapes
 from benchmarks.turns import take_turns
 
 TARGETS = {".tflite": 1.0, ".onnx": 0.9}  # the peer's time over ours, as a geometric mean
+QUANTIZED_TARGETS, QUANTIZED_FLOOR = {".tflite": 1.1, ".onnx": 1.2}, 0.8
 LOAD_SECONDS = (10, 1)  # for an MLPerf Tiny model: untuned, and from the code cache
 SPARE_BYTES = 300e6  # of memory, beyond twice the weights
 
@@ -79,7 +81,16 @@ def loading(path: Path, shapes: dict[str, Any], db: Path, inputs: Sequence[Array
     return [float(lines[0][0]), float(lines[1][0]), 1024 * float(lines[2][1])]
 
 
-def compare(path: Path, shapes: dict[str, Any], db: Path, threads: int) -> float:
+def check(ours: Array, theirs: Array, *, quantized: bool) -> None:
+    """One step's difference in an early layer spreads, so only a quantised model's mean counts."""
+    errors, size = abs(ours.astype("f8") - theirs), max(abs(theirs.astype("f8")).max(), 1)
+    if not (errors.mean() <= 0.01 * size if quantized else errors.max() <= 1e-4 * size):
+        sys.exit(f"The results differ by up to {errors.max():.3g}, of {size:.3g}.")
+
+
+def compare(
+    path: Path, title: str, shapes: dict[str, Any], db: Path, threads: int, *, quantized: bool
+) -> float:
     inputs = [sample_input(own) for own in input_types(open_model(path).inputs, shapes) if own]
     cold, warm, peak = loading(path, shapes, db, inputs)
     runs = {"peer": (litert if path.suffix == ".tflite" else onnx_runtime)(path, inputs, threads)}
@@ -87,13 +98,13 @@ def compare(path: Path, shapes: dict[str, Any], db: Path, threads: int) -> float
         model = autotune.load_model(path, records, f"cpu:threads={threads}", shapes=shapes)
         runs[name] = lambda run=model.run: run(*inputs)
         for ours, theirs in zip(runs[name](), runs["peer"](), strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * max(abs(theirs).max(), 1))
+            check(ours, theirs, quantized=quantized)
     times = take_turns(runs)
     cells = [f"{seconds * 1e6:,.0f}" for seconds in times.values()]
     cells += [f"{times['peer'] / times['tuned']:.2f}", f"{cold:.1f}", f"{warm:.2f}"]
     allowed = 2 * path.stat().st_size + SPARE_BYTES
     print(
-        f"| {path.stem} | {' | '.join(cells)} | {peak / 1e6:,.0f} of {allowed / 1e6:,.0f} |",
+        f"| {title} | {' | '.join(cells)} | {peak / 1e6:,.0f} of {allowed / 1e6:,.0f} |",
         flush=True,
     )
     return times["peer"] / times["tuned"]
@@ -103,24 +114,32 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--shape", action="append", default=[])
+    parser.add_argument("--each", nargs="+", default=[""], help="a row for each of these shapes")
+    parser.add_argument("--quantized", action="store_true", help="use those models' targets")
     parser.add_argument("--time-limit", default="5m", help="of tuning, for each model; or 0")
     parser.add_argument("--threads", type=int, default=cpu_target().threads)
     parser.add_argument("--db", type=Path, help="keep the trials here")
     given = parser.parse_args()
-    shapes, ratios = parse_shapes(given.shape), []
+    ratios, targets = [], QUANTIZED_TARGETS if given.quantized else TARGETS
     print("| Model | Peer | default | tuned | Peer / tuned | Load, s | Cached, s | Peak MB |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         db = given.db or Path(folder, "tuned.db")
-        for path in given.models:
+        for path, shape in product(given.models, given.each):
+            shapes = parse_shapes([*given.shape, *filter(None, [shape])])
+            title = f"{path.stem}, {shape}" if shape else path.stem
             if given.time_limit != "0":
                 autotune.tune(
                     path, db=db, time_limit=given.time_limit, threads=given.threads, shapes=shapes
                 )
-            ratios.append(compare(path, shapes, db, given.threads))
-    target = max(TARGETS[path.suffix] for path in given.models)
+            ratios.append(
+                compare(path, title, shapes, db, given.threads, quantized=given.quantized)
+            )
+    target = max(targets[path.suffix] for path in given.models)
     print(f"\nGeometric mean {geometric_mean(ratios):.2f}, target {target}.")
-    if any(path.suffix == ".tflite" for path in given.models):
+    if given.quantized:
+        print(f"The worst is {min(ratios):.2f}, and should be {QUANTIZED_FLOOR} or more.")
+    elif any(path.suffix == ".tflite" for path in given.models):
         print("A tiny model should load in {} s, and in {} s from the cache.".format(*LOAD_SECONDS))
 
 

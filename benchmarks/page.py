@@ -2,7 +2,8 @@
 
     python -m benchmarks.page [--models FOLDER] [--spaces FOLDER] [--only NAME ...]
 
-`--models` holds the float MLPerf Tiny files, and `--spaces` the recordings of benchmarks.replay.
+`--models` holds the float MLPerf Tiny files, with the int8 ones in its folder `quantised`.
+`--spaces` holds the recordings of benchmarks.replay.
 Results are kept in build/figures, by commit and machine, so a run that was stopped resumes, and the
 page never mixes two commits or two machines. A benchmark that has no result there says so.
 """
@@ -39,12 +40,18 @@ LISTS = {
     "blocks": "Building blocks of models",
 }
 TINY = " ".join(f"MODELS/{n}.tflite" for n in ("pretrainedResnet", "vww_96_float", "ad01_fp32"))
+_INT8 = ("pretrainedResnet_quant", "vww_96_int8", "kws_ref_model", "ad01_int8")
+TINY_INT8 = " ".join(f"MODELS/quantised/{name}.tflite" for name in _INT8)
 # What follows `python -m benchmarks.`; MODELS, SPACES and RESULTS stand for folders.
 COMMANDS = {name: f"compare benchmarks/{name}.txt --json RESULTS/{name}.json" for name in LISTS} | {
     "tiny": f"models {TINY} --time-limit 1m",
     "minilm": "models RESULTS/all-MiniLM-L6-v2.onnx --time-limit 1m "
     "--shape batch_size=1 --shape sequence_length=128",
     "resnet": "models RESULTS/resnet-18.onnx --time-limit 1m",
+    "quantized": "quantized --trials 64",
+    "tiny_int8": f"models {TINY_INT8} --quantized --time-limit 1m",
+    "minilm_int8": "models RESULTS/all-MiniLM-L6-v2-int8.onnx --quantized --time-limit 1m "
+    "--shape batch_size=1 --each sequence_length=16 sequence_length=128 sequence_length=512",
     "lengths": "lengths RESULTS",
     "ranges": "ranges",
     "attention": "attention",

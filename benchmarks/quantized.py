@@ -82,13 +82,17 @@ def int8_row(rows: int, trials: int, folder: Path) -> float:
     x, weight = (rng.integers(-128, 128, (n, SIDE), dtype="i1") for n in (rows, SIDE))
     unsigned = x.view("u1")
     workload = int8_matmul.workload(f"u8[{rows},{SIDE}]", f"const(i8[{SIDE},{SIDE}])")
-    path = one_node(folder / "int8.onnx", "MatMulInteger", unsigned, [weight])
+    shifted = [weight.view("u1") ^ 128, np.uint8(0), np.uint8(128)]  # the same weights, as u8
+    paths = [
+        one_node(folder / f"int8_{n}.onnx", "MatMulInteger", unsigned, own)
+        for n, own in enumerate(([weight], shifted))
+    ]
     runs: Runs = {
         "PyTorch": partial(torch._int_mm, torch.from_numpy(x), torch.from_numpy(weight)),
-        "ONNX Runtime": onnx_runtime(path, [unsigned], cpu_target().threads),
+        **{path.stem: onnx_runtime(path, [unsigned], cpu_target().threads) for path in paths},
         "ours": partial(tuned(workload, trials, folder / "tuned.db").bind(weight), unsigned),
     }
-    exact = [own.astype("f8") @ weight.astype("f8") for own in (x, unsigned, unsigned)]
+    exact = [own.astype("f8") @ weight.astype("f8") for own in (x, *[unsigned] * 3)]
     right = [
         (np.asarray(run()) == own).all() for run, own in zip(runs.values(), exact, strict=True)
     ]
@@ -97,7 +101,9 @@ def int8_row(rows: int, trials: int, folder: Path) -> float:
     cells = (
         f"{t * 1e6:,.0f}{'' if ok else ' (inexact)'}" for t, ok in zip(times, right, strict=True)
     )
-    print(f"| {rows} | {' | '.join(cells)} | {min(peers) / ours:.2f} |", flush=True)
+    fair = min(seconds for seconds, is_right in zip(peers, right, strict=False) if is_right)
+    ratios = f"{min(peers) / ours:.2f} | {fair / ours:.2f}"
+    print(f"| {rows} | {' | '.join(cells)} | {ratios} |", flush=True)
     return min(peers) / ours
 
 
@@ -131,14 +137,19 @@ def int4_table(trials: int, folder: Path) -> None:
     for name, operator in (("by `k // 2`", by_halves), ("by blocks", by_blocks)):
         kernel = tuned(operator.workload(*types), trials, folder / "tuned.db")
         runs[f"Ours, {name}"] = partial(kernel.bind(packed, scales), x)
-    print("| Kernel | µs | Largest error, of the largest result |\n|---|--:|--:|")
-    for name, seconds in take_turns(runs).items():
+    times = take_turns(runs)
+    print("| Kernel | Time | Largest error, of the largest result | Fastest peer / ours |")
+    print("|---|--:|--:|--:|")
+    for name, seconds in times.items():
         found = runs[name]()
         found = np.asarray(found.float() if isinstance(found, torch.Tensor) else found)
-        print(
-            f"| {name} | {seconds * 1e6:,.0f} | {abs(found - exact).max() / abs(exact).max():.0e} |"
-        )
-    print(f"\nThe target is {INT4_TARGET} over the fastest peer.")
+        error, is_ours = abs(found - exact).max() / abs(exact).max(), name.startswith("Ours")
+        assert error < 0.02
+        alike = (own for own in times if ("int8" in own) == ("int8" in name))
+        peer = min(times[own] for own in alike if not own.startswith("Ours"))
+        ratio = f"{peer / seconds:.2f}" if is_ours else ""
+        print(f"| {name} | {seconds * 1e6:,.0f} | {error:.0e} | {ratio} |")
+    print(f"\nThe target is {INT4_TARGET}.")
 
 
 def main() -> None:
@@ -146,7 +157,9 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=0)
     trials = parser.parse_args().trials
     with tempfile.TemporaryDirectory() as folder:
-        print("| Rows | PyTorch, µs | ONNX Runtime, µs | Ours, µs | Ratio |\n|--:|--:|--:|--:|--:|")
+        peers = "PyTorch | ONNX Runtime, i8 weights | ONNX Runtime, u8 weights"
+        print(f"| Rows | {peers} | Ours | Fastest peer / ours | Fastest exact peer / ours |")
+        print("|--:" * 7 + "|")
         ratios = [int8_row(rows, trials, Path(folder)) for rows in ROWS]
         print(f"\nGeometric mean {geometric_mean(ratios):.2f}, target {INT8_TARGET}.\n")
         int4_table(trials, Path(folder))

@@ -1,6 +1,7 @@
 """Random workloads with dynamic extents. A generator may give None, if its draw is unusable."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 
 import autotune
@@ -17,6 +18,8 @@ from autotune.kernels import make_kernel
 from autotune.measure.checker import Checker
 from autotune.search_space.users import template_of
 from tests.definitions import random_program
+from tests.emulation import CPUS, emulating
+from tests.quantized import random_product
 from tests.support import AVX512, THOROUGH, is_simulated, quick_to_simulate
 
 
@@ -173,21 +176,29 @@ def window(draw, target):
     return small(autotune.workload(f"{text}{options})"), target)
 
 
-GENERATORS = (along_any_axis, definition, product, attention, users_attention, stencil, window)
+def narrow_product(draw, _):
+    return random_product(draw, ranged=True)
+
+
+GENERATORS = (
+    *(along_any_axis, definition, product, narrow_product),
+    *(attention, users_attention, stencil, window),
+)
 
 
 def fault_at_some_sizes(draw, workload, target):
     """What is wrong with a random config. On a CPU, the checker puts guard pages by its inputs."""
     machine = designed_for = find_target(target)
     if target == "cpu":
-        designed_for = replace(draw.pick([machine, AVX512]), threads=3)
+        designed_for = replace(draw.pick([machine, AVX512, CPUS["avx512-vnni"]]), threads=3)
     template = template_of(workload, designed_for)
     any_speed = THOROUGH or not is_simulated(target)
     config = draw.config(
         template.space, lambda own: any_speed or quick_to_simulate(template.plan(own))
     )
     draw.note(f"{workload} {config}\n{format_plan(plan := template.plan(config))}")
-    code = make_kernel(workload, plan, machine)
+    with emulating() if target == "cpu" else nullcontext():
+        code = make_kernel(workload, plan, machine)
     each = [
         (own.low, own.high, draw.integer(own.low, own.high), draw.integer(own.low, own.high))
         for own in workload.symbols

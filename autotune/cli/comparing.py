@@ -1,7 +1,7 @@
 """A kernel's time beside the default's, NumPy's, any peers' and the ceiling: as JSON and text."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, fields
+from dataclasses import MISSING, asdict, fields
 from typing import Any
 
 from autotune.cli.output import print_table, print_text
@@ -52,7 +52,7 @@ def compare(
         ],
         "ceiling_seconds": ceiling,
         "share_of_ceiling": ceiling / found.kernels[0].seconds,
-        "ceilings": asdict(found.roofline),
+        "ceilings": {name: own for name, own in asdict(found.roofline).items() if own is not None},
         "slowdown": found.slowdown,
         "problem": None,
     }
@@ -67,7 +67,9 @@ def stored_comparison(result: Result, problem: str) -> ComparisonJson:
         "default_spread": result.default.spread,
         **dict.fromkeys(("numpy_seconds", "numpy_spread", "ceiling_seconds", "share_of_ceiling")),
         "peers": [],
-        "ceilings": dict.fromkeys(each.name for each in fields(Roofline)),
+        "ceilings": dict.fromkeys(
+            each.name for each in fields(Roofline) if each.default is MISSING
+        ),
         "slowdown": None,
         "problem": problem,
     }

@@ -62,11 +62,11 @@ def _cover_file(path: Path, shapes: Shapes, as_json: bool) -> bool | None:
         name: {
             "count": count,
             "status": table[name].status if name in table else "not",
-            "quantized": table[name].quantized if name in table else "no",
             "refused": refused[name],
         }
         for name, count in sorted(source.operators.items())
     }
+    quantized = {name: table[name].quantized if name in table else "no" for name in operators}
     runs: bool | None = None if free else True
     if problems:
         runs = False
@@ -76,12 +76,13 @@ def _cover_file(path: Path, shapes: Shapes, as_json: bool) -> bool | None:
                 "model": str(path),
                 "runs": runs,
                 "operators": operators,
+                "quantized": quantized,
                 "problems": [problem.summary() for problem in problems],
             }
         )
         return runs
     rows = (
-        (name, own["count"], own["status"], own["quantized"], own["refused"] or "")
+        (name, own["count"], own["status"], quantized[name], own["refused"] or "")
         for name, own in operators.items()
     )
     print_table([("operator", "count", "status", "quantised", "refused"), *rows])

@@ -56,13 +56,13 @@ def _rows(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "", f"needs NVIDIA {entry['least_driver']} or later; {present}"
 
 
-def _ceilings(limits: dict[str, Any]) -> str:
-    integers = (f"{name} {rate / 1e9:,.0f} GOP/s, " for name, rate in limits["integer_ops"].items())
+def _ceilings(limits: dict[str, float]) -> str:
+    integers = f"int8 {limits['integer_ops'] / 1e9:,.0f} GOP/s, " if "integer_ops" in limits else ""
     return (
         f"read {limits['read_bytes_per_second'] / 1e9:,.1f} GB/s, "
         f"copy {limits['copy_bytes_per_second'] / 1e9:,.1f} GB/s, "
         f"FMA {limits['fma_flops'] / 1e9:,.0f} GFLOP/s, "
-        f"{''.join(integers)}launch {format_seconds(limits['launch_seconds'])}"
+        f"{integers}launch {format_seconds(limits['launch_seconds'])}"
     )
 
 
@@ -105,7 +105,7 @@ def _examine(target: str, device: int | None) -> dict[str, Any]:
         comparison = _compared(task)
         if target == "cpu":
             of_integers = _compared(make_task(INTEGER_WORKLOAD, target))["ceilings"]
-            comparison["ceilings"]["integer_ops"] = of_integers["integer_ops"]
+            comparison["ceilings"] = of_integers | comparison["ceilings"]
     except Error as error:
         return entry | {"works": False, "problem": str(error)}
     measured = {name: comparison[name] for name in ("ceilings", "slowdown")}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -38,8 +38,8 @@ class Roofline:
     copy_bytes_per_second: float  # counting both the read and the write
     fma_flops: float  # f32, on all threads
     launch_seconds: float  # of an empty kernel, on all threads or one GPU block
-    # By dot product instruction, counting each multiplication and each addition.
-    integer_ops: Mapping[str, float] = field(default_factory=dict)
+    # Of the fastest dot product instruction that a workload can use, counting as FLOPs do.
+    integer_ops: float | None = None
 
     def seconds_for(self, workload: Workload) -> float:
         """The least time to read all the inputs and write the outputs, or to multiply and add."""
@@ -70,13 +70,7 @@ class Roofline:
         """The operations a second of the fastest instruction for a stage, or 0 if none is known."""
         if _is_counted(stage):
             return self.fma_flops
-        return max(
-            (
-                self.integer_ops[name]
-                for name in _dot_products(workload, stage) & self.integer_ops.keys()
-            ),
-            default=0,
-        )
+        return self.integer_ops if self.integer_ops and _dot_products(workload, stage) else 0
 
     def _moving_seconds(self, workload: Workload) -> float:
         read, written = (
@@ -133,11 +127,11 @@ def measure_roofline(
     return roofline, timings[: len(beside)]
 
 
-def integer_ops(workload: Workload, runner: DeviceRunner) -> dict[str, float]:
-    """Of the instructions that the workload can use. A GPU's tensor cores would beat its own."""
+def integer_ops(workload: Workload, runner: DeviceRunner) -> float | None:
+    """None on a GPU, whose tensor cores would beat its dot products."""
     usable = {name for stage in workload.stages for name in _dot_products(workload, stage)}
     rows = dot_products_of(runner.target) if isinstance(runner.target, CpuTarget) else []
-    return {row.name: fma_flops(runner, row) for row in rows if row.name in usable}
+    return max((fma_flops(runner, row) for row in rows if row.name in usable), default=None)
 
 
 def fma_flops(runner: DeviceRunner, row: DotProduct | None = None) -> float:

@@ -5,19 +5,15 @@ has the table's meaning. tests/matrix runs NEON's under qemu.
 """
 
 import re
-from unittest.mock import patch
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
-from llvmlite import ir
 
 import autotune
 from autotune import te
-from autotune.compiler.codegen import dot_products, pipeline
+from autotune.compiler.codegen import pipeline
 from autotune.compiler.codegen.machine import assembly
-from autotune.compiler.codegen.operations import apply, llvm_type
 from autotune.compiler.errors import ScheduleError
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Dot
@@ -33,37 +29,18 @@ from autotune.measure.checker import Checker
 from autotune.measure.timing.roofline import Roofline
 from autotune.search_space.rules.simplify import simplified
 from autotune.search_space.users import template_of
+from tests.draws import draws
+from tests.emulation import CPUS, emulated
+from tests.quantized import by_shifts, random_product, traced
 from tests.support import (
     AVX2,
-    AVX512,
-    NEON,
     assemble,
     decided,
     quick_to_simulate,
     run_traced,
-    with_features,
 )
 
-CPUS = {
-    "avx2": AVX2,
-    "avx-vnni": with_features(AVX2, "avxvnni"),
-    "avx512": AVX512,
-    "avx512-vnni": with_features(AVX512, "avx512vnni", "avx512bf16"),
-    "dotprod": with_features(NEON, "dotprod"),
-    "i8mm": with_features(NEON, "dotprod", "i8mm"),
-}
-FACTORS = {
-    "plain": lambda x: x.astype("i32"),
-    "zero point": lambda x: x.astype("i32") - 3,
-    "seven bits": lambda x: te.clip(x.astype("i32"), -64, 64),
-    "nibble": lambda x: (x >> 4).astype("i32"),
-    "wrapping": lambda x: x,
-}
 HOST = find_target()
-
-
-def traced(function, *types):
-    return autotune.operator(function).workload(*types)
 
 
 def matmul(a, b):
@@ -73,32 +50,6 @@ def matmul(a, b):
 def default_program(workload, target, **knobs):
     template = template_of(workload, target)
     return lower(template.plan(template.space.edited(knobs)))
-
-
-def by_the_table(builder, row, left, right, sums):
-    """A row's meaning, in place of its intrinsic."""
-    lanes, wide = row.lanes * row.depth, llvm_type(row.sums, row.lanes * row.depth)
-    one, other = (
-        apply(builder, "cast", [builder.bitcast(words, llvm_type(own, lanes))], own, row.sums)
-        for words, own in ((left, row.left), (right, row.right))
-    )
-    products = apply(builder, "mul", [one, other], row.sums, row.sums)
-    for first in range(row.depth):
-        picks = ir.VectorType(ir.IntType(32), row.lanes)([*range(first, lanes, row.depth)])
-        part = builder.shuffle_vector(products, wide(None), picks)
-        sums = apply(builder, "add", [sums, part], row.sums, row.sums)
-    return sums
-
-
-def emulated(workload, plan):
-    """A kernel for this processor, whichever one the plan is for."""
-    real = dot_products._call
-
-    def call(builder, row, *given):
-        return (real if row.feature in HOST.features else by_the_table)(builder, row, *given)
-
-    with patch.object(pipeline, "check_fits"), patch.object(dot_products, "_call", call):
-        return build_kernel(workload, plan, HOST)
 
 
 def check(workload, target, seed):
@@ -112,44 +63,11 @@ def check(workload, target, seed):
         assert checker.fault(kernel) is None, (str(workload), config)
 
 
-@st.composite
-def products(draw):
-    left, right = (draw(st.sampled_from(["i8", "u8", "i8", "u8", "i16"])) for _ in range(2))
-    one, other = (FACTORS[draw(st.sampled_from([*FACTORS]))] for _ in range(2))
-    marked = draw(st.sampled_from(["{}", "const({})"])).format
-    m, n, k = (draw(st.sampled_from([1, 2, 3, 7, 16, 33, 64])) for _ in range(3))
-    if draw(st.booleans()):
-        flipped, depth = draw(st.booleans()), draw(st.sampled_from([k, k, "k[5:40]"]))
-
-        def product(a, b):
-            return te.matmul(one(a), other(b), transpose_b=flipped)
-
-        shape = f"{n},{depth}" if flipped else f"{depth},{n}"
-        types = f"{left}[{m},{depth}]", (marked if depth == k else str)(f"{right}[{shape}]")
-        return traced(product, *types)
-    size, groups, last = (
-        draw(st.sampled_from([1, 3, 4])),
-        draw(st.sampled_from([1, k])),
-        draw(st.booleans()),
-    )
-    options = {"stride": draw(st.integers(1, 2)), "padding": draw(st.integers(0, 1))}
-    options |= {"groups": groups, "layout": "nhwc" if last else "nchw"}
-    image, taps = (
-        f"{count},{side},{side},{channels}" if last else f"{count},{channels},{side},{side}"
-        for count, side, channels in ((1, 6, k), (n if groups == 1 else k, size, k // groups))
-    )
-    types = f"{left}[{image}]", marked(f"{right}[{taps}]")
-
-    def convolution(x, w):
-        return te.conv2d(one(x), other(w), **options)
-
-    return traced(convolution, *types)
-
-
 @settings(max_examples=settings().max_examples // 2)
-@given(products(), st.sampled_from([*CPUS.values(), find_target("cuda-sim")]), st.integers(0, 99))
-def test_random_products_are_exact(workload, target, seed):
-    check(workload, target, seed)
+@given(draws)
+def test_random_products_are_exact(draw):
+    target = draw.pick([*CPUS.values(), find_target("cuda-sim")])
+    check(random_product(draw), target, draw.integer(0, 99))
 
 
 @pytest.mark.parametrize("left", ["i8", "u8"])
@@ -174,7 +92,7 @@ def test_any_mix_of_signs_finds_the_instruction(left, right, cpu, wanted):
 @pytest.mark.parametrize(("cpu", "dtypes"), [("avx512-vnni", "i8 i8"), ("dotprod", "u8 i8")])
 def test_a_factor_of_the_wrong_sign_is_shifted_and_corrected(cpu, dtypes):
     left, right = dtypes.split()
-    workload = traced(matmul, f"{left}[9,70]", f"const({right}[70,130])")
+    workload = traced(matmul, f"{left}[3,22]", f"const({right}[22,128])")
     template = template_of(workload, CPUS[cpu])
     assert "sum.sums" in {nest.name for nest in template.plan(template.space.default).nests}
     check(workload, CPUS[cpu], 0)
@@ -245,18 +163,6 @@ def test_a_gpu_has_integer_tensor_cores_and_dp4a(signs, tmp_path):
         ptx = pipeline.compile_plan(template_of(workload, gpu).plan(config), gpu).code
         assert wanted.format(*signs) in ptx.decode()
         assemble(ptx, gpu.cpu, tmp_path)
-
-
-def by_shifts(x, packed, scales):
-    k = te.reduce_axis(x.shape[-1])
-    fields, bits = x.shape[-1] // packed.shape[1], 8 * packed.dtype.itemsize
-    block, bits = x.shape[-1] // scales.shape[1], bits // fields
-
-    def element(m, n):
-        weight = (packed[n, k // fields] >> (k % fields * bits)) & (2**bits - 1)
-        return te.sum((weight.astype("f32") - 2) * scales[n, k // block] * x[m, k], axis=k)
-
-    return te.compute((x.shape[0], packed.shape[0]), element)
 
 
 def by_choice(x, packed, scales):
@@ -333,15 +239,8 @@ def test_the_checker_sees_one_lost_term_behind_a_requantisation():
     assert max(np.mean(abs(low.astype(int)) < 127) for ((low, _),) in checker.bounds) > 0.8
 
 
-def test_the_roofline_takes_the_fastest_instruction_that_fits():
-    rates = {"vpmaddwd.256": 2e9, "vpmaddubsw.256": 4e9}
-    roofline = Roofline(1e15, 1e15, 1e9, 0, rates)
-
-    def small(a, b):
-        return matmul(a, b >> 1)
-
-    for function, rate in ((matmul, 2e9), (small, 4e9)):
-        workload = traced(function, "u8[100,100]", "i8[100,100]")
-        assert roofline.seconds_for(workload) == pytest.approx(2e6 / rate)
-        assert roofline.limit_for(workload) == "integer dot product rate"
+def test_the_roofline_has_a_rate_for_sums_of_narrow_integers():
+    roofline, workload = Roofline(1e15, 1e15, 1e9, 0, 4e9), traced(matmul, *["i8[100,100]"] * 2)
+    assert roofline.seconds_for(workload) == pytest.approx(2e6 / 4e9)
+    assert roofline.limit_for(workload) == "integer dot product rate"
     assert roofline.limit_for(traced(matmul, "i32[100,100]", "i32[100,100]")) is None

@@ -59,7 +59,10 @@ def test_a_nightly_job_takes_models(cli, net, tmp_path):
 
 def test_coverage_of_the_formats_and_of_a_file(cli, tmp_path):
     tables = json.loads(cli("coverage", "--json").out)
-    statuses = [tables["tflite"][name]["status"] for name in ("ADD", "DEQUANTIZE", "LSTM")]
+    statuses = [tables["tflite"][name]["status"] for name in ("ADD", "SEGMENT_SUM", "LSTM")]
+    kinds = [tables["tflite"][name]["quantized"] for name in ("CONV_2D", "SOFTMAX", "LSTM")]
+    assert kinds == ["integers", "f32", "no"]
+    assert tables["onnx"]["com.microsoft.MatMulNBits"]["status"] == "partly"
     assert statuses == ["supported", "partly", "not"]
     assert tables["onnx"]["Gemm"]["status"] == "supported"
     assert "Gemm" not in cli("coverage", "--format", "TFLite").out

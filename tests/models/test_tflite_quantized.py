@@ -19,7 +19,7 @@ from autotune.models.network import whole_network
 from autotune.models.shapes import input_types
 from tests.models import freeze_tflite
 from tests.models.flatbuffers_by_hand import Graph, written
-from tests.models.freeze_tflite import In, by_litert
+from tests.models.freeze_tflite import In, by_litert, i
 from tests.models.support import interpreted
 from tests.support import THOROUGH, in_soak
 
@@ -177,6 +177,9 @@ def test_each_operator_is_within_one_step_of_litert(dtype, tmp_path):
             if (steps := steps_apart(ours(tmp_path, content, inputs, on_kernels), expected)) > 1:
                 failures.append(f"{kind}, seed {seed}: {steps}")
             compared.add(kind)
+            if TABLE[kind].weighted and dtype != "i2":
+                layers = whole_network(open_model(tmp_path / "net.tflite"), {}).calls
+                assert any("integer_" in layer.name for layer in layers), kind
     assert not failures
     assert len(compared) > 60
     table = importer_of("tflite").coverage()
@@ -293,3 +296,32 @@ def test_a_layer_is_one_integer_kernel_with_its_zero_points_in_the_bias():
     convolutions = [layer for layer in layers if "conv" in layer.name]
     assert sum(map(layers.get, convolutions)) == 9 and layers.total() <= 13
     assert {layer.output.dtype.name for layer in convolutions} == {"i8"}
+
+
+def odd_cases():
+    rng = np.random.default_rng(0)
+    weight, x = rng.integers(-127, 128, (6, 16), "i1"), rng.standard_normal((3, 16)).astype("f4")
+    plain, by_row = {"scale": [0.02], "zero": [0]}, by_filter(rng.random((6, 1)), 0)
+    for table, own in ((weight, plain), (weight.view("u1"), plain), (weight, by_row)):
+        graph, ids = Graph(), i(4, 0, 4)
+        found = graph.op("EMBEDDING_LOOKUP", graph.input(ids), graph.constant(table, **own))
+        yield written(graph.giving(found)), [ids]
+    yield dense(weight.view("u1"), (x, {}), {}, **plain)
+
+    for own in (plain, {}):
+        graph, left = Graph(), weight[:4]
+        operands = graph.input(left, **own), graph.constant(weight, **own)
+        found = graph.op("BATCH_MATMUL", *operands, out="i4", AdjY=True)
+        yield written(graph.giving(found)), [left]
+
+    graph = Graph()
+    operands = graph.input(weight, **plain), graph.constant(i([1]), scale=[0.5], zero=[0])
+    graph.tensors[found := graph.op("MEAN", *operands, out="i1", KeepDims=True)] |= plain
+    yield written(graph.giving(found)), [weight]
+
+
+def test_old_hybrid_weights_raw_sums_and_stray_scales_mean_what_they_do_in_litert(tmp_path):
+    for content, inputs in odd_cases():
+        expected = by_litert(content, inputs)
+        allowed = 0.02 * np.abs(expected[0]).max() if expected[0].dtype == "f4" else 1
+        assert steps_apart(ours(tmp_path, content, inputs), expected) <= allowed

@@ -22,10 +22,12 @@ from tests.compiler.test_contractions import random_matmul, random_window
 from tests.compiler.test_properties import EXTENTS, random_workload
 from tests.definitions import random_program
 from tests.draws import SeededDraws
+from tests.emulation import CPUS, emulated
 from tests.pipelines import random_pipeline
+from tests.quantized import random_product
 from tests.ranges import GENERATORS, fault_at_some_sizes
 from tests.soak.seeds import run_seeds
-from tests.support import AVX2, AVX512, NEON, against_a_fence, quick_to_simulate
+from tests.support import NEON, against_a_fence, quick_to_simulate
 
 CONFIGS = 4  # for each workload, since working out what is right takes longer than building
 
@@ -51,6 +53,7 @@ def any_workload(draw, most):
             lambda: random_rows(draw, most),
             lambda: random_matmul(draw)[0],
             lambda: random_window(draw)[0],
+            *[lambda: random_product(draw)] * 2,
         ],
     )()
 
@@ -65,7 +68,7 @@ def check(seed, target):
     workload = any_workload(draw, 1000 if simulated else 20_000)
     machine = planned_for = find_target(target)
     if target == "cpu":
-        planned_for = replace(draw.pick([machine, AVX2, AVX512, NEON]), threads=3)
+        planned_for = replace(draw.pick([machine, NEON, *CPUS.values()]), threads=3)
         machine = replace(machine, threads=draw.pick([1, 2, 3]))
     template, checker = template_for(workload.definition, planned_for), Checker(workload, seed)
     configs = template.space.sample(CONFIGS, seed)
@@ -75,7 +78,7 @@ def check(seed, target):
         plan = template.plan(config)
         if simulated and len(plan.nests) == 2 and not quick_to_simulate(plan):
             continue
-        kernel = build_kernel(workload, plan, machine)
+        kernel = (emulated if target == "cpu" else build_kernel)(workload, plan, machine)
 
         def after_a_fence(*arrays, out, kernel=kernel):  # the checker's own lie before one
             kernel(*(against_a_fence(array, at_end=False) for array in arrays), out=out)

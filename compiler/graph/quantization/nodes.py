@@ -190,18 +190,38 @@ def _clip(_: str, x: Node, *limits: Node) -> Node | None:
 
 
 def _reshape(name: str, x: Quantized, shape: tuple[int, ...]) -> Node | None:
-    """The axes along which its parameters vary must stay whole."""
-    kept = {old[0]: new[0] for old, new in runs(x.shape, shape) if len(old) == len(new) == 1}
-    if any(x.encoding.varies_along(axis) for axis in range(x.rank) if axis not in kept):
+    """Joining axes repeats the parameters along them, which only a constant's are worth."""
+    encoding, every = x.encoding, [*runs(x.shape, shape)]
+    varying = [(old, new) for old, new in every if encoding.varies_along(*old)]
+    whole = {old[0]: new[0] for old, new in varying if len(old) == len(new) == 1}
+    if encoding.block and encoding.block[0] not in whole:
         return None
-    sources = {new: old for old, new in kept.items()}
-    encoding = x.encoding.moved(
-        lambda own: own.reshape(
-            *(own.shape[sources[n]] if n in sources else 1 for n in range(len(shape)))
-        )
+    if not (x.type.elements and (x.stored.is_constant or all(not old[1:] for old, _ in varying))):
+        return None
+
+    def reshaped(own: Node) -> Node:
+        before, after = [*own.shape], [1] * len(shape)
+        for old, new in (run for run in varying if run[0][0] not in whole):
+            before[old[0] : old[-1] + 1] = x.shape[old[0] : old[-1] + 1]
+            after[new[0] : new[-1] + 1] = shape[new[0] : new[-1] + 1]
+        for axis, place in whole.items():
+            after[place] = own.shape[axis]
+        return own.broadcast(*before).reshape(*after)
+
+    block = encoding.block and (whole[encoding.block[0]], encoding.block[1])
+    return x.like(x.stored.apply(name, shape=shape), replace(encoding.moved(reshaped), block=block))
+
+
+def _slice(name: str, x: Quantized, walks: tuple[Any, ...]) -> Node | None:
+    def sliced(own: Node) -> Node:
+        pairs = zip(own.shape, walks, strict=True)
+        return own.apply(name, walks=tuple(range(1) if is_one(n) else walk for n, walk in pairs))
+
+    return (
+        None
+        if x.encoding.block
+        else x.like(x.stored.apply(name, walks=walks), x.encoding.moved(sliced))
     )
-    block = encoding.block and (kept[encoding.block[0]], encoding.block[1])
-    return x.like(x.stored.apply(name, shape=shape), replace(encoding, block=block))
 
 
 def _transpose(_: str, x: Quantized, order: tuple[int, ...]) -> Node:
@@ -255,6 +275,7 @@ RULES: dict[str, Callable[..., Node | None]] = {
     "reshape": _reshape,
     "transpose": _transpose,
     "gather": _gather,
-    **dict.fromkeys(("slice", "broadcast", "pad", "concatenate"), _selecting),
+    "slice": _slice,
+    **dict.fromkeys(("broadcast", "pad", "concatenate"), _selecting),
     **dict.fromkeys(("max_pool", "max", "min"), _selecting),
 }

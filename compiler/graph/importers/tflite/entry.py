@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from autotune.compiler.ir.dtypes import DType
+
 
 class Context(NamedTuple):
     importer: Any
     options: Any  # the schema's table
-    outputs: int
+    results: list[DType]
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Entry:
     weighted: tuple[int, int, int] | None = None  # the places of its data, weights and bias
     by_rows: bool = False  # float data is quantised for each row, and not for each image
 
+    converts: bool = False  # it quantises or dequantises, and so heeds the scales of i32 too
     keeps_steps: bool = False  # it only selects elements, and so keeps integers of one encoding
 
     @property

@@ -12,6 +12,7 @@ from autotune.compiler.graph.composites import rows, shapes, windows
 from autotune.compiler.graph.composites.windows import Window
 from autotune.compiler.graph.importers.tflite.entry import Context
 from autotune.compiler.graph.importers.translation import UnsupportedError
+from autotune.compiler.graph.quantization import products
 from autotune.compiler.ir.dtypes import DType
 
 SAME = 0  # of the schema's kinds of padding
@@ -28,6 +29,9 @@ def dense(op: Context, x: Node, weight: Node, bias: Node | None = None) -> Node:
 def batch_matmul(op: Context, a: Node, b: Node) -> Node:
     flags = op.options.AdjX(), op.options.AdjY()
     a, b = (shapes.moved(x, -1, -2) if flag else x for x, flag in zip((a, b), flags, strict=True))
+    if (a.dtype, b.dtype, *op.results) == (DType.i8, DType.i8, DType.i32):  # with no scales
+        zero = a.builder.constant(0, DType.i32)
+        return products.matmul(a, zero, b, zero).value
     return a.apply("matmul", b)
 
 

@@ -76,7 +76,7 @@ def strided_slice(op: Context, x: Node, begin: Node, end: Node, strides: Node) -
 
 def split(op: Context, axis: Node, x: Node) -> list[Node]:
     place = axis.value.item()
-    return shapes.split(x, [x.shape[place] // op.outputs] * op.outputs, place)
+    return shapes.split(x, [x.shape[place] // len(op.results)] * len(op.results), place)
 
 
 def split_sized(_: Context, x: Node, sizes: Node, axis: Node) -> list[Node]:
@@ -86,7 +86,7 @@ def split_sized(_: Context, x: Node, sizes: Node, axis: Node) -> list[Node]:
 
 def unpack(op: Context, x: Node) -> list[Node]:
     axis = op.options.Axis()
-    return [shapes.squeezed(own, [axis]) for own in shapes.split(x, [1] * op.outputs, axis)]
+    return [shapes.squeezed(own, [axis]) for own in shapes.split(x, [1] * len(op.results), axis)]
 
 
 def mirror_pad(op: Context, x: Node, margins: Node) -> Node:

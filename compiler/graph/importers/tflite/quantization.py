@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,32 +26,49 @@ def real_operands(
     do. A bias is in the steps of the sums, whatever its tensor says.
     """
     found = [
-        Quantized(node, _encoding(graph, tensor, node))
-        if node and tensor and tensor.scales
+        Quantized(node, _encoding(graph, own, node))
+        if node and own and _is_real(entry, own)
         else node
-        for tensor, node in zip(tensors, given, strict=True)
+        for own, node in zip(tensors, given, strict=True)
     ]
     if not entry.weighted:
         return found
     data, weights, bias = entry.weighted
-    x, weight = found[data], found[weights]
-    if x and isinstance(weight, Quantized) and (own := tensors[weights]) and own.scales:
-        if not isinstance(x, Quantized):
-            axes = [-1] if entry.by_rows else range(1, x.rank)
-            found[data] = quantized(x, spanning(x, axes), DType.u8)
-        elif (stored := given[bias] if given[bias:] else None) and not stored.dtype.is_float:
-            steps = (x.encoding.scale * weight.encoding.scale).reshape(-1)
-            found[bias] = Quantized(stored, Encoding.of(stored.shape, steps, axis=-1))
+    x, weight, own = found[data], found[weights], tensors[weights]
+    if not (x and isinstance(weight, Quantized) and own and own.scales):
+        return found
+    if not isinstance(x, Quantized):
+        axes = [-1] if entry.by_rows else range(1, x.rank)
+        found[data], found[weights] = quantized(x, spanning(x, axes), DType.u8), hybrid(weight)
+    elif given[bias:] and (sums := given[bias]) and sums.type.elements and not sums.dtype.is_float:
+        steps = (x.encoding.scale * weight.encoding.scale).reshape(-1)
+        found[bias] = Quantized(sums, Encoding.of(sums.shape, steps, axis=-1))
     return found
 
 
-def stored_result(graph: Subgraph, tensor: Tensor, node: Node) -> Node:
+def hybrid(weight: Node) -> Node:
+    """Weights for a float result. Old converters called those u8, though they are signed."""
+    if not (isinstance(weight, Quantized) and weight.stored.dtype is DType.u8):
+        return weight
+    signed = replace(weight.encoding, zero=weight.builder.constant(0, DType.i32))
+    return Quantized(weight.stored.astype(DType.i8), signed)
+
+
+def stored_result(entry: Entry, graph: Subgraph, tensor: Tensor, node: Node) -> Node:
     """A result in its tensor's dtype. The file also says what an index or a cast comes out as."""
     assert tensor.type
-    if not tensor.scales:
-        return node.astype(tensor.type.dtype)
-    encoding = _encoding(graph, tensor, node)
-    return quantized(node, encoding, tensor.type.dtype, tensor.ends).stored
+    dtype = tensor.type.dtype
+    if _is_real(entry, tensor):
+        return quantized(node, _encoding(graph, tensor, node), dtype, tensor.ends).stored
+    if entry.weighted and dtype is DType.i32 and isinstance(node, Quantized):  # the sums themselves
+        return node.stored - node.encoding.zero
+    return node.astype(dtype)
+
+
+def _is_real(entry: Entry, tensor: Tensor) -> bool:
+    """Whether the tensor's scales count. Those of an index, an axis or a plain i32 do not."""
+    is_narrow = tensor.type and tensor.type.dtype.size <= 2
+    return bool(tensor.scales and not entry.as_stored and (is_narrow or entry.converts))
 
 
 def lacks_scales(tensors: Sequence[Tensor]) -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -116,15 +115,12 @@ class _Importer(Translation):
     def _translated(self, graph: Subgraph, own: Operator, given: list[Any]) -> list[Node]:
         entry, outputs = TABLE[own.kind], [graph.tensors[n] for n in own.outputs]
         options: Any = own.options(f"{entry.options}Options") if entry.options else None
-        if entry.as_stored:
-            outputs = [replace(tensor, scales=None) for tensor in outputs]
-        else:
-            tensors = [None if n < 0 else graph.tensors[n] for n in own.inputs]
-            given = real_operands(entry, graph, tensors, given)
-        found = entry.translate(Context(self, options, len(outputs)), *given)
+        tensors = [None if n < 0 else graph.tensors[n] for n in own.inputs]
+        context = Context(self, options, [tensor.type.dtype for tensor in outputs if tensor.type])
+        found = entry.translate(context, *real_operands(entry, graph, tensors, given))
         if hasattr(options, "FusedActivationFunction"):
             found = activated(found, options.FusedActivationFunction())
         results = [found] if isinstance(found, Node) else found
         if len(results) != len(outputs):
             raise InvalidValueError(f"it gives {len(results)} results, not {len(outputs)}.")
-        return [stored_result(graph, *pair) for pair in zip(outputs, results, strict=True)]
+        return [stored_result(entry, graph, *pair) for pair in zip(outputs, results, strict=True)]

@@ -14,6 +14,7 @@ from autotune.compiler.graph.composites import control, lookups, maths, rows, sh
 from autotune.compiler.graph.importers.tflite import layers, moving
 from autotune.compiler.graph.importers.tflite.entry import Context, Entry
 from autotune.compiler.graph.importers.tflite.moving import listed, pairs
+from autotune.compiler.graph.importers.tflite.quantization import hybrid
 from autotune.compiler.graph.importers.translation import Translate, UnsupportedError, plain
 from autotune.compiler.ir.dtypes import DType
 
@@ -55,6 +56,10 @@ def _while(op: Context, *state: Node) -> Any:
     return importer.loop(state, lambda *own: importer.subgraph(test, *own)[0], step, invariant)
 
 
+def _embedding(op: Context, ids: Node, table: Node) -> Node:
+    return lookups.take(hybrid(table) if op.results[0].is_float else table, ids, 0)
+
+
 def _composite(op: Context, *inputs: Node) -> Any:
     return op.importer.subgraph(op.options.DecompositionSubgraphIndex(), *inputs)
 
@@ -73,7 +78,7 @@ _ELEMENTWISE = {
     "CAST": Entry(10, lambda _, x: x, as_stored=True),
     "CEIL": Entry(1, plain("ceil")),
     "COS": Entry(2, plain("cos")),
-    "DEQUANTIZE": Entry(10, lambda _, x: x),
+    "DEQUANTIZE": Entry(10, lambda _, x: x, converts=True),
     "DIV": Entry(2, plain(maths.divide), "Div"),
     "ELU": Entry(1, plain(maths.elu)),
     "EQUAL": Entry(5, plain("equal")),
@@ -100,7 +105,7 @@ _ELEMENTWISE = {
     "NOT_EQUAL": Entry(4, plain("not_equal")),
     "POW": Entry(1, plain(maths.power)),
     "PRELU": Entry(1, plain(maths.leaky_relu)),
-    "QUANTIZE": Entry(4, lambda _, x: x),
+    "QUANTIZE": Entry(6, lambda _, x: x, converts=True),
     "RELU": Entry(3, plain("relu")),
     "RELU6": Entry(3, plain(maths.clip, 0, 6)),
     "RELU_0_TO_1": Entry(1, plain(maths.clip, 0, 1)),
@@ -200,7 +205,7 @@ _LOOKUPS = {
     "DYNAMIC_UPDATE_SLICE": Entry(
         6, lambda _, x, update, starts: lookups.updated(x, update, lookups.columns(starts))
     ),
-    "EMBEDDING_LOOKUP": Entry(6, lambda _, ids, table: lookups.take(table, ids, 0)),
+    "EMBEDDING_LOOKUP": Entry(6, _embedding),
     "GATHER": Entry(8, moving.gather, "Gather"),
     "GATHER_ND": Entry(6, lambda _, x, indices: lookups.gather(x, lookups.columns(indices))),
     "ONE_HOT": Entry(1, moving.one_hot, "OneHot"),
