@@ -217,8 +217,11 @@ def preferences(sketch: Sketch, contraction: Contraction) -> Preferences:
     target, own = sketch.cpu, sketch[contraction.stage]
     axes = contraction.tile_axes[own.vector]
     shape = (own.unroll.get(axes.rows or "", 1), own.unroll[axes.columns])
+    # Dot products are so quick that with few rows, reading the weights takes longer.
+    read = [own.narrowest for own in contraction.operands if contraction.dot_product]
+    size = sum(int(own.elements) * own.value.dtype.size for own in read)
     parallel = target.threads > 1 and target.machine.pays_to_share(
-        cycles(contraction, axes, shape, target)
+        cycles(contraction, axes, shape, target), size
     )
     around = (
         s for s in sketch.inside(sketch.root_of(contraction.stage)) if s is not contraction.stage
