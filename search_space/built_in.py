@@ -32,6 +32,8 @@ from autotune.search_space.rules.gpu.products import tile_products
 from autotune.search_space.rules.gpu.threads import bind_threads, choose_contiguous_axes
 from autotune.search_space.rules.inline import inline_stages
 from autotune.search_space.rules.loops import plan_of
+from autotune.search_space.rules.scans import schedule_scans
+from autotune.search_space.rules.scatters import schedule_scatters
 from autotune.search_space.rules.simplify import simplified, with_contractions_exposed
 from autotune.search_space.rules.split_reduction import split_reductions
 from autotune.search_space.rules.tile_keys import tile_keys
@@ -42,6 +44,8 @@ from autotune.search_space.template import BUILT_IN, Template
 CPU_RULES = (
     tile_keys,
     inline_stages,
+    schedule_scans,
+    schedule_scatters,
     choose_dot_products,
     unpack_weights,
     choose_vector_axes,
@@ -55,6 +59,8 @@ CPU_RULES = (
 GPU_RULES = (
     tile_attention,
     inline_stages,
+    schedule_scans,
+    schedule_scatters,
     choose_dot_products,
     choose_contiguous_axes,
     place_in_launches,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -44,7 +44,7 @@ class StageConfig:
 
     place: Place | None = None  # None is the root
     at: tuple[str, str] | None = None  # for a copy, in place of that: a stage and its loop
-    closed: bool = False  # no further stage can be computed in its loops
+    closed: bool = False  # it has its schedule, and no further stage is computed in its loops
     own_phase: bool = False  # it must be computed whole, before its readers start
     online: bool = False  # it combines tiles, and its loop over them may enclose kept loops
     # The register tile.
@@ -171,6 +171,10 @@ class Sketch:
     @property
     def roots(self) -> list[Stage]:
         return [s for s in self.definition.stages if not (self[s].place or self[s].at)]
+
+    def open(self, stages: Iterable[Stage]) -> list[Stage]:
+        """Those that no earlier rule has given a whole schedule."""
+        return [stage for stage in stages if not self[stage].closed]
 
     def children(self, consumer: Stage) -> list[Stage]:
         return [self.stages[name] for name in self._children[consumer.name]]

@@ -82,7 +82,10 @@ class _Last(NamedTuple):
 
 
 class Model:
-    """A loaded model. `inputs` and `outputs` list their names, in the file's order."""
+    """A loaded model. `inputs` and `outputs` list their names, in the file's order.
+
+    `quantization` has the scale and the zero point of each of those that is quantised.
+    """
 
     _arguments: tuple[object, ...]  # what `_loaded` needs to load it again
 
@@ -90,6 +93,7 @@ class Model:
         self, source: Source, dispatch: Dispatch, misses: LayerMisses | None = None
     ) -> None:
         self.inputs, self.outputs = [spec.name for spec in source.inputs], list(source.outputs)
+        self.quantization = dict(source.quantization)
         self._source, self.backend = source, backend_for(dispatch.target)
         self._running = lock_freed_in_child()
         self._builds = Builds(source, self.backend, dispatch, misses)
@@ -141,7 +145,7 @@ class Model:
         if (last := self._last) and last.fits(*arrays):
             return tuple(self._outputs(last.build, last.sizes, arrays))
         specs = self._source.inputs
-        arrays = [*map(_fitted, specs, arrays)]
+        arrays = [*map(self._fitted, specs, arrays)]
         if not (found := self._builds.ready(shapes := tuple(array.shape for array in arrays))):
             for spec, shape in zip(specs, shapes, strict=True):
                 check_shape(spec, shape)
@@ -159,6 +163,17 @@ class Model:
             if sizes:
                 build.executor.resize(sizes)
             return build.executor.outputs(arrays)
+
+    def _fitted(self, spec: TensorSpec, array: Array) -> Array:
+        if not spec.dtype:
+            return array
+        if array.dtype is not spec.dtype.numpy and array.dtype.name != spec.dtype.value:
+            check_shape(spec, array.shape)
+            advice = "Use astype."
+            if own := self.quantization.get(spec.name):
+                advice = "It is quantised: give round(x / {:g}) + {}, clipped to that.".format(*own)
+            raise InvalidTypeError(f"the model's input is {spec}, not {array.dtype}. {advice}")
+        return np.asarray(array, spec.dtype.numpy, order="C")
 
     def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         specs, found = self._source.inputs, dict(enumerate(inputs))
@@ -188,12 +203,3 @@ def _typed(spec: TensorSpec, value: Any) -> Any:
         return array.astype(spec.dtype.numpy) if fits else array
     except (TypeError, ValueError) as error:
         raise InvalidValueError(f"the model's input is {spec}: {error}") from None
-
-
-def _fitted(spec: TensorSpec, array: Array) -> Array:
-    if not spec.dtype:
-        return array
-    if array.dtype is not spec.dtype.numpy and array.dtype.name != spec.dtype.value:
-        check_shape(spec, array.shape)
-        raise InvalidTypeError(f"the model's input is {spec}, not {array.dtype}. Use astype.")
-    return np.asarray(array, spec.dtype.numpy, order="C")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from hashlib import sha256
 
 import numpy as np
 from llvmlite import ir
@@ -63,6 +64,8 @@ def workspace_layout(program: Program) -> tuple[dict[Buffer, int], int]:
 
 class Emitter(ABC):
     """Fills one function."""
+
+    GLOBAL_SPACE = 0  # LLVM's address space for the arrays that every thread sees
 
     def __init__(self, function: Value, program: Program) -> None:
         function.attributes.add("nounwind")
@@ -244,6 +247,9 @@ class Emitter(ABC):
 
         if load.active == 1:
             return self.splat(read(0, 1), load.lanes) if load.lanes > 1 else read(0, 1)
+        if load.stride == -1 and not load.count:
+            part, last = read(load.active - 1, load.active), load.active - 1
+            return self.shuffle([part], [max(last - lane, 0) for lane in range(load.lanes)])
         if load.stride == 1 and not load.count:
             part = read(0, load.active)
             if load.active == load.lanes:
@@ -258,10 +264,10 @@ class Emitter(ABC):
             self.builder.store(value, self.register(place))
             return
         assert isinstance(place, Load)
-        lanes = range(place.active)
+        lanes = range(place.active)[:: -1 if place.stride == -1 and not place.count else 1]
         singly = [range(lane, lane + 1) for lane in (lanes[::-1] if place.count else lanes)]
-        for run in [lanes] if place.stride == 1 and not place.count else singly:
-            part = value if len(run) == place.lanes else self.shuffle([value], run)
+        for run in [lanes] if place.stride in (1, -1) and not place.count else singly:
+            part = value if run == range(place.lanes) else self.shuffle([value], run)
             start = self._lane(place, run[0])
             self.write(
                 Load(place.buffer, start, len(run), len(run), non_temporal=place.non_temporal), part
@@ -288,11 +294,23 @@ class Emitter(ABC):
         return self.builder.gep(self.storage[buffer], [self.index(index)], source_etype=element)
 
     def locate(self, buffer: Buffer) -> Value:
+        if buffer.data:
+            return self._table(buffer)
         if buffer.scope is not Scope.LOCAL:
             return self.base(buffer)
         memory = self.prologue.alloca(ir.ArrayType(I8, buffer.nbytes), name=buffer.name)
         memory.align, memory.type = CACHE_LINE, POINTER
         return memory
+
+    def _table(self, buffer: Buffer) -> Value:
+        module, name = self.builder.module, f"table_{sha256(buffer.data).hexdigest()[:16]}"
+        if name not in module.globals:
+            kind = ir.ArrayType(I8, len(buffer.data))
+            table = ir.GlobalVariable(module, kind, name, self.GLOBAL_SPACE)
+            table.linkage, table.global_constant, table.align = "internal", True, CACHE_LINE
+            table.initializer = kind(bytearray(buffer.data))
+            table.type = ir.PointerType(addrspace=self.GLOBAL_SPACE)
+        return module.globals[name]
 
     def in_workspace(self, workspace: Value, buffer: Buffer) -> Value:
         offset = I64(workspace_layout(self.program)[0][buffer])

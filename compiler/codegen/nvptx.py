@@ -99,6 +99,8 @@ def _arrays(program: Program) -> list[Buffer]:
 
 
 class _NvptxEmitter(Emitter):
+    GLOBAL_SPACE = _GLOBAL
+
     def __init__(self, function: Value, program: Program, launch: For, architecture: int) -> None:
         super().__init__(function, program)
         self.converts_tf32 = architecture >= AMPERE

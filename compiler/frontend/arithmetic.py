@@ -31,6 +31,8 @@ def translated(term: Term, args: list[Expr]) -> Expr:
             return _converted(value, term.args[0], dtype)
         case "narrow", [value]:
             return cast(cast(value, term.dtype), dtype)
+        case "bits", [value]:
+            return cast(op("bits", cast(value, term.args[0].dtype), dtype=term.dtype), dtype)
         case "where", [condition, then, otherwise]:
             return where(condition, then, otherwise)
         case "abs", [value] if not dtype.is_float:

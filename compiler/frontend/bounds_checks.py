@@ -13,7 +13,7 @@ from autotune.compiler.frontend.promotion import convert, literal, operation
 from autotune.compiler.frontend.reductions import reduce_term
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.extents import extents_in
-from autotune.compiler.ir.formula import Formula, Term, make_axis, substitute, walk
+from autotune.compiler.ir.formula import REDUCING, Formula, Term, make_axis, substitute, walk
 from autotune.compiler.ir.source_locations import located_error
 from autotune.compiler.reference.evaluate import evaluate
 
@@ -40,7 +40,8 @@ def _fails(formula: Formula, reads: Collection[Term]) -> bool | None:
     """Whether one of these reads spoils the result. None if it is unchecked, or needs a call."""
     guard = guard_of(formula, only=reads)
     terms = walk(guard.outputs) if guard else []
-    if not guard or any(t.op in ("input", "scalar") or [*extents_in(t.detail)] for t in terms):
+    given = (t for t in terms if t.op in ("input", "scalar") and t.table is None)
+    if not guard or any(given) or any([*extents_in(term.detail)] for term in terms):
         return None
     return bool(evaluate(replace(guard, inputs=()), ())[0].value)
 
@@ -77,7 +78,9 @@ def _invalid(term: Term, inner: Sequence[Term | None], counts: bool) -> Term | N
     if term.op == "where":  # the side that is not taken has no effect
         taken = term.args[0]
         return _either([inner[0], _both(taken, inner[1]), _both(operation("not", taken), inner[2])])
-    if term.op in ("reduce", "ranked"):
+    if term.op == "scatter" and term.detail.checked and counts:
+        inner = [*inner, _outside(term.args[-2], term.args[-1].detail)]
+    if term.op in ("ranked", *REDUCING):
         return _somewhere(_either(inner), term.binds)
     if term.op not in ("read", "fetch"):
         return _either(inner)
@@ -87,14 +90,17 @@ def _invalid(term: Term, inner: Sequence[Term | None], counts: bool) -> Term | N
     spoiled = inner[0] and substitute([inner[0]], dict(zip(array.binds, point, strict=True)))[0]
     if term.op == "read":
         return _either([spoiled, *inner[1:]])
-    outside = _either(
-        operation("or", operation("lt", index, literal(0)), operation("le", literal(extent), index))
-        for index, extent in zip(indices, array.shape, strict=True)
-        if not index.is_within(extent)
-    )
+    outside = _either(map(_outside, indices, array.shape))
     inside = outside and operation("not", outside)
     own = outside if term.detail and counts else None
     return _either([_both(inside, spoiled), own, *inner[1:]])
+
+
+def _outside(index: Term, extent: int) -> Term | None:
+    if index.is_within(extent):
+        return None
+    below, above = operation("lt", index, literal(0)), operation("le", literal(extent), index)
+    return operation("or", below, above)
 
 
 def _nearest(index: Term, extent: int) -> Term:

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Iterable
 
 from autotune.compiler.ir.extents import Symbol, substituted
-from autotune.compiler.ir.formula import Fold, Formula, Term, walk
+from autotune.compiler.ir.formula import Formula, Term, walk
 
 VERSION = 1
 
@@ -24,8 +24,8 @@ def canonical_text(formula: Formula) -> str:
     places = {s: Symbol(f"n{n}", s.low, s.high).extent for n, s in enumerate(formula.symbols)}
 
     def detail(term: Term) -> str:
-        if term.op == "reduce" and isinstance(fold := term.detail[0], Fold):
-            return repr(([lines(fold.identity), lines(fold.combined)], term.detail[1]))
+        if fold := term.fold:
+            return repr(([lines(fold.identity), lines(fold.combined)], *term.detail[1:]))
         own = formula.scalars[term.detail] if term.op == "scalar" else term.detail
         return repr(substituted(own, places) if places else own)
 

@@ -31,32 +31,42 @@ def reducer(
     operands themselves. `combine(a, b)` joins two states, `identity` is the state of no elements,
     and `finish(state)` gives the results, by default the state itself.
     """
-    return _Reducer(combine, identity, lift, finish, current_line())
+    return UserReducer(combine, identity, lift, finish, current_line())
 
 
 @dataclass(frozen=True)
-class _Reducer:
+class UserReducer:
     combine: Callable[[Any, Any], Any]
     identity: Any
     lift: Callable[..., Any] | None
     finish: Callable[[Any], Any] | None
     line: str | None
+    commutes: bool = True
 
     def __call__(self, *operands: Operand, axis: Any = None, keepdims: bool = False) -> Any:
         given = operands[0] if len(operands) == 1 and isinstance(operands[0], tuple) else operands
         return reduced(self._rule, given, axis, keepdims)
 
-    def _rule(self, axes: Sequence[Term], operands: Sequence[Term]) -> Any:
+    def checked(self, operands: Sequence[Term]) -> tuple[Fold, list[Term]]:
+        """The reducer for these operands, if it keeps the laws, and their state."""
         lifted = self._lifted(operands)
         fold = self._fold(lifted)
         dtypes = [slot.dtype for slot in fold.left]
         # The laws are tested on states that `lift` can give, since only those must obey them.
         samples = [Term("slot", (), term.dtype, n, term.weak) for n, term in enumerate(operands)]
-        if law := broken_law(fold, [*map(convert, self._lifted(samples), dtypes)]):
-            raise located_error(InvalidValueError, f"this reducer {law}", self.line)
-        state = reduce_term(fold, axes, [*map(convert, lifted, dtypes)], dtypes[0])
-        fields = self._state([Term("result", (state,), t, n) for n, t in enumerate(dtypes)])
-        return self.finish(fields) if self.finish else fields
+        states = [*map(convert, self._lifted(samples), dtypes)]
+        if law := broken_law(fold, states, commutes=self.commutes):
+            kind = "reducer" if self.commutes else "scan"
+            raise located_error(InvalidValueError, f"this {kind} {law}", self.line)
+        return fold, [*map(convert, lifted, dtypes)]
+
+    def finished(self, fields: Sequence[Term]) -> Any:
+        return self.finish(self._state(fields)) if self.finish else self._state(fields)
+
+    def _rule(self, axes: Sequence[Term], operands: Sequence[Term]) -> Any:
+        fold, lifted = self.checked(operands)
+        state = reduce_term(fold, axes, lifted, lifted[0].dtype)
+        return self.finished([Term("result", (state,), t.dtype, n) for n, t in enumerate(lifted)])
 
     def _lifted(self, operands: Sequence[Term]) -> list[Term]:
         values = tuple(map(Value, operands))

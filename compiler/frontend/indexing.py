@@ -104,11 +104,7 @@ def view(
     shape: tuple[int, ...], key: tuple[Any, ...]
 ) -> tuple[list[int], Callable[[Sequence[Any]], list[Any]]]:
     """The shape that NumPy's basic indexing gives, and the indices of each of its elements."""
-    used = sum(part is not None and part is not ... for part in key)
-    if used > len(shape):
-        raise OutOfRangeError(f"{used} indices were given for the shape {list(shape)}.")
-    gap = next((place for place, part in enumerate(key) if part is ...), len(key))
-    parts = [*key[:gap], *[slice(None)] * (len(shape) - used), *key[gap + 1 :]]
+    parts = spelled_out(shape, key)
     extents = iter(shape)
     walks = [p if p is None else _walk(p, next(extents)) for p in parts]
     kept = [walk for walk in walks if walk is None or isinstance(walk, range | Walk)]
@@ -128,6 +124,15 @@ def view(
         return indices
 
     return [1 if walk is None else length_of(walk) for walk in kept], pick
+
+
+def spelled_out(shape: tuple[int, ...], key: tuple[Any, ...]) -> list[Any]:
+    """The key with slices in place of `...`, and of the axes that it leaves out."""
+    used = sum(part is not None and part is not ... for part in key)
+    if used > len(shape):
+        raise OutOfRangeError(f"{used} indices were given for the shape {list(shape)}.")
+    gap = next((place for place, part in enumerate(key) if part is ...), len(key))
+    return [*key[:gap], *[slice(None)] * (len(shape) - used), *key[gap + 1 :]]
 
 
 def _walk(part: Any, extent: int) -> Any:

@@ -8,6 +8,7 @@ from autotune.compiler.ir.accesses import accesses, elements, is_view, points, s
 from autotune.compiler.ir.formula import (
     MAX_DEPTH,
     MAX_TENSORS,
+    REDUCING,
     STAGES,
     TOO_DEEP,
     TOO_MANY_TENSORS,
@@ -41,9 +42,9 @@ def _stages(terms: Sequence[Term], outputs: Sequence[Term]) -> list[Term]:
         if is_view(stage):  # its readers read its source
             readers, count = places[stage], loads[stage]
         else:
-            readers, count = 1, points((*stage.axes, *stage.binds))
+            readers, count = 1, points(stage.loops)
             reused = places[stage] > 1 or loads[stage] > count
-            if stage.op == "reduce" or (stage.op == "compute" and reused):
+            if stage.op in REDUCING or (stage.op == "compute" and reused):
                 found.append(stage)
         for source in map(source_of, accesses(stage)):
             places[source] += readers

@@ -6,7 +6,7 @@ import numpy as np
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.frontend import reductions
-from autotune.compiler.frontend.values import Tensor, Value, compute
+from autotune.compiler.frontend.values import Tensor, Value, asarray, compute
 from autotune.compiler.ir.dtypes import DType, broadcast_shapes
 from autotune.compiler.ir.extents import is_one
 from autotune.compiler.ir.formula import Term
@@ -19,6 +19,7 @@ def matmul(
 
     f16 and bf16 are summed in f32. `tf32` rounds f32 operands to 11 bits, for tensor cores.
     """
+    a, b = (asarray(each) if isinstance(each, np.ndarray) else each for each in (a, b))
     if not all(isinstance(each, Tensor) and each.ndim for each in (a, b)):
         raise InvalidValueError(f"matmul needs two arrays of one axis or more, not {a} and {b}.")
     rows, depth = _sides(a, transpose_a)
@@ -46,7 +47,7 @@ def matmul(
     return compute((*batch, *rows, *columns), element)
 
 
-Tensor.__matmul__ = matmul
+Tensor.__matmul__, Tensor.__rmatmul__ = matmul, lambda b, a: matmul(a, b)
 
 
 def multiplicand(value: Value, tf32: bool) -> Value:

@@ -146,7 +146,7 @@ def literal(number: Any) -> Term:
         own = number.dtype.name if isinstance(number, np.integer) else None
         signed = whole < 2**63
         return Term("const", (), DType.i64 if signed else DType.u64, whole, weak=signed, name=own)
-    what = "an array from outside" if isinstance(number, np.ndarray) else repr(number)
+    what = "a NumPy array. See te.asarray" if isinstance(number, np.ndarray) else repr(number)
     raise InvalidTypeError(
         f"a definition computes with its arguments and with numbers of up to 64 bits, not {what}."
     )

@@ -8,9 +8,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 from autotune.compiler.frontend.arithmetic import held, translated
-from autotune.compiler.ir.definition import Axis, Definition, Input, Origin, Stage, make_axes
+from autotune.compiler.ir.definition import (
+    Axis,
+    Definition,
+    Input,
+    Origin,
+    Scan,
+    Scatter,
+    Stage,
+    make_axes,
+)
 from autotune.compiler.ir.dtypes import ArrayType, DType
 from autotune.compiler.ir.expr import (
     SHORT,
@@ -18,13 +28,14 @@ from autotune.compiler.ir.expr import (
     Expr,
     Index,
     cast,
+    equal,
     inside,
     maximum,
     minimum,
     nearest,
     where,
 )
-from autotune.compiler.ir.extents import most
+from autotune.compiler.ir.extents import is_one, most
 from autotune.compiler.ir.formula import STAGES, Fold, Formula, Term, walk
 from autotune.compiler.ir.hints import hinted
 from autotune.compiler.ir.reducer import Reducer, Values, make_reducer
@@ -60,6 +71,9 @@ class _Translation:
         named = (term for term in terms if term.op == "compute" and term.name)
         holders = {part: term.name for term in named for part in _reductions_in(term)}
         for term in terms:
+            if term.table is not None:
+                own = ArrayType(term.dtype, term.shape)
+                self.sources[term] = Input(self._name("table"), own, term.detail[0])
             if term.op in STAGES and (term.op != "compute" or term in was_read):
                 origin = Origin(term.line, holders.get(term))
                 self.sources[term] = replace(self._stage(term), origin=origin)
@@ -90,10 +104,40 @@ class _Translation:
             return Stage(self._name(term.name or "stage"), axes, self._values(term.args[:1], scope))
         if term.op == "ranked":
             return self._ranking(term)
+        if term.op == "scan":
+            return self._scan(term)
+        if term.op == "scatter":
+            return self._scatter(term)
         axes, scope = self._axes(term.free, term.binds)
         kind, operands = term.detail[0], term.args[len(term.binds) :]
         reducer, values = self._reducer(term, self._values(operands, scope))
         return Stage(self._name(kind if isinstance(kind, str) else "fold"), axes, values, reducer)
+
+    def _scan(self, term: Term) -> Stage:
+        (own, *operands, along), (_, _, reverse, exclusive) = term.args, term.detail
+        axes, scope = self._axes(term.free, [])
+        reducer, values = self._reducer(term, self._values(operands, {**scope, own: scope[along]}))
+        args, way = (scope[along], *reducer.lift(values)), "reverse_" if reverse else ""
+        name = f"{way}{'exclusive_' if exclusive else ''}scan"
+        how: Any = {"reducer": reducer, "reverse": reverse, "exclusive": exclusive}
+        state: Values = tuple(
+            Scan(f"{name}.{reducer.fields[n]}", args, dtype, field=n, **how)
+            for n, dtype in enumerate(reducer.dtypes)
+        )
+        if is_one(along.detail):
+            state = reducer.identity if exclusive else args[1:]
+        return Stage(self._name("scan"), axes, reducer.finish(state))
+
+    def _scatter(self, term: Term) -> Stage:
+        *operands, rows = term.args[len(term.binds) :]
+        axes, scope = self._axes(term.free, term.binds)
+        value, row = self._values(operands, scope)
+        reducer, (value,) = self._reducer(term, (value,))
+        if is_one(rows.detail):
+            values: Values = (where(equal(row, 0), value, reducer.identity[0]),)
+        else:
+            values = (value, Scatter.value(scope[rows], row))
+        return Stage(self._name("scatter"), axes, values, reducer)
 
     def _axes(self, kept: Sequence[Term], over: Sequence[Term]) -> tuple[tuple[Axis, ...], Scope]:
         """A stage's axes. At least one is kept, so that a producer has a loop to be computed at."""
@@ -160,7 +204,7 @@ class _Translation:
         match term.op, term.args:
             case "scalar", _:
                 return self.scalars[(Index(term.detail),)]
-            case "reduce", _:
+            case "reduce" | "scan" | "scatter", _:
                 return cast(self._state(term, done)[0], held(term.dtype))
             case "result", (state,):
                 return self._state(state, done)[int(term.detail)]

@@ -10,14 +10,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autotune.compiler.errors import InvalidTypeError, InvalidValueError
+from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, lacking
 from autotune.compiler.frontend import indexing, powers
 from autotune.compiler.frontend.promotion import convert, dtype_of, literal, narrowed, operation
 from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, ArrayType, broadcast_shapes
 from autotune.compiler.ir.extents import Extent, UnknownExtentError, is_one, least, most
 from autotune.compiler.ir.formula import Term, make_axis
 
-Operand = Any  # a Value, a Tensor or a number
+Operand = Any  # a Value, a Tensor, a number or a NumPy array
+MAX_TABLE_BYTES = 4 << 20  # of a constant array, which LLVM reads as text
 
 
 def _binary(op: str, *, swapped: bool = False) -> Callable[[Traced, Operand], Any]:
@@ -71,6 +72,14 @@ class Traced:
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("not")
     __hash__ = object.__hash__
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(lacking(f"a {type(self).__name__.lower()}", name, dir(type(self))))
+
+    def __setitem__(self, *_: object) -> NoReturn:
+        raise InvalidTypeError(
+            "a tensor is never written to. Make another with te.where, te.compute or te.scatter."
+        )
+
     def __pos__(self) -> Traced:
         return self
 
@@ -83,7 +92,8 @@ class Traced:
     def __float__(self, *_: object, **__: object) -> NoReturn:
         raise InvalidTypeError(
             "a traced value has no number until the kernel runs. Use te.exp and the like in place "
-            "of math's or NumPy's functions, and astype() in place of float() or int()."
+            "of math's or NumPy's functions, astype() in place of float() or int(), and "
+            "te.asarray(table)[i] to index a NumPy array."
         )
 
     __int__ = __index__ = __array__ = __float__
@@ -102,7 +112,9 @@ Extent.as_value = lambda extent: Value(literal(extent))
 class Tensor(Traced):
     """An argument, or what `compute` gives. Arithmetic on whole tensors broadcasts."""
 
-    __matmul__: Callable[..., Any]  # matmul.py is written with tensors, so it adds this itself
+    # matmul.py is written with tensors, so it adds these itself. methods.py adds NumPy's methods.
+    __matmul__: Callable[..., Any]
+    __rmatmul__: Callable[..., Any]
 
     def __repr__(self) -> str:
         return f"<te.Tensor {self._term.dtype.name}{list(self.shape)}>"
@@ -135,7 +147,10 @@ class Tensor(Traced):
 
     def __getitem__(self, key: Any) -> Any:
         """An element; or, with slices, `None`, `...` or too few indices, a tensor."""
-        shape, pick = indexing.view(self.shape, key if isinstance(key, tuple) else (key,))
+        key = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(part, list) or getattr(part, "ndim", 0) for part in key):
+            return _gathered(self, key)
+        shape, pick = indexing.view(self.shape, key)
 
         def element(*point: Value) -> Value:
             return Value(indexing.read(self._term, [*map(term_of, pick(point))]))
@@ -171,6 +186,63 @@ def compute(
     return tuple(map(tensor, found)) if isinstance(found, tuple | list) else tensor(found)
 
 
+def asarray(values: Any, dtype: Any = None) -> Any:
+    """A constant array as a tensor. Its elements become part of the kernel, and of its hash."""
+    if isinstance(values, Traced):
+        own = values if isinstance(values, Tensor) else compute((), lambda: values)
+        return own if dtype is None else own.astype(dtype)
+    array = np.asarray(values, dtype and dtype_of(dtype).numpy)
+    own_type = ArrayType.of(array)
+    if array.nbytes > MAX_TABLE_BYTES:
+        raise InvalidValueError(
+            f"a constant array has at most {MAX_TABLE_BYTES >> 20} MiB, unlike {own_type}. Pass it "
+            "as an argument, which may be const."
+        )
+    data = array.astype(own_type.dtype.numpy).tobytes()
+    return Tensor(Term("input", (), own_type.dtype, (data, array.shape), name="table"))
+
+
+def _gathered(x: Tensor, key: tuple[Any, ...]) -> Any:
+    """NumPy's advanced indexing. The indices' axes stay in place only if they are neighbours."""
+    parts = indexing.spelled_out(x.shape, key)
+    extents = iter(x.shape)
+    parts = [part if part is None else _as_indices(part, next(extents)) for part in parts]
+    places = [n for n, part in enumerate(parts) if not isinstance(part, slice | None)]
+    shapes = [getattr(parts[place], "shape", ()) for place in places]
+    try:
+        middle = broadcast_shapes(*shapes)
+    except ValueError:
+        raise OutOfRangeError(
+            f"indices of the shapes {shapes} do not broadcast together."
+        ) from None
+    given = [n for n, part in enumerate(key) if not (part is ... or isinstance(part, slice | None))]
+    first = places[0] if given[-1] - given[0] == len(given) - 1 else 0
+    rest, _ = indexing.view(x.shape, tuple(0 if n in places else p for n, p in enumerate(parts)))
+
+    def element(*point: Value) -> Value:
+        inner, others = point[first : first + len(middle)], point[first + len(middle) :]
+        _, pick = indexing.view(x.shape, tuple(broadcast_element(part, inner) for part in parts))
+        return Value(indexing.read(x._term, [*map(term_of, pick((*point[:first], *others)))]))
+
+    return compute((*rest[:first], *middle, *rest[first:]), element)
+
+
+def _as_indices(part: Any, extent: int) -> Any:
+    """A constant index may count from the end."""
+    if isinstance(part, list | np.ndarray):
+        array = np.asarray(part, None if len(part) else np.int64)
+        part = asarray(array)
+        if array.dtype.kind == "i" and array.min(initial=0) < 0:
+            part = compute(array.shape, lambda *at: _from_the_front(asarray(array)[at], extent))
+    if isinstance(part, Tensor) and part.dtype == bool:
+        raise InvalidTypeError("a mask would give a shape that depends on the data. Use te.where.")
+    return part
+
+
+def _from_the_front(index: Any, extent: int) -> Any:
+    return index.astype("i64") + (index < 0).astype("i64") * extent
+
+
 def refuse_stray(axis: Term) -> NoReturn:
     if axis.name == "compute":
         raise InvalidValueError(
@@ -185,6 +257,7 @@ def refuse_stray(axis: Term) -> NoReturn:
 
 def elementwise(rule: Callable[..., Term], *operands: Operand) -> Any:
     """`rule` on the operands' terms; on each element, if any is a tensor."""
+    operands = tuple(asarray(each) if isinstance(each, np.ndarray) else each for each in operands)
     shapes = [each.shape for each in operands if isinstance(each, Tensor) and each.shape]
     if not shapes:
         return Value(rule(*map(term_of, operands)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -11,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.frontend.shapes import resolved
 from autotune.compiler.graph import ir, shape_values
 from autotune.compiler.graph.checking import type_of
 from autotune.compiler.graph.operators import OPERATORS, evaluate, result_type
 from autotune.compiler.graph.operators.operator import Kind
 from autotune.compiler.graph.shortcuts import shortened
 from autotune.compiler.ir.dtypes import MAX_ELEMENTS, Array, ArrayType, DType, broadcast_shapes
-from autotune.compiler.ir.extents import extents_in, is_dynamic, least, most
+from autotune.compiler.ir.extents import extents_in, is_dynamic, most
 
 MAX_NODES = 1_000_000
 MAX_COUNT = 1 << 24  # entries in a table of indices that an importer computes
@@ -106,11 +106,7 @@ class Node:
 
     def reshape(self, *shape: int) -> Node:
         """One extent may be -1."""
-        known = math.prod(n for n in shape if n != -1)
-        whole = tuple(self.type.elements // max(known, 1) if n == -1 else n for n in shape)
-        if min(map(least, whole), default=0) < 0 or math.prod(whole) != self.type.elements:
-            raise InvalidValueError(f"{self.type} cannot take the shape {list(shape)}.")
-        return self.apply("reshape", shape=whole)
+        return self.apply("reshape", shape=resolved(self.type, shape))
 
     def transpose(self, *order: int) -> Node:
         if sorted(axes := tuple(map(self.axis, order))) != [*range(self.rank)]:

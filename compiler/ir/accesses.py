@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from autotune.compiler.ir.extents import most
-from autotune.compiler.ir.formula import STAGES, Term, walk
+from autotune.compiler.ir.formula import REDUCING, STAGES, Term, walk
 
 _READS = ("read", "fetch")
 
@@ -12,7 +12,7 @@ _READS = ("read", "fetch")
 def accesses(stage: Term) -> list[Term]:
     """The reads and the reductions in a stage's own body. Reads of one element count as one."""
     body = walk(stage.args, stop=STAGES)
-    found = (term for term in body if term.op in (*_READS, "reduce", "ranked"))
+    found = (term for term in body if term.op in (*_READS, "ranked", *REDUCING))
     return list({place_of(term): term for term in found}.values())
 
 

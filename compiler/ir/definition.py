@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from autotune.compiler.ir.dtypes import ArrayType, DType
-from autotune.compiler.ir.expr import Expr, Index, bottom_up, cast, leaves_first, nodes, renewed
+from autotune.compiler.ir.expr import Expr, Index, Op, bottom_up, cast, leaves_first, nodes, renewed
 from autotune.compiler.ir.extents import Symbol, is_dynamic
 from autotune.compiler.ir.reducer import Reducer, Values
 
@@ -30,10 +30,11 @@ class Axis:
 
 @dataclass(frozen=True)
 class Input:
-    """An array that the caller supplies, in row-major order."""
+    """An array in row-major order. The caller supplies it, unless it has `data` of its own."""
 
     name: str
     type: ArrayType
+    data: bytes = b""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,6 +57,47 @@ class Origin:
 
     def __repr__(self) -> str:
         return "Origin()"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scan(Op):
+    """One field of a reducer's state, after all the points so far along an axis of its stage.
+
+    The arguments are that axis's index, and then the point's own state.
+    """
+
+    reducer: Reducer
+    field: int
+    reverse: bool
+    exclusive: bool  # the state is that before the point
+
+    def with_children(self, children: Values) -> Self:
+        return replace(self, args=children)
+
+    @property
+    def axis(self) -> str:
+        return _axis_of(self.args[0])
+
+    @property
+    def operands(self) -> Values:
+        return self.args[1:]
+
+
+class Scatter(NamedTuple):
+    """Each point of a scatter joins one row of its states. Its last value says which."""
+
+    axis: str
+    row: Expr
+
+    @staticmethod
+    def value(axis: Expr, row: Expr) -> Expr:
+        return Op("joins", (axis, row), DType.bool)
+
+
+def _axis_of(index: Expr) -> str:
+    """Merging axes drops one of extent 1, so that is never scanned, nor has rows to choose from."""
+    assert isinstance(index, Index) and index.variable
+    return index.variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +137,18 @@ class Stage:
         rows = {name for form in forms for name, _ in form.terms}
         return tuple(a.name for a in self.kept if a.name not in rows and a.extent != 1)
 
+    @cached_property
+    def scan(self) -> Scan | None:
+        """An elementwise stage may hold one scan, or several fields of it. It is never inlined."""
+        return next((node for node in nodes(*self.values) if isinstance(node, Scan)), None)
+
+    @property
+    def scatter(self) -> Scatter | None:
+        match self.values[-1:] if self.reducer else ():
+            case (Op("joins", (axis, row)),):
+                return Scatter(_axis_of(axis), row)
+        return None
+
     @property
     def ragged(self) -> list[str]:
         """The axes whose loops end where only the call can say."""
@@ -111,11 +165,12 @@ class Stage:
     @property
     def points(self) -> int:
         """The size of the iteration space: how many times `values` is evaluated."""
-        return math.prod(axis.extent for axis in self.axes)
+        rows = self.scatter.axis if self.scatter else None
+        return math.prod(axis.extent for axis in self.axes if axis.name != rows)
 
     @property
     def is_sum(self) -> bool:
-        return bool(self.reducer and self.reducer.fields == ("total",))
+        return bool(self.reducer and self.reducer.fields == ("total",) and not self.scatter)
 
     @property
     def fields(self) -> dict[str, DType]:
@@ -143,7 +198,7 @@ class Stage:
         """The stage's results at a point. A reducer's `finish` is applied here, in the consumer."""
         held = [Read(self, indices, *own) for own in enumerate(self.fields.values())]
         if self.reducer is None:
-            return (cast(held[0], self.values[0].dtype),)
+            return tuple(cast(own, v.dtype) for own, v in zip(held, self.values, strict=True))
         return self.reducer.finish(held)
 
     def __getitem__(self, indices: Values) -> Expr:
@@ -226,7 +281,13 @@ class Definition:
 
     @property
     def arrays(self) -> tuple[Input | Stage, ...]:
-        return (*self.inputs, *self.stages)
+        return (*self.inputs, *self.tables, *self.stages)
+
+    @cached_property
+    def tables(self) -> tuple[Input, ...]:
+        """The constant arrays that are part of the code."""
+        sources = (source for stage in self.stages for source in stage.sources.values())
+        return tuple({s.name: s for s in sources if isinstance(s, Input) and s.data}.values())
 
     @property
     def reads_all_inputs(self) -> bool:

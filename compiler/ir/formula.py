@@ -6,12 +6,14 @@
 | axis                     |                          | its extent                         |
 | extent                   |                          | a dynamic extent, as a value       |
 | scalar, slot             |                          | its place in a call, or in a fold  |
-| input                    |                          | its place in the call, and shape   |
+| input                    |                          | its place or its bytes, and shape  |
 | compute                  | the element, its axes    |                                    |
 | read                     | an array, the indices    |                                    |
 | fetch                    | array, fill, the indices | whether using the fill is an error |
 | reduce                   | its axes, the operands   | a name or a Fold, how many axes    |
-| result                   | a reduce                 | which field of the state           |
+| scan                     | see `Scanning`           | a `Scanning`                       |
+| scatter                  | see `Scattering`         | a `Scattering`                     |
+| result                   | a reduce or a scan       | which field of the state           |
 | ranked                   | an axis, value, rank     |                                    |
 | convert, narrow, add ... | the operands             |                                    |
 """
@@ -23,10 +25,12 @@ import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from autotune.compiler.errors import InvalidValueError
-from autotune.compiler.ir.dtypes import ArrayType, DType, symbols_of
+from autotune.compiler.ir.dtypes import Array, ArrayType, DType, symbols_of
 from autotune.compiler.ir.extents import Symbol, UnknownExtentError, is_dynamic, least, most
 from autotune.compiler.ir.intervals import interval, wrapped
 from autotune.compiler.ir.source_locations import defining_line
@@ -41,7 +45,8 @@ TOO_MANY_TENSORS = (
     f"a definition has at most {MAX_TENSORS} slices, computes and operations on whole tensors. "
     "Write a long sum as a te.sum, or split the operator."
 )
-STAGES = ("compute", "reduce", "ranked")  # the ops that have loops of their own
+REDUCING = ("reduce", "scan", "scatter")  # their details begin with a reducer and a count of axes
+STAGES = ("compute", "ranked", *REDUCING)  # the ops that have loops of their own
 
 _serials = itertools.count()
 
@@ -109,11 +114,29 @@ class Term:
     @property
     def binds(self) -> tuple[Term, ...]:
         """The axes that this term loops over."""
-        if self.op == "reduce":
+        if self.op in REDUCING:
             return self.args[: self.detail[1]]
         if self.op == "ranked":
             return self.args[:1]
         return self.args[1:] if self.op == "compute" else ()
+
+    @property
+    def table(self) -> Array | None:
+        """The elements of an input that is a constant array, and no argument."""
+        if self.op != "input" or not isinstance(self.detail[0], bytes):
+            return None
+        return np.frombuffer(self.detail[0], self.dtype.numpy).reshape(self.shape)
+
+    @property
+    def fold(self) -> Fold | None:
+        """The user's reducer, if it has one."""
+        return self.detail[0] if self.op in REDUCING and isinstance(self.detail[0], Fold) else None
+
+    @property
+    def loops(self) -> frozenset[Term]:
+        """The axes that a stage's work is a product over."""
+        every = self.axes.union(self.binds)
+        return every - {self.args[-1]} if self.op in ("scan", "scatter") else every
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -135,6 +158,23 @@ class Fold:
     left: tuple[Term, ...]
     right: tuple[Term, ...]
     combined: tuple[Term, ...]
+
+
+class Scanning(NamedTuple):
+    """A scan's arguments are its own axis, each element's state, and the axis of its results."""
+
+    kind: str | Fold
+    axes: int
+    reverse: bool
+    exclusive: bool
+
+
+class Scattering(NamedTuple):
+    """A scatter's arguments are its own axes, a value, its row, and the axis of the rows."""
+
+    kind: str
+    axes: int
+    checked: bool  # a row out of range is an error, and is otherwise skipped
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +221,7 @@ def walk(roots: Iterable[Term], *, stop: Iterable[str] = (), released: bool = Fa
         elif term not in order:
             waiting.append((term, True))
             waiting += ((arg, False) for arg in reversed(term.args))
-            if term.op == "reduce" and isinstance(fold := term.detail[0], Fold):
+            if fold := term.fold:
                 parts = (*fold.identity, *fold.left, *fold.right, *fold.combined)
                 waiting += ((part, False) for part in reversed(parts))
     return list(order)
@@ -250,6 +290,8 @@ def _interval(term: Term, spans: list[tuple[float, float]]) -> tuple[float, floa
     match term.op, spans:
         case "const", _:
             return term.detail, term.detail
+        case "input", _ if (table := term.table) is not None and table.size:
+            return int(table.min()), int(table.max())
         case "axis", _:
             return 0, max(most(term.detail) - 1, 0)
         case "extent", _:
@@ -260,7 +302,8 @@ def _interval(term: Term, spans: list[tuple[float, float]]) -> tuple[float, floa
             return min(a, c), max(b, d)
         case "reduce", _ if term.detail[0] in ("argmax", "argmin", "max", "min"):
             return spans[len(term.binds)]
-        case "reduce", [*_, (a, b)] if term.detail[0] == "sum":
+        case "reduce" | "scan" | "scatter", _ if term.detail[0] == "sum":
+            a, b = spans[len(term.binds)]
             count = math.prod(most(axis.detail) for axis in term.binds)
             return min(a, 0) * count, max(b, 0) * count
     return interval(term.op, spans)

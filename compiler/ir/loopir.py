@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, partial, reduce
 from typing import Any, Self, cast
@@ -39,6 +39,7 @@ class Buffer:
     dtype: DType
     length: int
     scope: Scope
+    data: bytes = field(default=b"", repr=False)  # of an input that is part of the code
 
     @property
     def nbytes(self) -> int:

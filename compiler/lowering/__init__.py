@@ -49,7 +49,7 @@ def _check_launch(plan: Plan) -> None:
     if not plan.on_gpu:
         return
     for root in plan.roots:
-        if root.stage.reducer or not root.parallel:
+        if (root.stage.reducer and not root.stage.scatter) or not root.parallel:
             raise ScheduleError(
                 f"cannot lower the schedule for a GPU: {root.name!r} cannot be launched. Bind the "
                 "outermost loop of an elementwise stage to blocks, and compute every other stage "

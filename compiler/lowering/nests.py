@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 
-from autotune.compiler.ir.definition import Definition
+from autotune.compiler.ir.definition import Definition, Indices
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Dot, Expr, Index, Size, cast, nodes
 from autotune.compiler.ir.extents import Quotient, atoms_in, is_dynamic, most, symbolic
@@ -33,6 +33,8 @@ from autotune.compiler.lowering.masking import unmasked
 from autotune.compiler.lowering.pipelining import as_copy, pipelined
 from autotune.compiler.lowering.reads import prefetch_gathered, values_at
 from autotune.compiler.lowering.reduction import Reduction
+from autotune.compiler.lowering.scan import ScanLowering
+from autotune.compiler.lowering.scatter import ScatterLowering
 from autotune.compiler.lowering.sliding import slide
 from autotune.compiler.lowering.split_k import SplitReduction, SplitTask, make_counters
 from autotune.compiler.lowering.staging import copy_dense_run
@@ -56,6 +58,12 @@ def build_nests(plan: Plan) -> Program:
         if strides := dict(plan.strides).get(array.name) or _dynamic_strides(array.shape):
             storages[array.name] = storages[array.name].strided(strides)
     buffers = {name: storage.buffers[0] for name, storage in storages.items()}
+
+    for table in definition.tables:
+        own, name = table.type, code.unique(table.name)
+        held = Buffer(name, own.dtype.stored, own.elements, Scope.INPUT, table.data)
+        region = [TileBounds.whole(extent) for extent in table.shape]
+        storages[table.name] = Storage((held,), tuple(region))
 
     def phases(roots: Iterable[Nest]) -> Block:
         for root in roots:
@@ -129,6 +137,16 @@ class _StageLowering:
         storage = self.storages[stage.name] = self._storage(region)
         shared = storage.buffers[0].scope is Scope.SHARED
         if any(axis.extent == 0 for axis in stage.kept):
+            yield
+        elif stage.scan or stage.scatter:
+            emitter, whole = self.loop_emitter, self.storages[stage.name]
+            lowering = (
+                ScanLowering(self.nest, emitter, self.threads, self._values, self._store)
+                if stage.scan
+                else ScatterLowering(self.nest, emitter, self._values, whole)
+            )
+            for inner in emitter.begin(at):
+                lowering.run(inner, self._tasks)
             yield
         elif split_task and self.nest.parallel:
             parts = SplitReduction(self._reduction(), self.threads, self.around, split_task)
@@ -210,18 +228,17 @@ class _StageLowering:
             for inner in self._descend(loops[0], at):
                 self._fill(loops[1:], inner)
         else:
-            if storage.buffers[0].scope is Scope.OUTPUT:
-                storage = replace(
-                    storage, ahead=0 if self.nest.non_temporal else self.nest.prefetch
-                )
-            places, values = storage.at(self.point, at), self._values(at)
-            places = tuple(replace(place, non_temporal=self.nest.non_temporal) for place in places)
-            stored = tuple(cast(v, place.dtype) for v, place in zip(values, places, strict=True))
-            copy = (
-                as_copy(places[0], stored[0]) if self.pipeline_storage and not places[1:] else None
-            )
-            with self.code.only_if(*self._writers(places[0].buffer.scope, at)):
-                self.code.add(copy or Assign(places, stored))
+            self._store(at, self.point, self._values(at))
+
+    def _store(self, at: LoopContext, point: Indices, values: Values) -> None:
+        storage, non_temporal = self.storages[self.nest.name], self.nest.non_temporal
+        if storage.buffers[0].scope is Scope.OUTPUT:
+            storage = replace(storage, ahead=0 if non_temporal else self.nest.prefetch)
+        places = tuple(replace(own, non_temporal=non_temporal) for own in storage.at(point, at))
+        stored = tuple(cast(v, place.dtype) for v, place in zip(values, places, strict=True))
+        copy = as_copy(places[0], stored[0]) if self.pipeline_storage and not places[1:] else None
+        with self.code.only_if(*self._writers(places[0].buffer.scope, at)):
+            self.code.add(copy or Assign(places, stored))
 
     def _writers(self, scope: Scope, at: LoopContext) -> list[Expr | None]:
         """The conditions that pick one GPU thread to store an element that several hold."""
@@ -371,8 +388,8 @@ class _StageLowering:
                 computed.enter_context(contextmanager(stage.emit)(at, self.split_task))
             yield at
 
-    def _values(self, at: LoopContext) -> Values:
-        """The stage's values at `at`.
+    def _values(self, at: LoopContext, parts: Values = ()) -> Values:
+        """The stage's values at `at`, or some `parts` of them.
 
         Only an input that it reads about once is worth prefetching.
         """
@@ -388,7 +405,7 @@ class _StageLowering:
             if packed in stage.sources:
                 lines = self.nest.next_lines
                 storages[packed] = replace(storages[packed], ahead=ahead, next_lines=lines)
-        values = interior_of(stage).values if at.interior else stage.values
+        values = parts or (interior_of(stage).values if at.interior else stage.values)
         if stage.bounded and at.limit and at.limit.exact:
             values = inside_domain(stage, values)
         return values_at(self.code, values, storages, at, masks=not self.loop_emitter.on_gpu)

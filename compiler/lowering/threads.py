@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from autotune.compiler.ir.expr import Const, Expr, Index, Op, equal
+from autotune.compiler.ir.expr import Const, Expr, Index, Op, equal, where
 from autotune.compiler.ir.loopir import WARP, Barrier, Buffer, Load, Scope
 from autotune.compiler.ir.reducer import Values
 from autotune.compiler.lowering.builder import Builder
@@ -15,6 +16,8 @@ from autotune.compiler.lowering.loops import LoopEmitter
 from autotune.compiler.lowering.reduction import Reduction
 from autotune.compiler.lowering.storage import Storage
 from autotune.compiler.schedule.plan import THREAD_ROLES, Loop, Nest, Plan, Role
+
+Combined = Callable[[Values, Values], Values]  # from an earlier state and a later one
 
 
 @dataclass(frozen=True)
@@ -87,16 +90,7 @@ class Threads:
         if warps <= 1:
             return values
 
-        lanes = values[0].lanes
-        buffers = [
-            Buffer(code.unique(f"warps.{field}"), dtype, warps * others.size * lanes, Scope.SHARED)
-            for field, dtype in zip(reduction.reducer.fields, reduction.reducer.dtypes, strict=True)
-        ]
-
-        def result_of(warp: Index) -> Values:
-            index = ZERO.plus(others.member.plus(warp, others.size), lanes)
-            return tuple(Load(buffer, index, lanes, lanes) for buffer in buffers)
-
+        result_of = self._per_warp(reduction.reducer.fields, values, warps, others)
         own_warp, member = reduction.loop_emitter.divmod(Index.of(role), in_warp)
         with code.only_if(equal(member, 0) if in_warp > 1 else None):
             code.assign(result_of(own_warp), values)
@@ -109,11 +103,64 @@ class Threads:
             code.add(Barrier())
         return self._butterfly(reduction, reduction.combine_partials(found), readers, stride)
 
+    def scan(
+        self, combined: Combined, identity: Values, values: Values, role: Role
+    ) -> tuple[Values, Values]:
+        """Along a thread axis: the states of the threads before this one together, and of all."""
+        code, extent, others = self.code, self.extents[role], self.others([role])
+        stride = math.prod(self.shape[: THREAD_ROLES.index(role)])
+        in_warp, own = min(max(WARP // stride, 1), extent), Index.of(role)
+
+        def either(condition: Expr, then: Values, otherwise: Values) -> Values:
+            return code.lets("s", [*map(partial(where, condition), then, otherwise)])
+
+        before = code.lets("s", identity, values[0].lanes)
+        for distance in (1 << step for step in range((in_warp - 1).bit_length())):
+            theirs = self._exchanged(values, distance * stride)
+            is_later = code.let("later", (own & distance) > 0)
+            before = either(is_later, combined(theirs, before), before)
+            values = combined(either(is_later, theirs, values), either(is_later, values, theirs))
+        if (warps := extent // in_warp) == 1:
+            return before, values
+        own_warp = code.index("warp", own / in_warp)
+        result_of = self._per_warp([f"scan{n}" for n in range(len(values))], values, warps, others)
+        with code.only_if(equal(own, ZERO.plus(own_warp, in_warp))):
+            code.assign(result_of(own_warp), values)
+        code.add(Barrier())
+        earlier, total = code.lets("s", identity, values[0].lanes), code.lets("s", result_of(ZERO))
+        for warp in range(1, warps):
+            earlier = either(equal(own_warp, warp), total, earlier)
+            total = combined(total, result_of(Index(warp)))
+        if code.repeats:
+            code.add(Barrier())
+        return combined(earlier, before), total
+
+    def _per_warp(
+        self, fields: Sequence[str], values: Values, warps: int, others: Group
+    ) -> Callable[[Index], Values]:
+        """Shared memory for a state from each warp. The result gives one warp's places."""
+        lanes = values[0].lanes
+        length = warps * others.size * lanes
+        buffers = [
+            Buffer(self.code.unique(f"warps.{field}"), value.dtype, length, Scope.SHARED)
+            for field, value in zip(fields, values, strict=True)
+        ]
+
+        def result_of(warp: Index) -> Values:
+            index = ZERO.plus(others.member.plus(warp, others.size), lanes)
+            return tuple(Load(buffer, index, lanes, lanes) for buffer in buffers)
+
+        return result_of
+
+    def _exchanged(self, values: Values, distance: int) -> Values:
+        steps = Const(distance, ZERO.dtype)
+        return self.code.lets(
+            "other", [Op("exchange", (steps, v), v.dtype, v.lanes) for v in values]
+        )
+
     def _butterfly(self, reduction: Reduction, values: Values, count: int, stride: int) -> Values:
         """A butterfly all-reduce among `count` threads of a warp, which are `stride` apart."""
         while count > 1:
             count //= 2
-            distance = Const(count * stride, ZERO.dtype)
-            theirs = [Op("exchange", (distance, v), v.dtype, v.lanes) for v in values]
-            values = reduction.combined(values, self.code.lets("other", theirs))
+            values = reduction.combined(values, self._exchanged(values, count * stride))
         return values

@@ -64,11 +64,13 @@ def _takes_ragged_tail(nest: Nest, loop: Loop) -> bool:
 
 def _blocked(plan: Plan, nest: Nest) -> Iterator[Loop]:
     """Split an inexact reduction's long loops, so that no accumulator exceeds `longest_run`."""
-    extents, reducer, longest = plan.extents(nest), nest.stage.reducer, longest_run(nest)
+    extents, longest, scan = plan.extents(nest), longest_run(nest), nest.stage.scan
+    reducer = None if nest.stage.scatter else scan.reducer if scan else nest.stage.reducer
     around = split_tile(nest.loops)[0]
     for depth, loop in enumerate(nest.loops):
         sizes: list[int] = []
-        if reducer and not reducer.exact and loop.reduced and loop.role is Role.SERIAL:
+        adds = loop.pieces[0].axis == scan.axis if scan else loop.reduced
+        if reducer and not reducer.exact and adds and loop.role is Role.SERIAL:
             inside = 1 if nest.two_pass else run_of(around[depth + 1 :], extents)
             size = longest // inside if 0 < 2 * inside <= longest else longest
             while extents[loop.name] > size * math.prod(sizes):

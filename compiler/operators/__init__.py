@@ -9,11 +9,11 @@ from typing import Any, cast
 from weakref import WeakSet
 
 from autotune.compiler.errors import InvalidValueError, unknown
-from autotune.compiler.operators import attention, contractions, reductions, rows, selection
+from autotune.compiler.operators import attention, contractions, reductions, rows, scans, selection
 from autotune.compiler.operators.base import BaseOperator
 from autotune.compiler.operators.traced import BUILT_IN as BUILT_IN
 
-_MODULES = (reductions, rows, selection, contractions, attention)
+_MODULES = (reductions, rows, selection, scans, contractions, attention)
 BUILT_IN.update({each.name: each for module in _MODULES for each in module.OPERATORS})
 # By name in lower case. Users' own come first, so that a later built-in never displaces one.
 OPERATORS: ChainMap[str, BaseOperator] = ChainMap({}, cast(Any, BUILT_IN))

@@ -54,7 +54,10 @@ class TracedOperator(BaseOperator):
                 if not hashed or hashed == digest(self._traced(inputs, respelled)[0]):
                     shown["axis"] = axis
         simple = self.has_axes and all(len(array.shape) <= 1 for array in inputs[1:])
-        kinds = {term.detail[0] for term in walk(formula.outputs) if term.op == "reduce"}
+        terms = walk(formula.outputs)
+        kinds = {term.detail[0] for term in terms if term.op == "reduce"}
+        if any(term.op == "scan" for term in terms):  # with no axis, its result is flat
+            simple = simple and options["axis"] is not None
         return Computation(
             options=shown,
             identifying={n: v for n, v in shown.items() if n not in (*formula.scalars, "keepdims")},

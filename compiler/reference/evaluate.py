@@ -8,19 +8,30 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from operator import methodcaller
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
 
 from autotune.compiler.ir.accesses import place_of
 from autotune.compiler.ir.dtypes import Array
-from autotune.compiler.ir.formula import MAX_DEPTH, Fold, Formula, Term, substitute, walk
+from autotune.compiler.ir.formula import (
+    MAX_DEPTH,
+    REDUCING,
+    STAGES,
+    Fold,
+    Formula,
+    Term,
+    constant,
+    substitute,
+    walk,
+)
 from autotune.compiler.ir.intervals import holds, interval
-from autotune.compiler.reference import reducing
+from autotune.compiler.reference import reducing, scanning
 from autotune.compiler.reference.estimates import Estimate, largest_magnitude
 from autotune.compiler.reference.reducing import State, joined, spread
-from autotune.compiler.reference.rules import apply, chosen
+from autotune.compiler.reference.rules import apply, chosen, reinterpreted
+from autotune.compiler.reference.scattering import Scatter
 from autotune.compiler.reference.storing import Storing
 from autotune.compiler.targets.cpu import usable_cores
 
@@ -31,7 +42,7 @@ KEPT_BYTES = 8 << 20
 # Roundings charged for each operation of a user's reducer. A kernel rounds a state hundreds of
 # times in sequence, while the tree that is used here rounds it only a few times.
 FOLD_ROUNDINGS = 32
-_SOURCES = ("input", "compute", "reduce", "ranked")
+_SOURCES = ("input", *STAGES)
 
 
 def evaluate(
@@ -72,6 +83,10 @@ def _elementwise(term: Term, args: Sequence[Estimate], roundings: float = 1) -> 
     if term.op == "const":
         dtype = None if term.dtype.is_float else term.dtype.numpy
         return Estimate.exactly(np.array(term.detail, dtype))
+    if term.op == "bits":
+        (source,) = term.args
+        is_stored = source.op == "read" and source.args[0].op == "input"
+        return reinterpreted(args[0], source.dtype, term.dtype, is_stored=is_stored)
     return apply(term.op, term.dtype, args, roundings)
 
 
@@ -106,7 +121,8 @@ class _Evaluation:
     def __init__(self, formula: Formula, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
         self.scalars, self.bodies = scalars, dict[tuple[Term, ...], list[Term]]()
         self.tables: dict[Term, State] = {}
-        for term, array in zip(formula.inputs, arrays, strict=True):
+        constants = ((t, own) for t in walk(formula.outputs) if (own := t.table) is not None)
+        for term, array in (*zip(formula.inputs, arrays, strict=True), *constants):
             flat = array.reshape(-1)
             limit, whole = 0.0, True
             for piece in (Estimate.exactly(flat[at : at + BOX]) for at in range(0, flat.size, BOX)):
@@ -122,6 +138,8 @@ class _Evaluation:
 
     def _table(self, term: Term) -> State:
         """Every result of a compute or a reduction."""
+        if term.op in ("scan", "scatter"):
+            return self._whole(term)
         kept, inner = _kept(term), math.prod(a.detail for a in term.binds if term.op != "compute")
         shape = tuple(axis.detail for axis in kept)
         points = max(BOX // max(inner, 1), kept[-1].detail if term.op == "ranked" else 1)
@@ -149,6 +167,24 @@ class _Evaluation:
             for value, error in zip(values, errors, strict=True)
         ]
 
+    def _whole(self, term: Term) -> State:
+        """A scan or a scatter, from tables of its operands. Its own axis is first in those."""
+        over, (*operands, last) = term.binds, term.args[len(term.binds) :]
+        others = [axis for axis in term.free if axis is not last]
+
+        def table(operand: Term, axes: Sequence[Term]) -> Estimate:
+            (found,) = self._table(Term("compute", (operand, *over, *axes), operand.dtype))
+            shape = (math.prod(axis.detail for axis in over), *(axis.detail for axis in axes))
+            return found.moved(lambda values: _widened(values).reshape(shape))
+
+        if term.op == "scan":
+            state = _scanned(term, [table(operand, others) for operand in operands])
+        else:
+            scatter = Scatter(term.detail.kind, term.dtype, table(operands[1], ()), last.detail)
+            state = [scatter.of(table(operands[0], others))]
+        place = term.free.index(last)
+        return [field.moved(lambda values: np.moveaxis(values, 0, place)) for field in state]
+
     def _results(self, term: Term, box: _Box) -> State:
         if term.op == "compute":
             return self._values(term.args[:1], box)
@@ -160,7 +196,7 @@ class _Evaluation:
         done, states, loaded = dict(box.axes), {}, dict[object, Estimate]()
         for term in self.bodies[roots]:
             args = [done[arg] for arg in term.args if arg in done]
-            if term.op in ("reduce", "ranked"):
+            if term.op in ("ranked", *REDUCING):
                 states[term] = self._at(term, [done[axis] for axis in _kept(term)], box, box.linear)
                 done[term] = states[term][0]
             elif term.op == "result":
@@ -285,10 +321,28 @@ class _Evaluation:
         return Estimate.exactly(np.take_along_axis(best, wanted, -1)[..., 0])
 
 
+def _scanned(term: Term, state: State) -> State:
+    (kind, _, reverse, exclusive), dtypes = term.detail, [arg.dtype for arg in term.args[1:-1]]
+    order = itemgetter(slice(None, None, -1 if reverse else 1))
+    state = [field.moved(order) for field in state]
+    if kind == "sum":
+        state = [scanning.running_total(term.dtype, state[0])]
+    elif kind == "prod":
+        state = scanning.running(
+            lambda a, b: [apply("mul", term.dtype, [*a, *b], FOLD_ROUNDINGS)], dtypes, state
+        )
+    else:
+        state = scanning.running(partial(combined, kind), dtypes, _unknown_at_nan(state))
+    if exclusive:
+        identity = term.fold.identity if term.fold else [constant(int(kind == "prod"), term.dtype)]
+        state = scanning.shifted(evaluate_terms(identity, {}), state)
+    return [field.moved(order) for field in state]
+
+
 def _is_random(term: Term) -> bool:
     """Whether a reduction's operands are distinct input elements, which tests draw at random."""
     read = term.args[-1]
-    plain = read.op == "read" and read.args[0].op == "input"
+    plain = read.op == "read" and read.args[0].op == "input" and read.args[0].table is None
     return plain and set(term.binds) <= set(read.args[1:])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from autotune.compiler.ir.dtypes import Array, DType
-from autotune.compiler.ir.formula import Fold, Term, walk
+from autotune.compiler.ir.formula import REDUCING, Fold, Term, walk
 from autotune.compiler.reference.estimates import Estimate
 from autotune.compiler.reference.evaluate import combined, evaluate_terms
 from autotune.compiler.reference.reducing import State, spread
@@ -23,10 +23,10 @@ _LAWS: tuple[tuple[str, Tree, Tree], ...] = (
     ("has the wrong identity", "identity", ("identity", "identity")),
     ("is not commutative (ties need an index to break them)", ("a", "b"), ("b", "a")),
 )
-_FROM_OUTSIDE = ("slot", "axis", "scalar", "read", "fetch", "reduce", "result")
+_FROM_OUTSIDE = ("slot", "axis", "scalar", "read", "fetch", "result", *REDUCING)
 
 
-def broken_law(fold: Fold, lifted: Sequence[Term]) -> str | None:
+def broken_law(fold: Fold, lifted: Sequence[Term], *, commutes: bool = True) -> str | None:
     """What is wrong with the reducer, for the states that `lifted` gives from sample operands."""
     rng = np.random.default_rng(0)
     leaves = [term for term in walk(lifted, stop=_FROM_OUTSIDE) if term.op in _FROM_OUTSIDE]
@@ -37,7 +37,7 @@ def broken_law(fold: Fold, lifted: Sequence[Term]) -> str | None:
         states = {name: [spread(f, (SAMPLES,)) for f in own] for name, own in states.items()}
         # Samples for which `lift` gives NaN, such as the log of a negative one, are ignored.
         usable = np.all([f.value == f.value for own in states.values() for f in own], axis=0)
-        for violation, *trees in _LAWS:
+        for violation, *trees in _LAWS if commutes else _LAWS[:-1]:
             one, other = (_value(fold, tree, states) for tree in trees)
             differ = usable & np.any(list(map(_differ, one, other)), axis=0)
             if differ.any():

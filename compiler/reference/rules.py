@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -102,6 +103,16 @@ def chosen(condition: Estimate, then: Estimate, otherwise: Estimate) -> Estimate
         atol = np.where(condition.atol != 0, gap + then.error + otherwise.error, atol)
     rtol, limit = max(then.rtol, otherwise.rtol), max(then.limit, otherwise.limit)
     return Estimate(value, rtol, atol, limit, then.whole and otherwise.whole and condition.exact)
+
+
+def reinterpreted(a: Estimate, source: DType, dtype: DType, *, is_stored: bool) -> Estimate:
+    """The same bits as another dtype. A NaN, a rounded value or a computed zero has several."""
+    found = Estimate.exactly(a.value.astype(source.numpy).view(dtype.numpy))
+    unsure = (a.value != a.value) | (a.error != 0)
+    unsure |= source.is_float and not is_stored and a.value == 0
+    return (
+        replace(found, atol=np.where(unsure, math.inf, 0), whole=False) if unsure.any() else found
+    )
 
 
 def _product_atol(a: Estimate, b: Estimate) -> Tolerance:

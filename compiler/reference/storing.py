@@ -60,7 +60,7 @@ class Storing:
         return found[::-1]
 
     def _is_worth_storing(self, stage: Term, repeats: float) -> bool:
-        if stage in self._outputs:
+        if stage in self._outputs or stage.op in ("scan", "scatter"):
             return True
         if is_view(stage):
             return False
@@ -75,7 +75,7 @@ class Storing:
         last_read = Counter[Term]()
         for stage, own in reversed(self._accesses.items()):
             # Finding a contraction's factors copies the reductions in them, which have no table.
-            is_done = stage in turns and stage.op == "compute"
+            is_done = stage in turns and stage.op in ("compute", "scan", "scatter")
             turn = turns[stage] if is_done else last_read[stage]
             for source in map(source_of, own):
                 last_read[source] = max(last_read[source], turn)

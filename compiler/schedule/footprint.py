@@ -106,6 +106,8 @@ def _bytes(nest: Nest, spans: dict[str, int]) -> int:
 def _states(plan: Plan, nest: Nest, stored: int) -> list[int]:
     """The bytes of the states that reduced loops need, where they sweep a block of kept points."""
     reducer, extents = nest.stage.reducer, plan.extents(nest)
+    if nest.stage.scatter:  # it works in its own storage
+        return []
     loops = [x for x in split_tile(nest.loops)[0] if extents[x.name] > 1 and not x.is_task_loop]
     while loops and loops[-1].reduced:
         loops.pop()

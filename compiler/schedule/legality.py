@@ -25,6 +25,7 @@ def violations(plan: Plan, *, finished: bool = True) -> Iterator[str]:
         yield from _place(plan, nest)
     for nest in plan.nests:
         yield from _order(nest)
+        yield from _scans_and_scatters(plan, nest)
         yield from _sliding(plan, nest)
         yield from _borders(plan, nest)
         yield from _roles(plan, nest)
@@ -108,6 +109,27 @@ def _order(nest: Nest) -> Iterator[str]:
                     f"stays outside {outer_loop.name!r}. To walk distant parts of an axis side "
                     "by side, use unroll(loop, apart=True)."
                 )
+
+
+def _scans_and_scatters(plan: Plan, nest: Nest) -> Iterator[str]:
+    scan, scatter = nest.stage.scan, nest.stage.scatter
+    if not (scan or scatter):
+        return
+    if nest.at or any(map(plan.attached, nest.loops)):
+        kind = "scan" if scan else "scatter"
+        yield f"{nest.name!r} is a {kind}: it stays at the root, and no stage is computed in it."
+    for loop in nest.loops:
+        axes = [piece.axis for piece in loop.pieces]
+        if loop.apart or loop.partitioned or loop.tail in (Tail.SHIFT, Tail.ROUND_UP):
+            yield f"{loop.name!r} must take each element once and in order, with a peeled tail."
+        if loop.role is Role.THREADS or (scan and loop.threaded and len(axes) > 1):
+            yield f"bind {loop.name!r} to thread.x or thread.y."
+        if scatter and loop.threaded and (loop.reduced or scatter.axis in axes):
+            yield f"threads of {loop.name!r} would join the same row. Bind a scatter's columns."
+    along = [x for x in nest.loops if scan and x.pieces[0].axis == scan.axis]
+    for outer, inner in pairwise(along):
+        if outer.threaded and inner.role is not Role.VECTOR:
+            yield f"a thread scans a vector at a time: move {inner.name!r} outside {outer.name!r}."
 
 
 def _sliding(plan: Plan, nest: Nest) -> Iterator[str]:
@@ -231,7 +253,7 @@ def _threads(plan: Plan, nest: Nest) -> Iterator[str]:
         if taken.count(loop.role) > 1:
             free = ", ".join(role for role in THREAD_ROLES if role not in taken) or "none"
             yield f"{loop.role} already runs another loop. The free thread axes are: {free}"
-        if not loop.reduced and nest.stage.reducer and not nest.rounds_up:
+        if not loop.reduced and nest.stage.reducer and not (nest.rounds_up or nest.stage.scatter):
             yield f"kept threads belong to the stage that reads {nest.name!r}. Compute it at them."
         if loop.reduced and any(around.reduced for around in plan.threads_around(nest)):
             yield f"{nest.name!r} is inside the threads of another reduction, and cannot have any."

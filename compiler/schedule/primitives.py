@@ -277,7 +277,7 @@ class StageEditor:
         for i: P[i] = x[i] * 2; for i: use(P[i])   ->   for i: use(x[i] * 2)
         """
         attempt, plan = f"inline {self.name!r}", self.schedule.plan
-        if self.nest.stage.reducer or not plan.readers(self.name):
+        if self.nest.stage.reducer or self.nest.stage.scan or not plan.readers(self.name):
             _refuse(attempt, "only an elementwise stage that another reads can be. See compute_at.")
         if any(plan.attached(loop) for loop in self.nest.loops):
             _refuse(attempt, "other stages are computed at its loops.")

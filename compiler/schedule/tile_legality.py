@@ -10,7 +10,8 @@ from autotune.compiler.targets.instructions import Instruction
 
 
 def tile_violations(plan: Plan, nest: Nest) -> Iterator[str]:
-    stored = not (plan.is_output(nest) or nest.in_output or nest.stage.reducer)
+    has_states = nest.stage.reducer and not nest.stage.scatter
+    stored = not (plan.is_output(nest) or nest.in_output or has_states)
     if nest.layout != VECTOR_INNERMOST and not stored:
         yield f"only an elementwise stage's own storage has a layout, and {nest.name!r} has none."
     if nest.cooperative:

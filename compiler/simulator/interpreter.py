@@ -57,6 +57,8 @@ def simulate(program: Program, arrays: Sequence[Array], seed: int = 0) -> None:
         buffer: Memory(buffer, array.reshape(-1).view(buffer.dtype.numpy))
         for buffer, array in zip(program.arguments, arrays, strict=True)
     }
+    for table in (buffer for buffer in program.buffers(Scope.INPUT) if buffer.data):
+        memories[table] = Memory(table, np.frombuffer(table.data, table.dtype.numpy))
     memories |= {buffer: Memory(buffer) for buffer in program.buffers(Scope.WORKSPACE)}
     given: list[int] = next(
         (m.data.tolist() for buffer, m in memories.items() if buffer.name == SIZES), []

@@ -71,8 +71,11 @@ def attention_in(definition: Definition) -> Attention | None:
         has_columns = math.prod(mixed.stage.shape) > math.prod(largest.shape)
         is_short = all(most(a.extent) < SHORT // 4 for a in largest.axes)  # masks are in 32 bits
         names = (array.name for array in definition.arrays)
+        readers = (own for own in definition.stages if mixed.stage.name in own.sources)
         if any("_tile" in name or name.startswith(f"{mixed.stage.name}_") for name in names):
             continue  # tiling gives its own stages such names
+        if any(own.scan or own.scatter for own in readers):  # which cannot hold the tiles
+            continue
         if has_columns and is_short and found.keys > 1 and _is_closed(definition, found):
             return found
     return None
@@ -157,7 +160,7 @@ def _is_largest(read: Read, element: Expr, key: Axis, through: AsIfInlined) -> b
     stage = read.source
     if not (isinstance(stage, Stage) and stage.reducer and stage.reducer.fields == ("largest",)):
         return False
-    if [axis.extent for axis in stage.reduced] != [key.extent] or not read.is_plain:
+    if stage.scatter or [a.extent for a in stage.reduced] != [key.extent] or not read.is_plain:
         return False
     if key.name in read.plain_axes:
         return False
@@ -183,8 +186,8 @@ def opened(value: Expr, wanted: Callable[[Read], bool]) -> Expr:
     """The value with the wanted reads of elementwise stages inlined."""
 
     def expand(node: Expr) -> Expr | None:
-        if isinstance(node, Read) and isinstance(node.source, Stage) and not node.source.reducer:
-            return expanded(node) if wanted(node) else None
+        if isinstance(node, Read) and isinstance(stage := node.source, Stage):
+            return expanded(node) if not (stage.reducer or stage.scan) and wanted(node) else None
         return None
 
     for _ in range(MAX_INLINED):

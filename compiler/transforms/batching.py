@@ -40,7 +40,10 @@ def batch_dimensions(definition: Definition) -> Dimensions:
                 return {}
             if axis and own is not None:
                 plain = read.plain_axes[own] == name and source.shape[own] == axis.extent
-                if not plain or (isinstance(source, Input) and own != _leading(source)):
+                is_given = isinstance(source, Input)
+                if not plain or (
+                    is_given and (own != _leading(source) or source in definition.tables)
+                ):
                     return {}
     return {name: place for name, place in found.items() if place is not None}
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
-from autotune.compiler.ir.definition import Definition, Indices, Input, Read, Stage, make_axes
+from autotune.compiler.ir.definition import Definition, Indices, Input, Read, Scan, Stage, make_axes
 from autotune.compiler.ir.expr import Expr, Index, Op, cast, leaves_first, renewed, substitute
 from autotune.compiler.ir.reducer import Values
 
@@ -33,7 +33,8 @@ def inlined_where(definition: Definition, chosen: Callable[[Stage], bool]) -> De
     inlining = _Inlining()
     for stage in definition.stages:
         values = partial(inlining.values, stage)
-        if stage.reducer or stage in definition.outputs or not chosen(_Unbuilt(stage, values)):
+        stays = stage.reducer or stage.scan or stage in definition.outputs
+        if stays or not chosen(_Unbuilt(stage, values)):
             inlining.kept[stage.name] = replace(stage, values=values())
         else:
             inlining.inlined[stage.name] = stage
@@ -117,7 +118,8 @@ class AsIfInlined:
     """Looks through reads of elementwise stages, no further into a pipeline than it has to."""
 
     def __init__(self, definition: Definition) -> None:
-        self._order = {s.name: n for n, s in enumerate(definition.stages) if not s.reducer}
+        stages = enumerate(definition.stages)
+        self._order = {s.name: n for n, s in stages if not (s.reducer or s.scan)}
         self._known: dict[tuple[object, ...], tuple[Expr, Read]] = {}
 
     def opened(self, value: Expr, levels: int) -> Expr:
@@ -160,6 +162,8 @@ def label(node: Expr) -> object:
     """What tells a node from another with the same children."""
     if isinstance(node, Read):
         return node.source.name, node.field, node.dtype
+    if isinstance(node, Scan):
+        return node.name, id(node.reducer)
     if isinstance(node, Op):
         return node.name, node.dtype
     return node if isinstance(node, Index) else repr(node)  # 0.0 == -0.0, and NaN != NaN

@@ -59,7 +59,7 @@ def _joined(
 def _online_form(
     definition: Definition, second: Stage
 ) -> tuple[Stage, Callable[[Read], Expr]] | None:
-    if not (second.reducer and second.reducer.fields == ("total",)):
+    if not second.is_sum:
         return None
     count = math.prod(axis.extent for axis in second.reduced)
     through = AsIfInlined(definition)
@@ -76,7 +76,7 @@ def _online_form(
     if not (isinstance(first, Stage) and first.reducer and first.reducer.fields == (kind,)):
         return None
     own = tuple(axis.name if axis.extent != 1 else None for axis in second.kept)
-    if first.axes != second.axes or centre.plain_axes != own:
+    if first.scatter or first.axes != second.axes or centre.plain_axes != own:
         return None
     if not through.same(first.values[0], element):
         return None
@@ -90,7 +90,9 @@ def _online_form(
 
 
 def _joinable(stage: Stage) -> bool:
-    return bool(stage.reducer and not (stage.state_axes or stage.reducer.wants_two_passes))
+    return bool(
+        stage.reducer and not (stage.state_axes or stage.scatter or stage.reducer.wants_two_passes)
+    )
 
 
 def _walked(stage: Stage) -> set[tuple[str, int, str]]:

@@ -41,7 +41,11 @@ def where_not(value: Expr, constant: float, stage: Stage) -> list[Index]:
 @lru_cache(maxsize=256)
 def support(stage: Stage) -> list[Index]:
     """Forms that are all 0 or more at each point of a reduction that can change its state."""
-    if not stage.reducer or stage.reducer.lift.results != stage.reducer.lift.parameters:
+    if (
+        stage.scatter
+        or not stage.reducer
+        or stage.reducer.lift.results != stage.reducer.lift.parameters
+    ):
         return []
     pairs = zip(stage.values, stage.reducer.identity, strict=True)
     first, *others = (where_not(value, identity.value, stage) for value, identity in pairs)

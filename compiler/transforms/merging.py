@@ -1,14 +1,18 @@
 """Dropping axes of extent 1, and fusing adjacent axes that every access treats as one."""
 
 import math
+import operator
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import pairwise
 
 from autotune.compiler.ir.definition import Definition, Input, Read, Stage, make_axes
 from autotune.compiler.ir.dtypes import ArrayType
 from autotune.compiler.ir.expr import Expr, Index, nodes, substitute
 from autotune.compiler.ir.extents import is_dynamic
+from autotune.compiler.ir.indices import split_affine
 
 MAX_CHANNELS = 7  # an axis this short fuses with the one before, even if that is read with a shift
 
@@ -51,6 +55,7 @@ def _broken(stage: Stage, joints: set[Joint]) -> Iterator[Joint]:
         for place, pair in enumerate(pairwise(read.indices)):
             walk = (read.plain_axes[place : place + 2], shape[place : place + 2])
             fixed = all(isinstance(index, Index) and not index.terms for index in pair)
+            fixed = fixed or (isinstance(read.source, Input) and _cancels(*pair, shape[place + 1]))
             fixed = fixed and not is_dynamic(shape[place + 1])
             if place == len(shape) - 2 and _moves_pixels(stage, pair, shape[-1]):
                 walk = whole[len(stage.kept) - 2]
@@ -75,6 +80,28 @@ def _moves_pixels(stage: Stage, indices: Sequence[Expr], channels: int) -> bool:
     return is_whole and outer.factor(pixel.name) == 1 and pixel.extent > MAX_CHANNELS
 
 
+def _flat(outer: Expr, inner: Expr, extent: int) -> Expr:
+    """`outer * extent + inner`, less the computed terms that cancel."""
+    if isinstance(outer, Index) and isinstance(inner, Index):
+        return inner.plus(outer, extent)
+    form, computed = split_affine(outer * Index(extent) + inner)
+    factors = Counter[int]()
+    for value, factor in computed:
+        factors[id(value)] += factor
+    left = {id(v): v * Index(factors[id(v)]) for v, _ in computed if factors[id(v)]}
+    return reduce(operator.add, [form, *left.values()])
+
+
+def _cancels(outer: Expr, inner: Expr, extent: int) -> bool:
+    """Whether the indices are a quotient and its remainder, as a reshape that joins axes has."""
+    if isinstance(outer, Index) or isinstance(inner, Index) or is_dynamic(extent):
+        return False
+    joined, *apart = (
+        len(split_affine(own)[1]) for own in (_flat(outer, inner, extent), outer, inner)
+    )
+    return joined < sum(apart) - 1
+
+
 def _runs(name: str, extents: Sequence[int], joints: set[Joint], first: int = 0) -> Runs:
     runs: Runs = []
     for place, extent in enumerate(extents, first):
@@ -90,9 +117,7 @@ def _joined(read: Read, shape: Sequence[int], runs: Runs) -> Iterator[Expr]:
     for run in runs:
         index = read.indices[run[0]] if run else Index()
         for place in run[1:]:
-            inner = read.indices[place]
-            assert isinstance(index, Index) and isinstance(inner, Index)
-            index = inner.plus(index, shape[place])
+            index = _flat(index, read.indices[place], shape[place])
         yield index
 
 
@@ -103,8 +128,8 @@ def _regrouped(definition: Definition, joints: set[Joint]) -> Definition:
     shapes = {array.name: array.shape for array in definition.arrays}
     runs = {name: _runs(name, shape, joints) for name, shape in shapes.items()}
     inputs = {
-        old.name: Input(old.name, ArrayType(old.type.dtype, sizes(old.shape, runs[old.name])))
-        for old in definition.inputs
+        old.name: replace(old, type=ArrayType(old.type.dtype, sizes(old.shape, runs[old.name])))
+        for old in (*definition.inputs, *definition.tables)
     }
 
     def read(old: Read) -> Expr:
@@ -127,4 +152,5 @@ def _regrouped(definition: Definition, joints: set[Joint]) -> Definition:
         return replace(old, axes=axes, values=values, domain=domain, bounded=bounded)
 
     scalars = definition.scalars and inputs[definition.scalars.name]
-    return replace(definition.edited(read, stage), inputs=tuple(inputs.values()), scalars=scalars)
+    given = tuple(inputs[old.name] for old in definition.inputs)
+    return replace(definition.edited(read, stage), inputs=given, scalars=scalars)

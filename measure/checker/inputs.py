@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.ir.dtypes import Array, ArrayType, DType
-from autotune.compiler.ir.formula import Fold, Formula, Term, walk
+from autotune.compiler.ir.formula import Formula, Term, walk
 from autotune.measure.checker.memory import fenced
 
 CHUNK = 1 << 20  # elements made at a time, to bound the temporaries
@@ -98,6 +98,8 @@ class InputGenerator:
             kinds.append(ANY_SIZE)
         if self._requantized_terms:
             kinds.append(SCALES)
+        if any(t.op in ("scan", "scatter") and t.detail[0] != "sum" for t in self._terms):
+            kinds.append("signs")  # long products of the other kinds vanish or overflow
         whole = self._drawn(WHOLE)
         floats = [array for array in whole if ArrayType.of(array).dtype.is_float]
         ties = (self._edge_case(a, [OUTLIER, -OUTLIER], a.size // 8) for a in floats)
@@ -170,7 +172,7 @@ class InputGenerator:
     def _not_finite(self, kind: str, arrays: tuple[Array, ...]) -> list[TestInput]:
         floats = [array for array in arrays if ArrayType.of(array).dtype.is_float]
         # A user's reducer may treat NaN and infinity differently in each order of reduction.
-        if not (self._special and floats) or any(isinstance(r, Fold) for r in self._reducers):
+        if not (self._special and floats) or any(term.fold for term in self._terms):
             return []
         largest = max(floats, key=lambda array: array.size)
         count = min(MAX_EDGE_VALUES // 8, largest.size // max((*largest.shape, 1)) // 4)
@@ -233,10 +235,12 @@ def _requantized_terms(formula: Formula, terms: list[Term]) -> int:
 def _index_ranges(terms: list[Term]) -> dict[Term, int]:
     """For each input that indices come from, the extent of the shortest axis that they index."""
     ranges: dict[Term, int] = {}
+    uses = [(t.args[-2], t.args[-1].detail) for t in terms if t.op == "scatter"]
     for fetch in (term for term in terms if term.op == "fetch"):
-        for index, extent in zip(fetch.args[2:], fetch.args[0].shape, strict=True):
-            for source in (term for term in walk([index]) if term.op == "input"):
-                ranges[source] = min(extent, ranges.get(source, extent))
+        uses += zip(fetch.args[2:], fetch.args[0].shape, strict=True)
+    for index, extent in uses:
+        for source in (term for term in walk([index]) if term.op == "input"):
+            ranges[source] = min(extent, ranges.get(source, extent))
     return ranges
 
 

@@ -9,6 +9,8 @@ from autotune.compiler.ir.expr import Expr, Op, nodes
 from autotune.compiler.ir.primitives import PRIMITIVES
 from autotune.compiler.ir.words import is_in_word
 
+SCAN_STEPS = 6  # combinations and shuffles for each vector of a scan, roughly
+
 
 def instructions(*exprs: Expr) -> float:
     names = (node.name for node in nodes(*exprs) if isinstance(node, Op) and not is_in_word(node))
@@ -24,7 +26,8 @@ def cost(stage: Stage) -> float:
         twice = reducer.two_pass if reducer.wants_two_passes else None
         for each in (twice.first, twice.second) if twice else (reducer,):
             exprs += each.step.results if each.step else each.lift.results + each.combine.results
-    return instructions(*exprs)
+    steps = SCAN_STEPS * instructions(*stage.scan.reducer.combine.results) if stage.scan else 0
+    return instructions(*exprs) + steps
 
 
 def work(stage: Stage) -> float:

@@ -34,7 +34,7 @@ def inline_stages(sketch: Sketch) -> None:
         definition = joined
     times, sites, sizes = times_read(definition), read_sites(definition), dict[str, float]()
     for stage in (stage for stage in definition.stages if sites[stage.name] and not stage.reducer):
-        if sketch[stage].closed:
+        if sketch[stage].closed or stage.scan:
             continue
         size = cost(stage) + sum(sizes.get(read.source.name, 1) for read in distinct_reads(stage))
         own, places = times[stage.name], sites[stage.name]

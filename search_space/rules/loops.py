@@ -82,6 +82,8 @@ class _NestBuilder:
             axes = self._kept
             if self.sketch.on_gpu and self.sketch.definition.symbols:  # whole axes need no chunks
                 axes = [axis for axis in axes if axis in own.task] or axes[-1:]
+            if scan := self.stage.scan:  # innermost, so that a carry holds one task's columns
+                axes = [*(axis for axis in axes if axis != scan.axis), scan.axis]
             self._strides |= {axis: int(own.task.get(axis, extents[axis])) for axis in axes}
             pieces = tuple(Piece(axis, self._strides[axis], (0,)) for axis in axes)
             role = parallel if own.parallel else Role.SERIAL
@@ -109,7 +111,7 @@ class _NestBuilder:
             self._step(axis, max(own.step.get(axis, 1), own.tile(axis)))
         for axis in self._kept:
             self._add(axis, "inner", own.tile(axis))
-        if not self.sketch.on_gpu:
+        if not (self.sketch.on_gpu or own.closed):
             self._mark_borders()
         for axis in self._reduced:
             self._add(axis, "inner" if axis in done else "term", own.tile(axis) * self._depth)

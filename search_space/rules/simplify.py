@@ -8,6 +8,7 @@ from autotune.compiler.ir.expr import Expr, rewrite, substitute
 from autotune.compiler.transforms.fma import with_multiply_adds
 from autotune.compiler.transforms.inlining import inlined, inlined_where
 from autotune.compiler.transforms.merging import merged_axes
+from autotune.compiler.transforms.scans import with_scans_fused
 from autotune.compiler.transforms.splitting import split_quotients
 from autotune.search_space.analysis.contraction import (
     contraction_of,
@@ -36,7 +37,7 @@ def simplified(definition: Definition) -> Definition:
     before = None
     while before != len(definition.stages):
         before, definition = len(definition.stages), _without_free_stages(definition)
-    return merged_axes(with_multiply_adds(definition))
+    return merged_axes(with_multiply_adds(with_scans_fused(definition)))
 
 
 def with_contractions_exposed(simple: Definition) -> Definition:
@@ -66,7 +67,7 @@ def aligned(simple: Definition) -> Definition | None:
     reductions, sites = [stage for stage in simple.stages if stage.reducer], read_sites(simple)
     if len(reductions) != 1 or len(simple.outputs) != 1 or not is_light(reductions[0]):
         return None
-    if any(sites[stage.name] > 1 for stage in simple.stages):
+    if any(stage.scan or sites[stage.name] > 1 for stage in simple.stages):
         return None
     flat = inlined_where(simple, lambda _: True)
     stage, output = flat.stages

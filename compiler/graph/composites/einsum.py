@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.frontend.einsum import subscripts
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import lookups, rows, shapes
 
@@ -26,25 +27,13 @@ class _Named(NamedTuple):
 
 def einsum(equation: str, operands: Sequence[Node]) -> Node:
     """Contract the operands from the left, two at a time."""
-    left, arrow, right = "".join(equation.split()).partition("->")
-    pairs = zip(left.split(","), operands, strict=True)
-    named = [_Named(x, _axes(text, x.rank)) for text, x in pairs]
-    dots = max(sum(axis.isdigit() for axis in own.axes) for own in named)
-    if not arrow:
-        right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    wanted = _axes(right, len(right.replace("...", "")) + (dots if "..." in right else 0))
+    letters, wanted = subscripts(equation, [x.rank for x in operands])
+    named = [*map(_Named, operands, letters)]
     found = _summed(named[0], [*wanted, *(axis for own in named[1:] for axis in own.axes)])
     for place, other in enumerate(named[1:], 2):
         needed = [*wanted, *(axis for own in named[place:] for axis in own.axes)]
         found = _product(found, _summed(other, [*needed, *found.axes]), needed)
     return found.arranged(wanted)
-
-
-def _axes(text: str, rank: int) -> list[str]:
-    before, dots, after = text.partition("...")
-    if (count := rank - len(before + after)) < 0 or (count and not dots):
-        raise InvalidValueError(f"{text!r} does not name {rank} axes.")
-    return [*before, *map(str, reversed(range(count))), *after]
 
 
 def _summed(own: _Named, needed: Sequence[str]) -> _Named:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from autotune.compiler.frontend.angles import angle
 from autotune.compiler.graph.building import Node
 from autotune.compiler.ir.dtypes import DType
-
-ATAN_TERMS = 11  # of its series, which is then exact to f64 for arguments up to tan(pi / 16)
 
 
 def clip(x: Node, low: Any, high: Any) -> Node:
@@ -97,16 +96,8 @@ def remainder(x: Node, y: Node, *, toward_zero: bool = False) -> Node:
 
 
 def atan2(y: Node, x: Node) -> Node:
-    where, rise, run = x.builder.where, y.apply("abs"), x.apply("abs")
-    slope = rise.apply("minimum", run) / rise.apply("maximum", run)
-    slope = where(rise.equals(run), run.apply("sign"), slope)
-    for _ in range(2):  # each iteration halves the angle
-        slope = slope / (1 + (1 + slope * slope).apply("sqrt"))
-    terms, squared = ATAN_TERMS if x.dtype is DType.f64 else ATAN_TERMS // 2, slope * slope
-    series: Any = 1 / (2 * terms + 1)
-    for term in reversed(range(terms)):
-        series = 1 / (2 * term + 1) - squared * series
-    angle = 4 * slope * series
-    angle = where(rise > run, math.pi / 2 - angle, angle)
-    angle = where(1 / x < 0, math.pi - angle, where(x < 0, math.pi - angle, angle))
-    return where((y < 0) | (1 / y < 0), -angle, angle)
+    def apply(name: str, *args: Node) -> Node:
+        return x.builder.apply(name, *args)
+
+    found: Node = angle(apply, y, x, x.dtype)
+    return found

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from autotune.compiler.errors import Error
@@ -64,6 +65,7 @@ class Source(Protocol):
     outputs: Sequence[str]
     operators: Counter[str]
     optional: frozenset[str] = frozenset()  # further inputs, for which the file has a default
+    quantization: Mapping[str, tuple[float, int]] = MappingProxyType({})  # see `Model`
 
     def also_taking(self, names: frozenset[str]) -> Source:
         """The same model, with these `optional` inputs among its `inputs`."""

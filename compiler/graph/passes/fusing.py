@@ -12,11 +12,12 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from autotune.compiler.frontend.shapes import runs
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.operators import OPERATORS
 from autotune.compiler.graph.operators.operator import Kind
 from autotune.compiler.graph.operators.quantized import INTEGER_PRODUCTS
-from autotune.compiler.graph.operators.views import GENERATORS, runs
+from autotune.compiler.graph.operators.views import GENERATORS
 from autotune.compiler.graph.passes.outlining import each_block, outlined
 from autotune.compiler.ir.extents import is_dynamic
 

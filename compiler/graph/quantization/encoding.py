@@ -29,7 +29,7 @@ class Encoding:
     ) -> Encoding:
         """From a file's parameters: one of each, a vector along `axis`, or one for each block."""
         if scale.is_constant and not np.isfinite(scale.value.astype("f4")).all():
-            raise InvalidValueError("its quantisation has a scale that is not finite")
+            raise InvalidValueError(f"a scale of its {list(shape)} array is not finite")
         zero = zero or scale.builder.constant(0, DType.i32)
         if not scale.dtype.is_float or zero.dtype.is_float:
             raise InvalidValueError(
@@ -37,10 +37,10 @@ class Encoding:
             )
         if all(is_one(own.type.elements) for own in (scale, zero)):
             return Encoding(scale.astype(DType.f32).reshape(), zero.astype(DType.i32).reshape())
-        if not -len(shape) <= axis < len(shape) or block < 0:
-            raise InvalidValueError(
-                f"its quantisation has axis {axis} and block size {block}, for {list(shape)}"
-            )
+        if not -len(shape) <= axis < len(shape):
+            raise InvalidValueError(f"its scales lie along axis {axis}, which {list(shape)} lacks")
+        if block < 0:
+            raise InvalidValueError(f"its quantisation has a block size of {block}")
         axis %= len(shape)
         wanted = [*shape] if block else [1] * len(shape)
         wanted[axis] = ceil_div(shape[axis], block or 1)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.frontend.shapes import runs
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import maths
-from autotune.compiler.graph.operators.views import runs
 from autotune.compiler.graph.quantization import packing, products
 from autotune.compiler.graph.quantization.encoding import Encoding, is_zero, symmetric
 from autotune.compiler.ir.dtypes import ArrayType, DType

@@ -15,7 +15,7 @@ STACK_BYTES = 288 << 10  # for the least that the stages need; their tiles may t
 
 def place_stages(sketch: Sketch) -> None:
     room = STACK_BYTES
-    for name in consumers_first(sketch):
+    for name in (name for name in consumers_first(sketch) if not sketch[name].closed):
         stage = sketch.stages[name]
         options = {
             where: place

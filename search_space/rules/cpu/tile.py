@@ -17,9 +17,9 @@ ALWAYS_PARALLEL_WORK = 16 << 20
 
 
 def choose_tasks(sketch: Sketch) -> None:
-    for root in sketch.roots:
+    for root in sketch.open(sketch.roots):
         _tasks(sketch, root)
-    for stage in sketch.definition.stages:
+    for stage in sketch.open(sketch.definition.stages):
         _order_and_block(sketch, stage)
 
 

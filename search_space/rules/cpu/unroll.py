@@ -27,7 +27,7 @@ MEANING = "unroll factor; in a reduction, each copy has its own accumulator"
 
 def choose_register_tiles(sketch: Sketch) -> None:
     """Producers come first. A consumer's step is as large as the tiles that are computed in it."""
-    for stage in sketch.definition.stages:
+    for stage in sketch.open(sketch.definition.stages):
         own, children = sketch[stage], sketch.children(stage)
         # A contraction's tile has odd sizes, and a larger step of another size would cut it.
         for child in [c for c in children if _holds_product(sketch, c)] or children:

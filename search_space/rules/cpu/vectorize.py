@@ -20,7 +20,7 @@ def choose_vector_axes(sketch: Sketch) -> None:
     by_weight = sorted(
         sketch.definition.stages, key=lambda s: (not contraction_of(s), -sketch.works[s.name])
     )
-    for stage in by_weight:
+    for stage in sketch.open(by_weight):
         own = usual[stage.name]
         if contraction := contraction_of(stage):
             vector, own = _for_contraction(sketch, contraction), stage.kept[-1]

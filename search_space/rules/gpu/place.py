@@ -59,7 +59,8 @@ def _in_a_lone_row(sketch: Sketch, stage: Stage) -> dict[str, Place]:
     """A single short row has no loop over rows to be inside, but one block can take all of it."""
     root, stages = sketch.definition.output, sketch.definition.stages
     is_row = all(len(long_axes(s.axes)) <= 1 and s.points <= gpu.BLOCK_POINTS for s in stages)
-    if is_row and {*readers(sketch.definition)[stage.name]} <= {*sketch.inside(root)}:
+    inside = sketch.open(sketch.inside(root))
+    if is_row and inside and {*readers(sketch.definition)[stage.name]} <= {*inside}:
         return {"task": Place(root.name, frozenset(), {}, {}, frozenset())}
     return {}
 

@@ -32,7 +32,7 @@ def choose_contiguous_axes(sketch: Sketch) -> None:
 
 
 def bind_threads(sketch: Sketch) -> None:
-    for root in (root for root in sketch.roots if not sketch[root].closed):
+    for root in sketch.open(sketch.roots):
         _Launch(sketch, root)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import onnx
 
+from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.importers.onnx import schemas
 from autotune.compiler.graph.importers.onnx.context import Context
@@ -127,6 +128,12 @@ class _Importer(Translation):
             for name in own.attributes:
                 if known and name not in known:
                     raise UnsupportedError(f"its attribute {name} is not supported")
+            try:
+                _signature(translate).bind(op, *operands, **own.attributes)
+            except TypeError as error:
+                raise InvalidValueError(
+                    f"it is malformed: with {len(operands)} input(s), {error}"
+                ) from None
             found = translate(op, *operands, **own.attributes)
         results = [found] if isinstance(found, Node) else list(found)
         if self._read.intersection(own.outputs[len(results) :]):
@@ -134,10 +141,13 @@ class _Importer(Translation):
         return results
 
 
+_signature = cache(inspect.signature)
+
+
 @cache
 def _parameters(translate: Any) -> set[str]:
     """The parameter names of a translation; empty if it takes any attribute."""
-    own = inspect.signature(translate).parameters.values()
+    own = _signature(translate).parameters.values()
     return set() if any(p.kind is p.VAR_KEYWORD for p in own) else {p.name for p in own}
 
 

@@ -6,6 +6,7 @@ pattern. Both become integer kernels in `graph.quantization`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,16 +14,17 @@ import numpy as np
 
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.graph.building import Node
-from autotune.compiler.graph.composites import maths, rows, shapes
+from autotune.compiler.graph.composites import lookups, maths, rows, shapes
 from autotune.compiler.graph.importers.onnx import layers, moving, reducing
 from autotune.compiler.graph.importers.onnx.context import Context, dtype_of
-from autotune.compiler.graph.importers.onnx.protobuf import FOUR_BITS
+from autotune.compiler.graph.importers.onnx.protobuf import DTYPES, FOUR_BITS
 from autotune.compiler.graph.importers.translation import Translate, UnsupportedError
 from autotune.compiler.graph.quantization import products
 from autotune.compiler.graph.quantization.encoding import Encoding, spanning
 from autotune.compiler.graph.quantization.nodes import Quantized, by_blocks_of_bytes, quantized
 from autotune.compiler.graph.quantization.packing import unpacked
 from autotune.compiler.ir.dtypes import DType
+from autotune.compiler.ir.integers import ceil_div
 
 INT8_ACCURACY = 4  # the `accuracy_level` that lets MatMulNBits quantise its activations
 
@@ -35,6 +37,12 @@ def _real(stored: Node, scale: Node, zero: Node | None, axis: int = 0, block: in
 
 def _stored(x: Node, scale: Node, zero: Node | None, like: Node) -> Node:
     return quantized(x, Encoding.of(x.shape, scale, zero), (zero or like).dtype).stored
+
+
+def _shaped(node: Node, name: str, *shape: int) -> Node:
+    if node.type.elements != math.prod(shape):
+        raise InvalidValueError(f"its {name} is {node.type}, and needs the shape {list(shape)}")
+    return node.reshape(*shape)
 
 
 def _filled(given: Sequence[Any], count: int) -> list[Any]:
@@ -55,12 +63,19 @@ def _quantize(
     precision: int = 0,
 ) -> Node:
     kind = op.importer.four_bit_types.get(op.operator.inputs[2]) if zero else output_dtype
+    if (
+        zero
+        and output_dtype
+        and output_dtype != kind
+        and DTYPES.get(output_dtype) is not zero.dtype
+    ):
+        raise InvalidValueError(f"its zero point is {zero.type}, unlike its output_dtype")
     if kind in FOUR_BITS:
         dtype, ends = FOUR_BITS[kind]
     else:
         dtype, ends = zero.dtype if zero else dtype_of(kind) if kind else DType.u8, None
     if dtype.is_float:
-        raise UnsupportedError(f"it quantises to {dtype.name}")
+        raise UnsupportedError(f"its zero point or output_dtype is {dtype.name}, and no integer")
     return quantized(x, Encoding.of(x.shape, scale, zero, axis, block_size), dtype, ends).stored
 
 
@@ -136,13 +151,17 @@ def _dynamic_matmul(
     return _matmul_to_float(op, stored, b, a_scale, scale, a_zero, zero, bias)
 
 
-def _linear_matmul(op: Context, *given: Node) -> Node:
-    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = given
+def _linear_matmul(
+    op: Context, a: Node, a_scale: Node, a_zero: Node, b: Node, b_scale: Node, b_zero: Node,
+    scale: Node, zero: Node,
+) -> Node:  # fmt: skip
     return _stored(_matmul_to_float(op, a, b, a_scale, b_scale, a_zero, b_zero), scale, zero, a)
 
 
 def _in_steps(bias: Node | None, x: Quantized, weight: Quantized, times: float = 1) -> Node | None:
     """An integer bias counts steps of the product's sums."""
+    if bias and bias.dtype.is_float:
+        raise InvalidValueError(f"its bias counts steps, and cannot be {bias.type}")
     steps = (x.encoding.scale * weight.encoding.scale * times).reshape(-1)
     return bias and Quantized(bias, Encoding.of(bias.shape, steps, axis=-1))
 
@@ -165,13 +184,17 @@ def _conv_integer(
     **attributes: Any,
 ) -> Node:
     one, options = x.builder.constant(1, DType.f32), layers.conv_options(x, weight, **attributes)
-    left, right = _real(x, one, x_zero and x_zero.reshape()), _real(weight, one, zero)
+    left, right = (
+        _real(x, one, x_zero and _shaped(x_zero, "data's zero point")),
+        _real(weight, one, zero),
+    )
     return products.conv(x, left.encoding.zero, weight, right.encoding.zero, **options).value
 
 
 def _linear_conv(op: Context, *given: Any, **attributes: Any) -> Node:
     x, x_scale, x_zero, weight, w_scale, w_zero, scale, zero, bias = _filled(given, 9)
-    left, right = _real(x, x_scale.reshape(), x_zero), _real(weight, w_scale, w_zero)
+    left, right = _real(x, _shaped(x_scale, "data's scale"), x_zero), _real(weight, w_scale, w_zero)
+    bias = bias and _shaped(bias, "bias", weight.shape[0])
     found = layers.conv(op, left, right, _in_steps(bias, left, right), **attributes)
     return _stored(found, scale, zero, x)
 
@@ -234,15 +257,25 @@ def _matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Node:
-    stored, scales = _fields(packed.reshape(N, -1), bits, K), scales.reshape(N, -1)
-    is_whole = not (zeros and zeros.dtype.is_float)
-    if zeros and is_whole:
-        zeros = _fields(zeros.reshape(N, -1), bits, scales.shape[1])
-    zeros = zeros.reshape(N, -1) if zeros else op.constant(2 ** (bits - 1), DType.u8)
+    if block_size < 1 or x.shape[-1] != K:
+        raise InvalidValueError(f"it has K={K} and block_size={block_size}, for data of {x.type}")
+    count, is_whole = ceil_div(K, block_size), not (zeros and zeros.dtype.is_float)
+    packed = _shaped(packed, "input B", N, count * ceil_div(block_size * bits, 8))
+    stored, scales = _fields(packed, bits, K), _shaped(scales, "input scales", N, count)
+    if zeros:
+        zeros = _shaped(
+            zeros, "input zero_points", N, ceil_div(count * bits, 8) if is_whole else count
+        )
+    zeros = _fields(zeros, bits, count) if zeros and is_whole else zeros
+    zeros = zeros or op.constant(2 ** (bits - 1), DType.u8)
     left = x.astype(DType.f32)
     if groups or not is_whole:  # no kernel unpacks these, so the weights are dequantised at load
-        blocks = shapes.sliced(groups, {0: slice(K)}) if groups else np.arange(K) // block_size
-        each = (shapes.picked(own, blocks, 1) if own.rank else own for own in (zeros, scales))
+        blocks = (
+            shapes.sliced(groups, {0: slice(K)})
+            if groups
+            else op.constant(np.arange(K) // block_size)
+        )
+        each = (lookups.take(own, blocks, 1) if own.rank else own for own in (zeros, scales))
         zero, scale = (own.astype(DType.f32) for own in each)
         found = left.apply("matmul", ((stored.astype(DType.f32) - zero) * scale).transpose(1, 0))
     else:

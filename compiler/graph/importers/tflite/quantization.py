@@ -77,7 +77,9 @@ def lacks_scales(tensors: Sequence[Tensor]) -> str | None:
     bare = next((tensor for tensor in narrow if not tensor.scales), None)
     is_mixed = bare and any(tensor.scales for tensor in tensors)
     return (
-        f"it is quantised, and its tensor {bare.name!r} has no scale" if bare and is_mixed else None
+        f"it is quantised, and its tensor {bare.name!r} has no scale, or one of 0"
+        if bare and is_mixed
+        else None
     )
 
 

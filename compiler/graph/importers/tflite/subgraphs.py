@@ -35,6 +35,12 @@ class TfliteSource(Source):
         self._graphs, main = file.subgraphs, file.subgraphs[0]
         self.inputs = [_spec_of(main.tensors[n], file.aliases.get(n)) for n in main.inputs]
         self.outputs = [main.tensors[place].name for place in main.outputs]
+        ends = (main.tensors[place] for place in (*main.inputs, *main.outputs))
+        self.quantization = {
+            end.name: (np.ravel(own.scale).item(), np.ravel(own.zero)[0].item())
+            for end in ends
+            if (own := end.scales) and np.size(own.scale) == 1 and not own.block
+        }
         self.operators = Counter(own.kind for graph in self._graphs for own in graph.operators)
 
     def unsupported(self) -> list[Problem]:
