@@ -112,3 +112,22 @@ def transpose(x):
 @autotune.operator
 def distances(a, b):
     return te.sqrt(te.sum((a[:, None, :] - b[None, :, :]) ** 2, axis=2))
+
+
+linear = te.scan(lambda p, q: (p[0] * q[0], q[0] * p[1] + q[1]), identity=(1.0, 0.0))
+
+
+@autotune.operator
+def recurrence(a, b):
+    """`h[j] = a[j] * h[j - 1] + b[j]` along each row."""
+    return linear(a, b, axis=1)[1]
+
+
+@autotune.operator
+def histogram(ids, bins):
+    return te.scatter(ids, 1, bins)
+
+
+@autotune.operator
+def segment_sum(ids, x, segments):
+    return te.scatter(ids, x, segments)

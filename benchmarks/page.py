@@ -38,6 +38,7 @@ LISTS = {
     "odd": "Reductions of odd shapes",
     "pipelines": "Image and stencil pipelines",
     "blocks": "Building blocks of models",
+    "scans": "Scans and scatters",
 }
 TINY = " ".join(f"MODELS/{n}.tflite" for n in ("pretrainedResnet", "vww_96_float", "ad01_fp32"))
 _INT8 = ("pretrainedResnet_quant", "vww_96_int8", "kws_ref_model", "ad01_int8")

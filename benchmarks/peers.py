@@ -19,8 +19,35 @@ def as_tensor(array: Any) -> Any:
     return torch.as_tensor(array)
 
 
+def _recurrence(a: Any, b: Any) -> Any:
+    factors, states = a.T.copy(), b.T.copy()
+    for step in range(1, len(states)):
+        states[step] += factors[step] * states[step - 1]
+    return states.T
+
+
+def _segment_sum(ids: Any, x: Any, segments: int) -> Any:
+    np.add.at(table := np.zeros((segments, x.shape[1]), x.dtype), ids, x)
+    return table
+
+
+_NUMPY_FORMS: dict[str, Any] = {
+    "recurrence": _recurrence,
+    "histogram": lambda ids, bins: np.bincount(ids, minlength=bins),
+    "segment_sum": _segment_sum,
+}
+
+
 def numpy_peer(workload: Workload, inputs: Sequence[Any]) -> list[Run]:
-    return [partial(getattr(np, workload.name), *inputs, **workload.options)]
+    form = _NUMPY_FORMS.get(workload.name) or getattr(np, workload.name)
+    return [partial(form, *inputs, **workload.options)]
+
+
+def numba_peer(workload: Workload, inputs: Sequence[Any]) -> list[Run]:
+    from benchmarks.loop_forms import numba_forms  # only scans and scatters need Numba
+
+    forms = numba_forms(workload.name, torch.get_num_threads())
+    return [partial(form, *inputs, **workload.options) for form in forms]
 
 
 def torch_peer(workload: Workload, inputs: Sequence[Any]) -> list[Run]:
@@ -57,12 +84,18 @@ def halide_peer(scheduler: str, workload: Workload, inputs: Sequence[Any]) -> li
 _HALIDE = {name: partial(halide_peer, name) for name in ("Adams2019", "Mullapudi2016")}
 _BOTH = {"PyTorch": torch_peer, "torch.compile": compiled_peer}
 PEERS = {
-    "cpu": {"NumPy": numpy_peer, **_BOTH, "ONNX Runtime": onnx_peer, **_HALIDE},
+    "cpu": {
+        "NumPy": numpy_peer,
+        **_BOTH,
+        "ONNX Runtime": onnx_peer,
+        "Numba": numba_peer,
+        **_HALIDE,
+    },
     "cuda": {**_BOTH, "CuPy": cupy_peer},
 }
 
 
 def peers_of(aims: dict[str, Any], target: str) -> list[str]:
-    """The peers that a list names. If it names none, all but Halide's autoschedulers."""
-    wanted = aims.get("peers", PEERS[target].keys() - _HALIDE.keys())
+    """The peers that a list names. If it names none, all but Numba and Halide's autoschedulers."""
+    wanted = aims.get("peers", PEERS[target].keys() - {"Numba", *_HALIDE})
     return [name for name in PEERS[target] if name in wanted]

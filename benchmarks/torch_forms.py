@@ -51,6 +51,13 @@ def _distances_by_products(a: Any, b: Any) -> Any:
     return torch.addmm(squares, a, b.T, alpha=-2).clamp_min(0).sqrt()
 
 
+def _recurrence_by_doubling(a, b):
+    for power in range((a.shape[1] - 1).bit_length()):
+        shift = (1 << power, -(1 << power))
+        a, b = a * functional.pad(a, shift, value=1), b + a * functional.pad(b, shift)
+    return b
+
+
 def _attention(q: Any, k: Any, v: Any, causal: bool, **_: Any) -> Any:
     attend = functional.scaled_dot_product_attention
     return attend(q, k, v, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1])
@@ -152,6 +159,18 @@ _FORMS: dict[str, list[Form]] = {
         _distances_by_products,
     ],
     "attention": [_attention],
+    "cumsum": [lambda x, axis=0: x.cumsum(axis)],
+    "recurrence": [_recurrence_by_doubling],
+    "histogram": [
+        lambda ids, bins: torch.bincount(ids, minlength=bins),
+        lambda ids, bins: (t := ids.new_zeros(bins)).index_add_(0, ids, t.new_ones(len(ids))),
+    ],
+    "segment_sum": [
+        lambda ids, x, segments: x.new_zeros(segments, x.shape[1]).index_add_(0, ids, x),
+        lambda ids, x, segments: x.new_zeros(segments, x.shape[1]).scatter_add_(
+            0, ids[:, None].expand_as(x), x
+        ),
+    ],
     "blur": [lambda x, w: _correlate(_correlate(x, w, 1), w, 0), _blur_by_convolutions],
     "harris": [_harris],
     "unsharp": [partial(_unsharp, way) for way in (_binomial_by_slices, _binomial_by_convolutions)],

@@ -312,11 +312,29 @@ def test_a_quantised_model_takes_any_length(tmp_path):
         ([1] * 6, np.zeros(5, "u1"), {}, "zero points have the shape"),
         ([1] * 6, None, {"axis": 2}, "axis 2"),
         ([[1] * 2] * 4, None, {"block_size": 2}, r"needs \[4, 3\]"),
-        (1, np.float32(0), {}, "quantises to f32"),
+        (1, np.float32(0), {}, "zero point or output_dtype is f32"),
+        (1, np.uint8(0), {"output_dtype": 3}, "unlike its output_dtype"),
     ],
 )
 def test_bad_parameters_are_refused(scale, zero, options, words, tmp_path):
     operands = [In(np.ones((4, 6), "f4")), np.array(scale, "f4"), zero]
     path, _ = one_node(tmp_path / "net.onnx", "QuantizeLinear", operands, options)
     with pytest.raises(autotune.Error, match=f"QuantizeLinear: .*{words}"):
+        autotune.load_model(path)
+
+
+@pytest.mark.parametrize(
+    ("options", "more", "words"),
+    [
+        ({"K": 48}, [], "K=48 and block_size=16, for data of f32"),
+        ({"bits": 8}, [], r"input B is u8.* needs the shape \[3, 32\]"),
+        ({}, [np.zeros(5, "u1")], "input zero_points is u8"),
+        ({}, [None, np.full(32, 2, "i4")], "index lies outside"),
+    ],
+)
+def test_a_packed_product_whose_parts_disagree_is_refused(options, more, words, tmp_path):
+    operands = [In(np.ones((1, 32), "f4")), np.ones((3, 2, 8), "u1"), np.ones(6, "f4"), *more]
+    options = {"K": 32, "N": 3, "block_size": 16} | options
+    path, _ = one_node(tmp_path / "net.onnx", "com.microsoft.MatMulNBits", operands, options)
+    with pytest.raises(autotune.Error, match=words):
         autotune.load_model(path)

@@ -225,8 +225,8 @@ def test_narrow_weights_agree_with_litert_and_stay_narrow(way, rows, tmp_path):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"scale": [float("nan")]}, "scale that is not finite"),
-        ({"scale": [float("inf")] * 4}, "scale that is not finite"),
+        ({"scale": [float("nan")]}, "scale of its .* is not finite"),
+        ({"scale": [float("inf")] * 4}, "scale of its .* is not finite"),
         ({"scale": [-0.5]}, "negative scale"),
         ({"scale": [0.0]}, "'weight' has no scale"),
         ({"scale": [0.5] * 3}, r"scales have the shape \[3\], and axis 0 of \[4, 8\] needs \[4\]"),
@@ -245,6 +245,16 @@ def test_bad_parameters_are_refused_by_name(fields, words, tmp_path):
     with pytest.raises(autotune.Error, match=words) as caught:
         ours(tmp_path, content, inputs, on_kernels=True)
     assert "'weight'" in str(caught.value)
+
+
+def test_a_model_says_how_its_inputs_and_outputs_are_quantised(tmp_path):
+    x, own = np.ones((1, 8), "i1"), {"scale": [0.5]}
+    content, _ = dense(np.ones((4, 8), "i1"), (x, own), {"scale": [0.25]}, scale=[1.0])
+    (path := tmp_path / "net.tflite").write_bytes(content)
+    model = autotune.load_model(path)
+    assert model.quantization == {model.inputs[0]: (0.5, 0), model.outputs[0]: (0.25, 0)}
+    with pytest.raises(TypeError, match=r"give round\(x / 0.5\) \+ 0"):
+        model.run(x.astype("f4"))
 
 
 def public(name):
