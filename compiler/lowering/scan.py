@@ -111,24 +111,33 @@ class ScanLowering:
         rounds = loops and loops[0].role is Role.SERIAL and not self.reducer.exact
         opens = is_next and (rounds or not carries)
         inner = (*carries, self._open(loops, at, len(carries))) if opens else carries
-        if not loops:
-            self._element(at, inner, stores=stores)
-        for here in self.emitter.iterate(loops[0], at) if loops else ():
-            self._fill(loops[1:], here, inner, stores=stores)
+        is_tile = all(x.expanded and self._is_along(x) for x in loops)
+        if not loops or (is_tile and len(at.axis_bounds[self.axis.name].sizes) == 1):
+            vectors = [*walk(self.emitter.iterate, loops, at)]  # which opens no branch
+            states = self._across_lanes([self._states(own) for own in vectors], vectors)
+            for vector, state in zip(vectors, states, strict=True):
+                self._carry_through(vector, state, inner, stores=stores)
+        else:
+            for here in self.emitter.iterate(loops[0], at):
+                self._fill(loops[1:], here, inner, stores=stores)
         for here in self._points(loops, at) if opens and carries else ():
             self._add(carries[-1], here, self._at(inner[-1], here))
 
-    def _element(self, at: LoopContext, carries: tuple[Storage, ...], *, stores: bool) -> None:
-        """Scan one vector of each thread."""
-        code, identity, in_lanes = self.code, self.reducer.identity, at.vector == self.axis.name
-        new = code.lets("v", self.evaluate(at, self.operands), at.lanes)
-        if in_lanes and at.count:
+    def _states(self, at: LoopContext) -> Values:
+        """Each element's own state, and the identity in a lane or a thread that has none."""
+        new = self.code.lets("v", self.evaluate(at, self.operands), at.lanes)
+        if at.vector == self.axis.name and at.count:
             is_active = Ramp(ZERO, 1, at.lanes, DType.i32) < cast(at.count, DType.i32)
             new = self._or_identity(is_active, new)
-        own = total = self._or_identity(at.present, new)
-        if in_lanes and at.lanes > 1:
-            own = self._across_lanes(own, at.active)
-            total = code.lets("s", [pick_lanes(field, at.active - 1) for field in own])
+        return self._or_identity(at.present, new)
+
+    def _carry_through(
+        self, at: LoopContext, own: Values, carries: tuple[Storage, ...], *, stores: bool
+    ) -> None:
+        """Join a vector that is scanned within itself to all that comes before it."""
+        code, identity = self.code, self.reducer.identity
+        in_lanes = at.vector == self.axis.name and at.lanes > 1
+        total = code.lets("s", [pick_lanes(x, at.active - 1) for x in own]) if in_lanes else own
         *outer, before = (code.lets("carry", self._at(carry, at)) for carry in carries)
         for role in self.roles:
             earlier, total = self.threads.scan(self._combined, identity, total, role)
@@ -140,26 +149,29 @@ class ScanLowering:
             return
         if not self.scan.exclusive:
             before = self._combined(before, own)
-        elif in_lanes and at.lanes > 1:
+        elif in_lanes:
             before = self._combined(before, self._shifted(own))
         state = self._combined(reduce(self._combined, outer), before) if outer else before
         values = rewrite_all(self.values, lambda n: state[n.field] if isinstance(n, Scan) else None)
         self.store(at, self.place, self.evaluate(at, values))
 
-    def _across_lanes(self, state: Values, active: int) -> Values:
+    def _across_lanes(self, states: list[Values], vectors: list[LoopContext]) -> list[Values]:
         """Sklansky's network: in groups of 2, 4, ..., the upper half joins the lower half's last.
 
-        Its first steps stay within 16 bytes, where shuffles are cheapest.
+        Its first steps stay within 16 bytes, where shuffles are cheapest. The vectors take each
+        step together, so that a core need not look far ahead for independent work.
         """
-        lanes = range(state[0].lanes)
-        for half in (1 << step for step in range((active - 1).bit_length())):
+        lanes = range(vectors[0].lanes if vectors[0].vector == self.axis.name else 1)
+        for half in (1 << step for step in range((len(lanes) - 1).bit_length())):
             lasts = tuple(lane // (2 * half) * 2 * half + half - 1 for lane in lanes)
-            joined = self._combined([Shuffle((field,), lasts) for field in state], state)
             upper = tuple(lane + len(lanes) if lane & half else lane for lane in lanes)
-            state = self.code.lets(
-                "s", [Shuffle(p, upper) for p in zip(state, joined, strict=True)]
-            )
-        return state
+            moved = [self.code.lets("s", [Shuffle((x,), lasts) for x in own]) for own in states]
+            joined = [*map(self._combined, moved, states)]
+            states = [
+                self.code.lets("s", [Shuffle(pair, upper) for pair in zip(*both, strict=True)])
+                for both in zip(states, joined, strict=True)
+            ]
+        return states
 
     def _shifted(self, state: Values) -> Values:
         """Each lane's predecessor, and the identity in the first."""

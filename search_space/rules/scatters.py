@@ -24,7 +24,7 @@ from autotune.search_space.sketch import Sketch
 
 MAX_CPU_PARTS, CPU_PARTS, MAX_GPU_PARTS = 64, 16, 8192
 SHORTEST_PART, PART_POINTS = 16, 1 << 15  # elements at least; and by default on a CPU, points
-TABLE_SHARE = 16  # by default, a CPU's part has this many elements for each row of its table
+TABLE_SHARE = 40  # by default, a CPU's part has this many elements for each row of its table
 MAX_RANGES = 64  # of a CPU's table; each range's task reads all the indices
 VECTOR_INDEX_COST = 4  # instructions from which indices are computed in vectors
 SMALL_TABLE_BYTES = 4 << 10  # smaller tables are padded, so that cores share no cache line
@@ -78,7 +78,9 @@ def _on_cpu(sketch: Sketch, whole: Stage, stage: Stage, rows: Axis, columns: lis
     counts = up_to(
         max(ceil_div(most(unrolled.extent), own.tile(unrolled.name)), 1), powers(1, MAX_VECTORS)
     )
-    own.unroll[unrolled.name] = choose("unroll", counts, 1 if vector is elements else 4, UNROLL)
+    own.unroll[unrolled.name] = choose(
+        "unroll", counts, 1 if vector is elements else MAX_VECTORS, UNROLL
+    )
     if stage is not whole and math.prod(whole.shape) * size < SMALL_TABLE_BYTES:
         own.padding = 2 * CACHE_LINE // size
     if sketch.works[stage.name] < MIN_PARALLEL_WORK:

@@ -18,7 +18,8 @@ def non_temporal(sketch: Sketch, output: Stage) -> bool:
     large = sketch.bytes > STREAMED_SHARE * sketch.cpu.caches[2]
     in_strips = any(stages.has_long_columns(sketch, place) for place in sketch.places(output))
     large &= has_whole_lines(output) or output.shape[-1] * output.type.dtype.size > UNEVEN_ROW_BYTES
-    return large and output.name in streamable(sketch.definition) and not in_strips
+    is_slower = in_strips or output.scan  # a scan along rows took up to twice as long with them
+    return large and output.name in streamable(sketch.definition) and not is_slower
 
 
 def prefetch(sketch: Sketch, root: Stage) -> int:
