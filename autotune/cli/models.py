@@ -128,8 +128,8 @@ def _row(facts: dict[str, Any], name: str, whole: float) -> tuple[object, ...]:
 def bench_model(name: str, shapes: Shapes, dispatch: Dispatch, as_json: bool) -> None:
     model = Model(source := open_model(name), dispatch)
     signature = input_types(source.inputs, shapes)
-    types, executor = tuple(own and own.typical for own in signature), model.prepare(signature)
-    whole, times = profile(executor, [sample_input(own) for own in types if own])
+    inputs = [sample_input(own.typical) for own in signature if own]
+    whole, times = profile(*model.rehearsed(signature, inputs))
     layers: list[dict[str, Any]] = [
         {"name": layer.label, "workload": layer.workload.key, "calls": calls, "seconds": seconds}
         | layer.choice.summary()

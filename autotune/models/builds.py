@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 
 from autotune.applying.dispatch import Dispatch
 from autotune.applying.kernel_cache import NotTunedError
 from autotune.compiler.errors import Error
+from autotune.compiler.graph.assumptions import Assumptions, serves
 from autotune.compiler.graph.importers.source import Source
-from autotune.compiler.ir.dtypes import symbols_of
+from autotune.compiler.ir.dtypes import Array, symbols_of
 from autotune.compiler.ir.extents import Sizes
 from autotune.compiler.runtime.base import Usage
 from autotune.compiler.system.forks import lock_held_over_fork
@@ -30,6 +32,8 @@ KEPT_BUILDS = 32  # for each, a model keeps its kernels and the memory between t
 _building = lock_held_over_fork()
 
 Shapes = tuple[tuple[int, ...], ...]
+Seen = Mapping[str, int]  # the sizes that a run has measured in its data
+NONE_SEEN: Seen = MappingProxyType({})
 
 
 @dataclass(eq=False)
@@ -39,10 +43,14 @@ class Build:
     misses: Sequence[tuple[Usage, int]]  # each untuned layer's counter, and its calls in a run
     # Sizes at which some layer has a record for that very shape. They get a build of their own.
     tuned: Sequence[Sizes] = ()
+    measured: Mapping[str, int | None] = field(default_factory=dict)  # the sizes from its data
+    state: Mapping[Hashable, Array] = field(default_factory=dict)  # its variables' first values
     used: float = field(default_factory=time.monotonic)  # when a call last looked it up
 
-    def sizes_of(self, shapes: Shapes) -> Sizes | None:
-        """The sizes of its symbols, if it serves inputs of these shapes."""
+    def sizes_of(self, shapes: Shapes, seen: Seen) -> Sizes | None:
+        """The sizes of its symbols, if it serves inputs of these shapes, and the sizes `seen`."""
+        if not all(serves(own, seen[name]) for name, own in self.measured.items() if name in seen):
+            return None
         sizes = self.matcher(shapes)
         return None if sizes is None or _is_among(sizes, self.tuned) else sizes
 
@@ -57,22 +65,27 @@ class Builds:
         self._builds: tuple[Build, ...] = ()
         self._refused = set[Types]()  # signatures that no one graph serves
 
-    def ready(self, shapes: Shapes) -> tuple[Build, Sizes] | None:
+    def ready(self, shapes: Shapes, seen: Seen = NONE_SEEN) -> tuple[Build, Sizes] | None:
         """A build for just these shapes comes before one for a range that holds them."""
         found = None
         for build in self._builds:
-            if (sizes := build.sizes_of(shapes)) is not None and not (found and sizes):
+            if (sizes := build.sizes_of(shapes, seen)) is not None and not (found and sizes):
                 found = build, sizes
         if found:
             found[0].used = time.monotonic()
         return found
 
-    def for_types(self, types: Types, *, fixed: bool = False) -> tuple[Build, Sizes]:
+    def for_types(
+        self, types: Types, seen: Seen = NONE_SEEN, *, fixed: bool = False
+    ) -> tuple[Build, Sizes]:
         """With `fixed`, it is built for these very shapes."""
         shapes = tuple(array.shape if array else () for array in types)
+        own = Assumptions(seen)
         with _building, self._backend.active():
-            if not (found := self.ready(shapes)) or (fixed and found[1]):
-                build = (not fixed and self._dynamic(types)) or self.add(self._fixed(types))
+            if not (found := self.ready(shapes, seen)) or (fixed and found[1]):
+                build = (not fixed and self._dynamic(types, own)) or self.add(
+                    self._fixed(types, own)
+                )
                 found = build, build.matcher(shapes) or {}
         return found
 
@@ -87,31 +100,36 @@ class Builds:
         with _building, self._backend.active():
             names, dispatch = [spec.name for spec in self._source.inputs], self._dispatch
             misses = self._misses.of(network, names, dispatch) if self._misses else ()
-            executor = Executor(network, self._backend, dispatch)
-            build = Build(executor, Matcher(network.signature), misses, self._tuned_sizes(network))
+            executor, tuned = Executor(network, self._backend, dispatch), self._tuned_sizes(network)
+            build = Build(
+                executor, Matcher(network.signature), misses, tuned, network.measured, network.state
+            )
             recent = sorted(self._builds, key=lambda own: own.used, reverse=True)
             self._builds = (build, *recent[: KEPT_BUILDS - 1])
         return build
 
-    def _fixed(self, types: Types) -> Network:
+    def _fixed(self, types: Types, assumptions: Assumptions) -> Network:
         """Attention is one layer, unless the records are for its products and its softmax apart."""
-        whole = Network(self._source, types)
+        whole = network_around(self._source, types, types, assumptions)
+        if whole.problems and whole.measured and not self._source.unsupported():
+            assumptions = replace(assumptions, exact=True)  # no range may serve a size in the data
+            whole = Network(self._source, types, assumptions)
         joined = [each for each in whole.calls if attention_in(each.definition)]
         if not (joined and self._dispatch.has_records) or any(map(self._is_tuned, joined)):
             return whole
-        apart = Network(self._source, types, attention=False)
+        apart = network_around(self._source, types, types, assumptions, attention=False)
         return apart if any(map(self._is_tuned, apart.calls.keys() - whole.calls)) else whole
 
     def _is_tuned(self, layer: Workload) -> bool:
         return self._dispatch.choose(layer, sized=True).origin == "tuned"
 
-    def _dynamic(self, types: Types) -> Build | None:
+    def _dynamic(self, types: Types, assumptions: Assumptions) -> Build | None:
         if None in types or not symbols_of(signature := generalized(self._source.inputs, types)):
             return None
         if signature in self._refused:
             return None
         try:
-            network = self._best_tuned(signature, types)
+            network = self._best_tuned(signature, types, assumptions)
             sizes = matched(network.signature, types) or {}
             if _is_among(sizes, self._tuned_sizes(network)):
                 return None
@@ -124,16 +142,16 @@ class Builds:
         self._refused.add(signature)
         return None
 
-    def _best_tuned(self, signature: Types, types: Types) -> Network:
+    def _best_tuned(self, signature: Types, types: Types, assumptions: Assumptions) -> Network:
         """Equal sizes are taken for one extent, unless there are more records for them apart."""
-        guessed = network_around(self._source, signature, types)
+        guessed = network_around(self._source, signature, types, assumptions)
         apart = generalized(self._source.inputs, types, guesses=False)
         if apart == signature or not self._dispatch.has_records:
             return guessed
         if not (untuned := self._untuned(guessed)):
             return guessed
         with suppress(Error):
-            other = network_around(self._source, apart, types)
+            other = network_around(self._source, apart, types, assumptions)
             if not other.problems and self._untuned(other) < untuned:
                 return other
         return guessed

@@ -6,18 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from autotune.applying.dispatch import Choice, Dispatch
 from autotune.compiler.errors import OutOfRangeError
 from autotune.compiler.graph import ir
+from autotune.compiler.graph.assumptions import OtherSizeError, serves
 from autotune.compiler.graph.interpreter import Interpreter
 from autotune.compiler.graph.memory import ALIGNMENT, Buffer, MemoryPlan
 from autotune.compiler.graph.passes.segmenting import segmented
 from autotune.compiler.ir.dtypes import Array, ArrayType, DType, symbols_of
-from autotune.compiler.ir.extents import Sizes, evaluated
+from autotune.compiler.ir.extents import Sizes, evaluated, is_dynamic, symbols_in
 from autotune.compiler.runtime.cpu.chain import Given, Step
 from autotune.compiler.runtime.packing import Packing
 from autotune.compiler.workloads.workload import Workload
@@ -134,6 +135,10 @@ class Executor(Interpreter):
         )
         self.segments = {var: Segment(functions[var], plan, self) for var, plan in plans.items()}
         self._results = [*map(self.sized, getattr(module.main.body.result.type, "items", ()))]
+        self._seen = dict[str, int]()  # the sizes that this run has measured
+        self._measured = {
+            s: s.low for s in symbols_in(*filter(is_dynamic, network.measured.values()))
+        }
         self._types = [own.type for own in self._results]
         self._only_segment = self._single_segment(module.main)
 
@@ -152,7 +157,7 @@ class Executor(Interpreter):
 
     def resize(self, sizes: Sizes) -> None:
         """Set the sizes of the network's symbols, for the runs that follow."""
-        if sizes != self._sizes:
+        if (sizes := {**self._measured, **sizes}) != self._sizes:
             self._sizes = {}  # in case this is interrupted
             for own in self._sized.values():
                 own.resize(sizes)
@@ -161,7 +166,8 @@ class Executor(Interpreter):
             self._types, self._sizes = [own.type for own in self._results], sizes
 
     def outputs(self, arrays: Sequence[Array]) -> list[Array]:
-        taken = self.backend.put(arrays)
+        """Raises OtherSizeError if a size in the data needs another network."""
+        taken, self._seen = self.backend.put(arrays), {}
         if self._only_segment:
             segment, places = self._only_segment
             handles = segment([taken[place] for place in places])
@@ -178,7 +184,27 @@ class Executor(Interpreter):
         return bool(self.backend.fetch(condition, FLAG))
 
     def compute(self, let: ir.Let, args: list[Any]) -> Any:
+        if isinstance(let.value, ir.Measure):
+            return self._measure(let.value, args[0])
         return self.segments[let.var](args)
+
+    def trip_count(self, count: int) -> int:
+        return evaluated(count, self._sizes)
+
+    def stacked(self, rows: list[Handle], array: ArrayType) -> Handle:
+        return self.backend.joined(rows, array.at(self._sizes))
+
+    def _measure(self, measure: ir.Measure, handle: Handle) -> tuple[()]:
+        found = self.backend.fetch(handle, cast(ArrayType, measure.args[0].type)).ravel().tolist()
+        self._seen.update(zip(dict(measure.extents), found, strict=True))
+        for (name, extent), size in zip(measure.extents, found, strict=True):
+            if not serves(extent, size):
+                error = OtherSizeError(f"the size {name} comes from the data, and is {size}.")
+                error.seen = self._seen
+                raise error
+            self._measured |= dict.fromkeys(symbols_in(extent or 0), size)
+        self.resize({**self._sizes, **self._measured})
+        return ()
 
     def _single_segment(self, main: ir.Function) -> tuple[Segment, list[int]] | None:
         """If `main` is one segment, return it and its inputs' positions. Interpreting adds 5 µs."""

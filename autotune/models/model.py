@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from autotune.applying.dispatch import Dispatch
 from autotune.applying.kernel_cache import Settings
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, unknown
+from autotune.compiler.graph.assumptions import OtherSizeError
 from autotune.compiler.graph.importers import open_model
 from autotune.compiler.graph.importers.source import Source, TensorSpec
 from autotune.compiler.ir.dtypes import Array, ArrayType, symbols_of
@@ -28,6 +29,8 @@ from autotune.models.misses import LayerMisses
 from autotune.models.network import UnsupportedModelError, network_at, networks_over
 from autotune.models.shapes import FreeShapeError, Shapes, check_shape, input_types
 from autotune.records import FROM_ENVIRONMENT, Path, read_bests
+
+MAX_ATTEMPTS = 256  # of one run; each settles at least one more size that comes from the data
 
 
 def load_model(
@@ -99,6 +102,7 @@ class Model:
         self._builds = Builds(source, self.backend, dispatch, misses)
         self._also_taking = cache(lambda names: Model(source.also_taking(names), dispatch, misses))
         self._last: _Last | None = None
+        self._state: dict[Hashable, Array] = {}  # the variables that a run has written
 
     def __repr__(self) -> str:
         return f"<Model ({', '.join(map(str, self._source.inputs))}) -> {', '.join(self.outputs)}>"
@@ -117,6 +121,11 @@ class Model:
         except MemoryError as error:
             raise OutOfMemoryError.of(error, "the model") from None
 
+    def reset(self) -> None:
+        """Give the model's variables, such as an LSTM's state, their first values again."""
+        with self._running:
+            self._state.clear()
+
     def _run_carefully(self, inputs: Sequence[Any], named: dict[str, Any]) -> list[Any]:
         in_dict = len(inputs) == 1 and isinstance(inputs[0], Mapping)
         inputs, named = ((), {**inputs[0], **named}) if in_dict else (inputs, named)
@@ -133,6 +142,13 @@ class Model:
         build = self._builds.add(network)
         build.executor.resize(build.matcher([own.typical.shape for own in signature]) or {})
         return build.executor
+
+    def rehearsed(self, signature: Any, arrays: Sequence[Array]) -> tuple[Executor, list[Array]]:
+        """As `prepare`, for the sizes in these inputs; and all that the executor then takes."""
+        self.prepare(signature)
+        self._run(arrays, None)
+        assert self._last
+        return self._last.build.executor, [*arrays, *self._last.build.state.values()]
 
     def prepare_all(self, signature: Any) -> None:
         if None in signature or not symbols_of(signature):
@@ -157,12 +173,28 @@ class Model:
         return tuple(self._outputs(build, sizes, arrays))
 
     def _outputs(self, build: Build, sizes: Sizes, arrays: Sequence[Array]) -> list[Array]:
+        """A run that finds another size in its data starts again, on a build that serves it."""
+        for _ in range(MAX_ATTEMPTS):
+            try:
+                return self._attempt(build, sizes, arrays)
+            except OtherSizeError as error:
+                types = tuple(map(ArrayType.of, arrays))
+                build, sizes = self._builds.for_types(types, error.seen)
+                self._last = _Last(build, sizes, conformity(types))
+        raise InvalidValueError(f"the sizes in the data fit none of {MAX_ATTEMPTS} builds in turn.")
+
+    def _attempt(self, build: Build, sizes: Sizes, arrays: Sequence[Array]) -> list[Array]:
         with self._running, self.backend.active():
             for usage, calls in build.misses:
                 usage.calls += calls
-            if sizes:
+            if sizes or build.measured:
                 build.executor.resize(sizes)
-            return build.executor.outputs(arrays)
+            if not build.state:
+                return build.executor.outputs(arrays)
+            state = [self._state.setdefault(key, first) for key, first in build.state.items()]
+            found = build.executor.outputs([*arrays, *state])
+            self._state.update(zip(build.state, found[len(self.outputs) :], strict=True))
+            return found[: len(self.outputs)]
 
     def _fitted(self, spec: TensorSpec, array: Array) -> Array:
         if not spec.dtype:

@@ -6,19 +6,29 @@ import copy
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from typing import Any
 
 from autotune.compiler.errors import Error, InvalidValueError
 from autotune.compiler.graph import ir
+from autotune.compiler.graph.assumptions import PREFIX, Assumptions
 from autotune.compiler.graph.counting import count_calls
 from autotune.compiler.graph.importers import open_model
 from autotune.compiler.graph.importers.source import Problem, Source, listed
 from autotune.compiler.graph.passes import optimized
 from autotune.compiler.graph.workloads import Workloads
 from autotune.compiler.ir.dtypes import ArrayType, symbols_of
-from autotune.compiler.ir.extents import Sizes, Symbol, UnknownExtentError, is_dynamic, least, most
+from autotune.compiler.ir.extents import (
+    Sizes,
+    Symbol,
+    UnknownExtentError,
+    is_dynamic,
+    least,
+    most,
+    symbols_in,
+)
 from autotune.compiler.workloads.buckets import MAX_BUCKETS, bucket_of
 from autotune.compiler.workloads.signatures import matched, solved
 from autotune.compiler.workloads.workload import Workload
@@ -40,10 +50,16 @@ class Network:
     needs_size = ""  # if a range was asked for and it has one size alone: the cause
 
     def __init__(
-        self, source: Source, types: Sequence[ArrayType | None], *, attention: bool = True
+        self,
+        source: Source,
+        types: Sequence[ArrayType | None],
+        assumptions: Assumptions | None = None,
+        *,
+        attention: bool = True,
     ) -> None:
         self.signature: Any = tuple(types)
-        reading = source.read(types)
+        reading = source.read(types, assumptions)
+        self.state = reading.state
         self.module, self.problems = (
             optimized(reading.module, attention=attention),
             list(reading.problems),
@@ -53,6 +69,8 @@ class Network:
         workloads = Workloads(packs_ranges=not _decodes_one_sequence(types, results))
         self.workloads: dict[ir.Var, Workload] = {}
         lets = [let for own in self.module.functions for let in ir.lets(own.body)]
+        measures = (let.value for let in lets if isinstance(let.value, ir.Measure))
+        self.measured: dict[str, Any] = dict(pair for own in measures for pair in own.extents)
         for let in lets:
             try:
                 if isinstance(let.value, ir.Fused):
@@ -62,7 +80,7 @@ class Network:
             except Error as error:
                 self.problems.append(Problem("layer", let.label, str(error)))
         ends = zip(
-            (*(p.name for p in source.inputs), *source.outputs), (*types, *results), strict=True
+            (*(p.name for p in source.inputs), *source.outputs), (*types, *results), strict=False
         )
         odd = [name for name, own in ends if not isinstance(own, ArrayType)]
         odd += (let.label for let in lets if isinstance(let.value, ir.Unknown))
@@ -110,24 +128,34 @@ def _decodes_one_sequence(inputs: Sequence[object], outputs: Sequence[object]) -
     return any(grows(*pair) for pair in product(old, new))
 
 
-def network_around(source: Source, signature: Types, types: Types) -> Network:
+def network_around(
+    source: Source,
+    signature: Types,
+    types: Types,
+    assumptions: Assumptions | None = None,
+    *,
+    attention: bool = True,
+) -> Network:
     """The network for as much of a signature's ranges, around these types, as one graph serves.
 
     Where the model compares an extent, as a slice of its table of positions does, the range ends.
     Where it needs the very number, that symbol is fixed.
     """
-    cause = ""
+    cause, own = "", assumptions or Assumptions()
     for _ in range(MAX_NARROWINGS):
         try:
-            network = Network(source, signature)
+            network = Network(source, signature, own, attention=attention)
             break
         except UnknownExtentError as error:
-            ranges = narrowed(error, solved(signature, types) or {})
-            signature = tuple(array.at(ranges) for array in signature)
+            from_data = [s for s in symbols_in(error.extent) if s.name.startswith(PREFIX)]
+            given = solved(signature, types) if None not in signature else {}
+            ranges = narrowed(error, {**(given or {}), **{s: own.size(s) for s in from_data}})
+            signature = tuple(array and array.at(ranges) for array in signature)
+            own = replace(own, narrowed={**own.narrowed, **{s.name: ranges[s] for s in from_data}})
             if not any(map(is_dynamic, ranges.values())):
                 cause = f"{error.node or 'a layer'} needs the very size of {error.extent}"
     else:
-        network = Network(source, types)
+        network = Network(source, types, replace(own, exact=True), attention=attention)
     network.needs_size = cause
     return network
 
@@ -163,7 +191,7 @@ def whole_network(source: Source, shapes: Shapes) -> Network:
     """The network for these shapes, or those for all the buckets of their ranges together."""
     signature: Any = input_types(source.inputs, shapes)
     if None in signature or not symbols_of(signature):
-        return Network(source, signature)
+        return network_around(source, signature, signature)
     first, *others = networks_over(source, signature)
     return first.joined(others)
 

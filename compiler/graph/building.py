@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +14,7 @@ import numpy as np
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.frontend.shapes import resolved
 from autotune.compiler.graph import ir, shape_values
+from autotune.compiler.graph.assumptions import Assumptions, UnmeasuredError, name_of
 from autotune.compiler.graph.checking import type_of
 from autotune.compiler.graph.operators import OPERATORS, evaluate, result_type
 from autotune.compiler.graph.operators.operator import Kind
@@ -25,6 +28,9 @@ SMALL = 1024  # elements; a constant result that is no larger is always folded
 # A larger one is folded too, unless it outgrows both MAX_GROWN and its operands, or the folded
 # results together would take more than FOLDED_BYTES plus FOLDED_COPIES of the model's weights.
 MAX_GROWN, FOLDED_BYTES, FOLDED_COPIES = 1 << 20, 512 << 20, 8
+
+
+MAX_MEASURED = 16  # elements of an array that gives a shape, axes or margins when the model runs
 
 
 class NotStaticError(InvalidValueError):
@@ -75,10 +81,9 @@ class Node:
 
     @property
     def value(self) -> Array:
-        """What is known of it now: constants, or shape arithmetic on dynamic extents."""
-        if (known := self.builder.known(self.atom)) is None:
-            raise NotStaticError("a shape, an axis or a size depends on the model's inputs.")
-        return known
+        """Its elements: constants, or extents. Those that come from data are measured in a run."""
+        known = self.builder.known(self.atom)
+        return self.builder.measured(self) if known is None else known
 
     def numbers(self) -> list[Any]:
         return list(self.value.reshape(-1).tolist())
@@ -145,8 +150,11 @@ class Node:
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, assumptions: Assumptions | None = None) -> None:
         self.label = ""  # for what is built next
+        self.loops = 0  # how many enclose it
+        self._assumptions, self._measured = assumptions or Assumptions(), Counter[str]()
+        self._made: ChainMap[object, Any] = ChainMap()  # see `once`
         self._open: list[list[ir.Let | ir.Define]] = []
         self._values: dict[ir.Atom, ir.Value] = {}
         self._shapes: dict[ir.Atom, Array] = {}  # see `shape_values`
@@ -171,6 +179,35 @@ class Builder:
 
     def known(self, atom: ir.Atom) -> Array | None:
         return atom.value if isinstance(atom, ir.Constant) else self._shapes.get(atom)
+
+    def once(self, key: object, make: Callable[[], Any]) -> Any:
+        """What `make` gave for this key earlier, if that is still in scope."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def measured(self, sizes: Node, limit: float = math.inf) -> Array:
+        """An extent for each element of an array, which is at most `limit`."""
+        if (known := self.known(sizes.atom)) is not None:
+            return known
+        count, is_whole = sizes.type.elements, sizes.dtype.numpy.kind in "iu"
+        if self.loops or not is_whole or is_dynamic(count) or count > MAX_MEASURED:
+            where = ", and on a loop's iteration" if self.loops else ""
+            raise NotStaticError(
+                f"a shape, an axis or a size depends on the model's inputs{where}."
+            )
+
+        def extents() -> Array:
+            names = [name_of(self.label, self._measured[self.label] + n) for n in range(count)]
+            self._measured[self.label] += count
+            found: list[Any] = [self._assumptions.extent(name, most(limit)) for name in names]
+            self.emit(ir.Measure((sizes.atom,), tuple(zip(names, found, strict=True))))
+            if any(extent is None for extent in found):
+                raise UnmeasuredError("a size comes from data, inside a branch, and fits no range.")
+            return shape_values.as_objects(found, sizes.shape)
+
+        array: Array = self.once(("measured", sizes.atom), extents)
+        return array
 
     def _shape_value(self, array: Array, dtype: DType) -> Node:
         """It is also an operator, which is dropped unless a kernel needs its values."""
@@ -237,10 +274,12 @@ class Builder:
 
     def block(self, body: Callable[[], Node]) -> ir.Block:
         self._open.append(bindings := list[ir.Let | ir.Define]())
+        self._made = self._made.new_child()
         try:
             result = body()
         finally:
             self._open.pop()
+            self._made = self._made.parents
         return ir.Block(tuple(bindings), result.atom)
 
     def emit(self, value: ir.Value) -> Node:

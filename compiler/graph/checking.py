@@ -1,6 +1,7 @@
 """The types of the graph IR: that of each value, and a check of a whole module."""
 
 from dataclasses import replace
+from typing import Any
 
 from autotune.compiler.errors import InvalidTypeError
 from autotune.compiler.graph import ir
@@ -35,6 +36,13 @@ def type_of(value: ir.Value) -> ir.Type:
         case ir.Closure(), (ir.FunctionType(parameters, result), *given):
             if given == [*parameters[: len(given)]]:
                 return ir.FunctionType(parameters[len(given) :], result)
+        case ir.Repeat(_, count), (ir.FunctionType(parameters, ir.TupleType(items)), *given):
+            rows: Any = items[len(given) :]
+            if given == [*parameters] == [*items[: len(given)]]:
+                stacks = (replace(row, shape=(count, *row.shape)) for row in rows)
+                return ir.TupleType((*given, *stacks))
+        case ir.Measure(), (ArrayType(),):
+            return ir.TupleType(())
     raise InvalidTypeError(f"{type(value).__name__} cannot take {ir.TupleType(types)}.")
 
 

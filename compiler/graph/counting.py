@@ -11,6 +11,7 @@ from autotune.compiler.graph import ir
 from autotune.compiler.graph.building import SMALL
 from autotune.compiler.graph.interpreter import Interpreter
 from autotune.compiler.ir.dtypes import ArrayType
+from autotune.compiler.ir.extents import typical
 
 GUESSED_ITERATIONS = 16  # of a loop whose trip count depends on data
 MAX_BRANCHES = 20_000  # counting stops after this many, when the proportions are known
@@ -45,6 +46,12 @@ class _Counting(Interpreter):
             return super().is_true(condition, let)
         self._guesses[let.var] += 1
         return self._guesses[let.var] % (GUESSED_ITERATIONS + 1) != 0
+
+    def trip_count(self, count: int) -> int:
+        return min(typical(count), MAX_BRANCHES)
+
+    def stacked(self, rows: list[Any], array: ArrayType) -> None:
+        return None
 
     def compute(self, let: ir.Let, args: list[Any]) -> Any:
         self.calls[let.var] += 1

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.operators import evaluate
+from autotune.compiler.ir.dtypes import ArrayType
 
 Scope = dict[ir.Var, Any]
 
@@ -35,6 +38,12 @@ class Interpreter:
 
     def is_true(self, condition: Any, let: ir.Let) -> bool:
         return bool(condition.item())
+
+    def trip_count(self, count: int) -> int:
+        return count
+
+    def stacked(self, rows: list[Any], array: ArrayType) -> Any:
+        return np.array(rows, array.dtype.numpy).reshape(array.shape)
 
     def compute(self, let: ir.Let, args: list[Any]) -> Any:
         """The value of an operator, or of a fused group."""
@@ -75,7 +84,18 @@ class Interpreter:
             return args[0][value.place]
         if isinstance(value, ir.Closure):
             return args[0]._replace(first=args[1:])
+        if isinstance(value, ir.Repeat):
+            return self._repeated(let, self.trip_count(value.count), args[0], args[1:])
         return self.compute(let, args)
+
+    def _repeated(self, let: ir.Let, count: int, function: _Callable, state: list[Any]) -> Any:
+        carried, rows = len(state), []
+        for _ in range(count):
+            found = self._block(*_entered(function, state))
+            state = found[:carried]
+            rows.append(found[carried:])
+        types = enumerate(getattr(let.var.type, "items", ())[carried:])
+        return (*state, *(self.stacked([row[n] for row in rows], own) for n, own in types))
 
 
 def _entered(callee: _Callable, args: Sequence[Any]) -> tuple[ir.Block, Scope]:

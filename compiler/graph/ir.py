@@ -106,7 +106,23 @@ class Closure:
     args: tuple[Atom, ...]  # a global function, and then the values of its first parameters
 
 
-Value = Apply | Fused | Unknown | Tuple | Item | If | Call | Closure
+@dataclass(frozen=True)
+class Repeat:
+    """Calls a function `count` times. It gives its next arguments, and then a row of each stack."""
+
+    args: tuple[Atom, ...]  # the function, and then its first arguments
+    count: int
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Reads sizes from the data. Later bindings may use their extents, so it is never dropped."""
+
+    args: tuple[Atom, ...]  # an array of integers
+    extents: tuple[tuple[str, int | None], ...]  # for each: a name, and see `Assumptions.extent`
+
+
+Value = Apply | Fused | Unknown | Tuple | Item | If | Call | Closure | Repeat | Measure
 
 
 @dataclass(frozen=True)

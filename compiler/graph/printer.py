@@ -42,6 +42,10 @@ class _Printer:
                 return [f"{start} fused({', '.join(args)}):", *inner]
             case ir.Item(_, place):
                 return [f"{start} {args[0]}.{place}"]
+            case ir.Repeat(_, count):
+                return [f"{start} {count} times {args[0]}({', '.join(args[1:])})"]
+            case ir.Measure(_, extents):
+                return [f"measure {args[0]} as {', '.join(repr(own) for _, own in extents)}"]
             case ir.Call():
                 return [f"{start} {args[0]}({', '.join(args[1:])})"]
         return [f"{start} {type(binding.value).__name__.lower()}({', '.join(args)})"]

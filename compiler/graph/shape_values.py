@@ -68,7 +68,7 @@ def _computed(name: str, operands: Sequence[Array], options: dict[str, Any]) -> 
     if name == "gather" and any(own.dtype == object for own in operands[1:]):
         return None
     if view := OPERATORS[name].view:
-        return view(*operands, **options) if name != "pad" else None
+        return view(*operands, **options) if name not in ("pad", "view") else None
     objects = [own.astype(object) for own in operands]
     if name in ("sum", "prod"):
         return getattr(np, name)(*objects, **options)

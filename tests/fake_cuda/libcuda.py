@@ -184,6 +184,11 @@ class FakeDriver:
         ctypes.memmove(self.bytes_at(pointer, size).ctypes.data, source, size)
 
     @binding
+    def cuMemcpyDtoD(self, target, source, size):
+        self.note("copy", size)
+        self.bytes_at(target, size)[:] = self.bytes_at(source, size)
+
+    @binding
     def cuMemcpyDtoH(self, target, pointer, size):
         self.note("copy", size)
         ctypes.memmove(target, self.bytes_at(pointer, size).ctypes.data, size)

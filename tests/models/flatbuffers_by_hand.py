@@ -8,7 +8,6 @@ import tflite
 
 from autotune.compiler.graph.importers.tflite.table import TABLE
 
-_LONG = ("EdgePaddingLow", "EdgePaddingHigh", "InteriorPadding", "ZeroPoint")
 _QUANTIZATION = {"scale": "Scale", "zero": "ZeroPoint", "axis": "QuantizedDimension"}
 _OTHER_OPTIONS = {
     "SPLIT": "Split",
@@ -64,14 +63,14 @@ def written(
         codes = list(dict.fromkeys(own[:2] for graph in graphs for own in graph.operators))
 
         def table(name, **fields):
-            made = {key: part(key, value) for key, value in fields.items()}
+            made = {key: part(name, key, value) for key, value in fields.items()}
             module = import_module(f"tflite.{name}")
             module.Start(builder)
             for key, value in made.items():
                 getattr(module, f"Add{key}")(builder, value)
             return _Offset(module.End(builder))
 
-        def part(key, value):
+        def part(name, key, value):
             if isinstance(value, str):
                 return builder.CreateString(value)
             if isinstance(value, bytes):
@@ -80,9 +79,8 @@ def written(
             if not isinstance(value, list):
                 return value
             if not (value and isinstance(value[0], _Offset)):
-                dtype = (
-                    "i8" if key in _LONG else "f4" if value and type(value[0]) is float else "i4"
-                )
+                usual = "i8" if key == "ZeroPoint" or name.startswith("Stablehlo") else "i4"
+                dtype = {float: "f4", bool: "?"}.get(type(value[0]) if value else int, usual)
                 return builder.CreateNumpyVector(np.array(value, dtype))
             builder.StartVector(4, len(value), 4)
             for item in reversed(value):
@@ -103,7 +101,21 @@ def written(
                     builder.PrependInt32Slot(slot, number, 0)
                 details = {"Details": builder.EndObject(), "DetailsType": 2}
                 fields["Quantization"] = table("QuantizationParameters", **details)
+            if "levels" in own:
+                fields["Sparsity"] = table(
+                    "SparsityParameters",
+                    TraversalOrder=own["order"],
+                    BlockMap=own["blocked"],
+                    DimMetadata=[*map(level, own["levels"])],
+                )
             return table("Tensor", **fields)
+
+        def level(own):
+            if isinstance(own, int):
+                return table("DimensionMetadata", DenseSize=own)
+            segments, indices = (table("Int32Vector", Values=each) for each in own)
+            kinds = {"Format": 1, "ArraySegmentsType": 1, "ArrayIndicesType": 1}
+            return table("DimensionMetadata", ArraySegments=segments, ArrayIndices=indices, **kinds)
 
         def operator(kind, version, inputs, outputs, options):
             fields = {

@@ -33,7 +33,9 @@ REFUSED = {
     "MaxPool's indices": r"maxpool_with_argmax",
 }
 # Those of sequences take or give one: see test_onnx.py. Another domain has none.
-NO_CASES = r"^Sequence|(From|To)Sequence|^com\."
+# Random numbers cannot match: see test_onnx_state.py.
+NO_CASES = r"^Sequence|(From|To)Sequence|^com\.|^Random|Bernoulli|Multinomial"
+MEASURING = ("Compress", "NonMaxSuppression", "NonZero")  # the interpreter has no dynamic extents
 DISPUTED = {
     "it counts places beyond the padding, which PyTorch and ONNX Runtime do not": (
         "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
@@ -63,7 +65,7 @@ def is_current(kind, opset):
     versions = (
         onnx.defs.get_schema(kind, n).since_version for n in (opset, max(opset, OLDEST_OPSET))
     )
-    return len(set(versions)) == 1
+    return len(set(versions)) == 1 or onnx.defs.get_schema(kind).deprecated
 
 
 def arrays_of(values):
@@ -96,6 +98,7 @@ def check(case, path, on_kernels):
         with pytest.raises(ValueError, match="the model cannot be run"):
             autotune.load_model(path).run(inputs)
         return
+    on_kernels |= any(node.op_type in MEASURING for node in case.model.graph.node)
     found = (
         autotune.load_model(path).run(inputs)
         if on_kernels

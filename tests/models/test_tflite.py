@@ -7,8 +7,10 @@ import pytest
 import autotune
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.importers import importer_of, open_model
+from autotune.compiler.graph.importers.tflite.table import REASONS
 from autotune.models.network import Network, tunable
 from autotune.models.shapes import input_types
+from tests.models import test_stablehlo, test_tflite_state
 from tests.models.flatbuffers_by_hand import Graph, written
 from tests.models.freeze_tflite import FOLDER, by_litert, f, i
 from tests.models.support import assert_same, interpreted
@@ -16,6 +18,9 @@ from tests.models.support import assert_same, interpreted
 CASES = sorted(path.stem for path in FOLDER.glob("*.tflite"))
 STORED = np.load(FOLDER / "litert.npz")
 PUBLIC = sorted(Path(os.environ.get("AUTOTUNE_MODELS", FOLDER / "none")).glob("*.tflite"))
+
+
+IN_OTHER_FILES = {"QUANTIZE", *test_stablehlo.KINDS, *test_tflite_state.KINDS}
 
 
 def frozen(name):
@@ -59,7 +64,9 @@ def test_just_the_operators_with_a_frozen_file_are_called_supported():
     table = importer_of("tflite").coverage()
     assert len(table) > 200
     claimed = {name for name, support in table.items() if support.status != "not"}
-    assert claimed == {name.partition(".")[0].upper() for name in CASES} | {"QUANTIZE"}
+    assert claimed == {name.partition(".")[0].upper() for name in CASES} | IN_OTHER_FILES
+    assert sum(support.status == "supported" for support in table.values()) >= 180
+    assert {name for name in table if name not in claimed} == REASONS.keys()
     for name in CASES:
         assert name.partition(".")[0].upper() in open_model(frozen(name)[0]).operators
 
@@ -98,7 +105,7 @@ def test_all_that_cannot_run_is_listed_at_once_and_the_rest_is_tunable(tmp_path)
     graph, bytes_ = Graph(), np.ones((4, 21), "u1")
     scores = graph.op("LOGISTIC", graph.input(bytes_, scale=[0.5]), out=bytes_)
     graph.tensors[scores] |= {"Name": "scores"}
-    odd = graph.op("MyOwn", graph.op("UNIQUE", graph.input(f(8)), out=f(8)), out=f(8))
+    odd = graph.op("MyOwn", graph.op("REAL", graph.input(f(8)), out=f(8)), out=f(8))
     results = (
         graph.op("ARG_MAX", scores, i(1), out="i8"),
         graph.op("EXP", odd),
@@ -108,7 +115,7 @@ def test_all_that_cannot_run_is_listed_at_once_and_the_rest_is_tunable(tmp_path)
         autotune.load_model(path := saved(tmp_path, graph.giving(*results)))
     for words in (
         "its tensor 'scores' has no scale. At 'scores'",
-        "UNIQUE",
+        "REAL: it is not supported: no kernel has complex numbers",
         "CUSTOM MyOwn",
         "version 99",
     ):
@@ -119,11 +126,14 @@ def test_all_that_cannot_run_is_listed_at_once_and_the_rest_is_tunable(tmp_path)
     ]
 
 
-def test_a_shape_that_depends_on_data_is_refused(tmp_path):
-    graph = Graph()
-    graph.giving(graph.op("RESHAPE", graph.input(f(6)), graph.input(i(2, 3))))
-    with pytest.raises(ValueError, match="RESHAPE: a shape, an axis or a size depends on"):
-        autotune.load_model(saved(tmp_path, graph))
+def test_a_shape_may_come_from_the_data(tmp_path):
+    graph, data = Graph(), f(6)
+    graph.giving(graph.op("RESHAPE", graph.input(data), graph.input(i(2, 3))))
+    model = autotune.load_model(saved(tmp_path, graph))
+    for shape in ((2, 3), (-1, 1), (2, 3), (1, 6)):
+        assert_same(model.run(data, i(*shape)), [data.reshape(shape)])
+    with pytest.raises(ValueError, match=r"RESHAPE: f32\[6\] cannot take the shape \[4, 4\]"):
+        model.run(data, i(4, 4))
 
 
 def test_a_free_batch_takes_any_size_and_inputs_have_their_signatures_names(tmp_path):

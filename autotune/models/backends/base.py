@@ -43,6 +43,9 @@ class Backend(Protocol):
 
     def constant(self, array: Array) -> Handle: ...
 
+    def joined(self, parts: Sequence[Handle], array: ArrayType) -> Handle:
+        """A new array with these equal parts, one after another."""
+
     def fixed(self, handle: Handle, start: int = 0, size: int | None = None) -> Any:
         """A kernel argument for a range of the handle's bytes, valid while the handle is held."""
 

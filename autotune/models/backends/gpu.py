@@ -93,6 +93,12 @@ class GpuBackend:
         key = digest(array := np.ascontiguousarray(array))
         return self._constants.get(key) or self._constants.setdefault(key, self.put([array])[0])
 
+    def joined(self, parts: Sequence[_Block], array: ArrayType) -> _Block:
+        whole, size = self.arena(array.nbytes), array.nbytes // max(len(parts), 1)
+        for place, part in enumerate(parts):
+            self._device.copy(whole.pointer + place * size, part.pointer, size)
+        return whole
+
     def fixed(self, handle: _Block, start: int = 0, size: int | None = None) -> int:
         return handle.pointer + start
 

@@ -27,6 +27,10 @@ from autotune.models.backends.base import digest
 _NOTHING = nullcontext()
 
 
+def _bytes_of(array: Array) -> Any:
+    return array.reshape(-1).view(np.uint8)
+
+
 class HostBackend:
     """The processor, or a GPU that is simulated on it. A handle is an array of any shape."""
 
@@ -72,11 +76,14 @@ class HostBackend:
         ):
             np.copyto(copy := aligned(array.shape, array.dtype), array)
             array = copy
-        (view := array.reshape(-1).view(np.uint8)).flags.writeable = False
+        (view := _bytes_of(array)).flags.writeable = False
         return self._constants.setdefault(digest(view), view)
 
+    def joined(self, parts: Sequence[Array], array: ArrayType) -> Array:
+        return np.frombuffer(bytearray().join(map(_bytes_of, parts)), array.dtype.numpy)
+
     def fixed(self, handle: Array, start: int = 0, size: int | None = None) -> Any:
-        part = handle.reshape(-1).view(np.uint8)[start:][:size]
+        part = _bytes_of(handle)[start:][:size]
         return part.ctypes.data if self._native else part
 
     def sizes(self, table: Array) -> Any:

@@ -1,10 +1,12 @@
 """Loops and branches as local functions, which capture whatever they read from outside."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
-from autotune.compiler.errors import InvalidTypeError
+from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.graph import ir
-from autotune.compiler.graph.building import Node, NotStaticError
+from autotune.compiler.graph.building import Builder, Node, NotStaticError
+from autotune.compiler.ir.dtypes import DType
 
 Body = Callable[..., Sequence[Node]]
 
@@ -48,10 +50,37 @@ def loop(
     return whole(_looped(start, lambda *own: keep_going(*whole(own)), iteration) if start else [])
 
 
+def repeated(builder: Builder, count: int, state: Sequence[Node], step: Body) -> list[Node]:
+    """`count` times: `*state, *rows = step(number, *state)`. It gives the state, and the stacks."""
+    start = [builder.constant(0, DType.i32), *(own.rounded() for own in state)]
+
+    def iteration(number: Node, *own: Node) -> Node:
+        found = [number + 1, *(each.rounded() for each in step(number, *own))]
+        if (after := [each.type for each in found[1 : len(start)]]) != [x.type for x in own]:
+            raise InvalidValueError(
+                f"an iteration takes {[x.type for x in own]}, and gives {after}."
+            )
+        return builder.together(found)
+
+    with _in_a_loop(builder):
+        function = builder.function("turn", [own.type for own in start], iteration)
+    return builder.emit(ir.Repeat(tuple(own.atom for own in (function, *start)), count)).items()[1:]
+
+
+@contextmanager
+def _in_a_loop(builder: Builder) -> Iterator[None]:
+    builder.loops += 1
+    try:
+        yield
+    finally:
+        builder.loops -= 1
+
+
 def _looped(state: Sequence[Node], keep_going: Callable[..., Node], step: Body) -> list[Node]:
     builder, types = state[0].builder, tuple(each.atom.type for each in state)
-    test = builder.function("going", types, keep_going)
-    iteration = builder.function("turn", types, lambda *own: builder.together(step(*own)))
+    with _in_a_loop(builder):
+        test = builder.function("going", types, keep_going)
+        iteration = builder.function("turn", types, lambda *own: builder.together(step(*own)))
     signature = ir.FunctionType(types, ir.TupleType(types))
     if isinstance(found := iteration.atom.type, ir.FunctionType) and found != signature:
         raise NotStaticError(

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import maths, shapes
 from autotune.compiler.graph.composites.shapes import places
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.extents import is_dynamic
+
+JOINS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def from_the_front(indices: Node, extent: int) -> Node:
@@ -70,6 +70,20 @@ def diagonals(x: Node) -> Node:
 
 def counted(start: Node, limit: Node, step: Node, real: Any = float) -> Node:
     """As Python's range, for floats too. The length is computed in the type `real`."""
+    if any(start.builder.known(own.atom) is None for own in (start, limit, step)):
+        first, end, each = (own.reshape() for own in (start, limit, step))
+        if start.dtype.is_float:
+            length = ((end - first) / each).apply("ceil").astype(DType.i64)
+        else:
+            length = -(first.astype(DType.i64) - end.astype(DType.i64)).apply(
+                "floor_divide", each.astype(DType.i64)
+            )
+        size = start.builder.measured(start.builder.map("maximum", length, 0)).item()
+        return first + places(start, size, start.dtype.computed).astype(start.dtype) * each
+    return _counted(start, limit, step, real)
+
+
+def _counted(start: Node, limit: Node, step: Node, real: Any) -> Node:
     first, end, each = (own.value.item() for own in (start, limit, step))
     if is_dynamic(first) or is_dynamic(end):
         steps = places(start, max(-((first - end) // each), 0), start.dtype)
@@ -102,7 +116,7 @@ def updated(x: Node, update: Node, starts: Sequence[Node]) -> Node:
 def scattered(x: Node, indices: Sequence[Node], updates: Node, how: str | None) -> Node:
     """With `x[i, j, ...]` replaced by the updates, or joined with them by a reduction.
 
-    Every position of `x` is compared with every index. An index out of bounds changes nothing.
+    The last of several updates replaces. An index out of bounds changes nothing.
     """
     if how == "mean":
         ones = [x.builder.constant(1, x.dtype).broadcast(*own.shape) for own in (x, updates)]
@@ -118,23 +132,10 @@ def scattered(x: Node, indices: Sequence[Node], updates: Node, how: str | None) 
     flat, rows = where(valid, flat, -1).reshape(-1), x.reshape(count, size)
     if not flat.type.elements:
         return x
-    hits = places(x, count, DType.i64).reshape(-1, 1).equals(flat)
     updates = updates.reshape(flat.shape[0], size)
     if how is None:
-        last = _last_hits(flat, hits)
+        last = flat.apply("scatter", places(flat, flat.shape[0]), size=count, reduce="max")
         found = updates.apply("gather", last, axis=0, checked=False)
         return where(last.reshape(-1, 1) >= 0, found, rows).reshape(*x.shape)
-    join = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}[how]
-    nothing = {"sum": 0, "prod": 1, "max": x.dtype.lowest, "min": x.dtype.highest}[how]
-    found = where(shapes.expanded(hits, -1), updates, nothing).apply(how, axis=(1,), keepdims=False)
-    return rows.apply(join, found.astype(x.dtype)).reshape(*x.shape)
-
-
-def _last_hits(flat: Node, hits: Node) -> Node:
-    """For each position, the last of the indices that names it, or -1."""
-    count, order = hits.shape[0], places(flat, flat.shape[0])
-    if not flat.is_constant:
-        return flat.builder.where(hits, order, -1).apply("max", axis=(1,), keepdims=False)
-    last = np.full(count + 1, -1, np.int32)
-    np.maximum.at(last, flat.value, order.value)
-    return flat.builder.constant(last[:count])
+    found = flat.apply("scatter", updates, size=count, reduce=how)
+    return rows.apply(JOINS[how], found.astype(x.dtype)).reshape(*x.shape)

@@ -1,15 +1,10 @@
-"""Reductions, normalisation and ranking."""
+"""Reductions, scans and normalisation."""
 
 import math
 from collections.abc import Iterable
 
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import maths, shapes
-from autotune.compiler.graph.composites.lookups import gather_elements
-from autotune.compiler.graph.composites.shapes import places
-from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.extents import is_dynamic, most
-from autotune.compiler.ir.reducers.ranking import MAX_COUNT
 
 
 def reduce(name: str, x: Node, axes: Iterable[int], keepdims: bool = True) -> Node:
@@ -40,35 +35,6 @@ def normalized(name: str, x: Node, axes: Iterable[int], eps: float) -> Node:
     return x.apply(name, axis=tuple(sorted({*map(x.axis, axes)})), eps=eps)
 
 
-def running_sum(x: Node, axis: int, *, exclusive: bool, reverse: bool) -> Node:
-    """A prefix sum in log n doubling steps, so the work grows as n log n."""
-    axis = x.axis(axis)
-
-    def shifted(own: Node, step: int) -> Node:
-        if is_dynamic(length := x.shape[axis]):  # the step may be longer than the axis
-            margin, part = ((0, step), slice(step, None)) if reverse else ((step, 0), slice(length))
-            wide = shapes.padded(own, [margin if a == axis else (0, 0) for a in range(x.rank)])
-            return shapes.sliced(wide, {axis: part})
-        margin = (-step, step) if reverse else (step, -step)
-        return shapes.padded(own, [margin if a == axis else (0, 0) for a in range(x.rank)])
-
-    total = shifted(x, 1) if exclusive and x.shape[axis] else x
-    for power in range(max(most(x.shape[axis]) - 1, 0).bit_length()):
-        total = total + shifted(total, 1 << power)
-    return total
-
-
-def top(x: Node, k: int, axis: int) -> list[Node]:
-    """The k largest values and their indices. For k over 64, all pairs are compared."""
-    axis, length = x.axis(axis), x.shape[axis]
-    if k <= MAX_COUNT or k > length:
-        return x.apply("topk", k=k, axis=axis).items()
-    last = shapes.moved(x, axis, -1)
-    own, other, order = shapes.expanded(last, -1), shapes.expanded(last, -2), places(x, length)
-    own_nan, other_nan = own.differs(own), other.differs(other)
-    tied = (other.equals(own) | (own_nan & other_nan)) & (order < order.reshape(-1, 1))
-    ahead = (other > own) | (other_nan & ~own_nan) | tied
-    ranks = reduce("sum", ahead.astype(DType.i32), [-1], keepdims=False)
-    hits = shapes.expanded(ranks, -2).equals(places(x, k).reshape(-1, 1))
-    indices = shapes.moved(locate("argmax", hits.astype(DType.i32), -1), -1, axis)
-    return [gather_elements(x, indices, axis), indices]
+def running(name: str, x: Node, axis: int, exclusive: bool = False, reverse: bool = False) -> Node:
+    """cumsum or cumprod. Integers become 64 bits wide."""
+    return x.apply(name, axis=x.axis(axis), reverse=bool(reverse), exclusive=bool(exclusive))

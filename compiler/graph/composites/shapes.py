@@ -64,6 +64,14 @@ def expanded(x: Node, *axes: int) -> Node:
     return x.reshape(*shape)
 
 
+def reinterpreted(x: Node, dtype: DType) -> Node:
+    """The same bytes. A last axis is added for a smaller dtype, and taken for a larger one."""
+    found = (
+        (expanded(x, -1) if dtype.size < x.dtype.size else x).rounded().apply("view", dtype=dtype)
+    )
+    return squeezed(found, [-1]) if dtype.size > x.dtype.size else found
+
+
 def merged(x: Node, start: int, stop: int) -> Node:
     """With these axes as one. Unlike an extent of -1, it works if there are no elements."""
     return x.reshape(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])

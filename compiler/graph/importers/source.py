@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from autotune.compiler.errors import Error
 from autotune.compiler.graph import ir
-from autotune.compiler.ir.dtypes import ArrayType, DType
+from autotune.compiler.graph.assumptions import Assumptions
+from autotune.compiler.ir.dtypes import Array, ArrayType, DType
 
 NAMED_NODES = 3  # in a message, for each operator and cause
 
@@ -58,6 +59,8 @@ class Reading:
 
     module: ir.Module
     problems: tuple[Problem, ...]
+    # The first value of each variable. They follow the module's inputs, and its outputs too.
+    state: Mapping[Hashable, Array] = field(default_factory=dict)
 
 
 class Source(Protocol):
@@ -74,7 +77,9 @@ class Source(Protocol):
     def unsupported(self) -> list[Problem]:
         """The problems that show whatever the shapes are."""
 
-    def read(self, types: Sequence[ArrayType | None]) -> Reading: ...
+    def read(
+        self, types: Sequence[ArrayType | None], assumptions: Assumptions | None = None
+    ) -> Reading: ...
 
 
 def listed(problems: Iterable[Problem]) -> list[str]:

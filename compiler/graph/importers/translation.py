@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from autotune.compiler.errors import Error, InvalidValueError
 from autotune.compiler.graph import ir
+from autotune.compiler.graph.assumptions import Assumptions, UnmeasuredError
 from autotune.compiler.graph.building import Builder, Node, NotStaticError
 from autotune.compiler.graph.composites import control
 from autotune.compiler.graph.importers.source import ModelFileError, Problem, Reading
-from autotune.compiler.ir.dtypes import ArrayType
+from autotune.compiler.graph.importers.variables import Variables
+from autotune.compiler.ir.dtypes import Array, ArrayType
 from autotune.compiler.ir.extents import UnknownExtentError
 
 MAX_OPERATORS = 250_000  # to translate; a large language model has about ten thousand
@@ -21,6 +24,7 @@ MAX_UNROLLED = 1024  # iterations of a loop whose shapes change
 
 Translate = Callable[..., Any]  # (context, its inputs, any attributes by name) -> its results
 
+Wrap = Callable[[control.Body], control.Body]
 LOST = ir.TupleType(())  # the type of a value whose real type is unknown
 # What a translation can raise for operands of the wrong number, rank or size.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error)
@@ -38,15 +42,24 @@ def plain(function: Translate | str, *more: Any) -> Translate:
 
 
 class Translation:
-    def __init__(self) -> None:
-        self.builder, self.problems = Builder(), dict[Problem, None]()
+    def __init__(self, assumptions: Assumptions | None) -> None:
+        self.builder, self.problems = Builder(assumptions), dict[Problem, None]()
+        self.variables = Variables(self.builder)
         self._count, self._depth = 0, 0
         self.expansion_depth = 0  # the depth of operators that are being expanded into others
 
     def reading(self, types: Sequence[ArrayType | None], body: control.Body) -> Reading:
-        builder, known = self.builder, [own or LOST for own in types]
-        main = builder.closed("main", known, lambda *own: builder.together(body(*own)))
-        return Reading(ir.Module((main,)), tuple(self.problems))
+        builder, variables = self.builder, self.variables
+
+        def results(*inputs: Node) -> Node:
+            try:
+                return builder.together([*body(*inputs), *map(variables.read, variables.initial)])
+            except UnmeasuredError:  # no run gets further than that
+                return builder.together(())
+
+        main = builder.closed("main", [own or LOST for own in types], results)
+        main = ir.Function.of("main", (*main.parameters, *variables.parameters.values()), main.body)
+        return Reading(ir.Module((main,)), tuple(self.problems), variables.initial)
 
     def attempt(
         self,
@@ -70,7 +83,7 @@ class Translation:
                 found = translate()
                 results = [found] if isinstance(found, Node) else list(found)
                 return results if self.expansion_depth else [each.rounded() for each in results]
-        except ModelFileError:
+        except (ModelFileError, UnmeasuredError):
             raise
         except UnknownExtentError as error:
             error.node = error.node or f"{operator} at {node!r}"
@@ -95,6 +108,37 @@ class Translation:
         finally:
             self.builder.label, self._depth = label, self._depth - 1
 
+    def drawn(self, key: Hashable, first: Array, draw: Callable[..., Any], *given: Any) -> Node:
+        """Random numbers from a generator whose state is a variable."""
+        self.variables.declare(key, first)
+        found, after = draw(self.variables.read(key), *given)
+        self.variables.write(key, after)
+        return cast(Node, found)
+
+    def branch(self, condition: Node, then: control.Body, otherwise: control.Body) -> list[Node]:
+        """As `control.branch`, for bodies that may use variables."""
+
+        def build(state: list[Node], wrap: Wrap) -> list[Node]:
+            try:
+                return control.branch(
+                    condition, *(partial(wrap(own), *state) for own in (then, otherwise))
+                )
+            except UnmeasuredError as error:
+                raise (error if condition.is_constant else NotStaticError(str(error))) from None
+
+        return self._with_variables(build)
+
+    def repeated(self, count: int, state: Sequence[Node], step: control.Body) -> list[Node]:
+        """As `control.repeated`, likewise."""
+
+        def build(own: list[Node], wrap: Wrap) -> list[Node]:
+            def numbered(number: Node, *given: Node) -> Sequence[Node]:
+                return wrap(partial(step, number))(*given)
+
+            return control.repeated(self.builder, count, [*own, *state], numbered)
+
+        return self._with_variables(build)
+
     def loop(
         self,
         state: Sequence[Node],
@@ -102,7 +146,48 @@ class Translation:
         step: control.Body,
         invariant: Sequence[bool] = (),
     ) -> list[Node]:
-        """As `control.loop`. A loop whose shapes change is unrolled, if it can be."""
+        """As `control.loop`, likewise. A loop whose shapes change is unrolled, if it can be."""
+
+        def build(own: list[Node], wrap: Wrap) -> list[Node]:
+            def test(*given: Node) -> Node:
+                *after, condition = wrap(lambda *rest: [keep_going(*rest)])(*given)
+                if any(new.atom is not old.atom for new, old in zip(after, given, strict=False)):
+                    raise UnsupportedError("its condition writes to a variable")
+                return condition
+
+            return self._loop([*own, *state], test, wrap(step), [*[False] * len(own), *invariant])
+
+        return self._with_variables(build)
+
+    def _with_variables(self, build: Callable[[list[Node], Wrap], list[Node]]) -> list[Node]:
+        """Control flow takes and gives the variables first. If it shows new ones, it is redone."""
+        variables, keys, before = self.variables, [*self.variables.initial], self.variables.written
+        state = [*map(variables.read, keys)]
+
+        def wrap(body: control.Body) -> control.Body:
+            def wrapped(*given: Node) -> list[Node]:
+                variables.written = dict(zip(keys, given, strict=False))
+                found = body(*given[len(keys) :])
+                return [*map(variables.read, keys), *found]
+
+            return wrapped
+
+        try:
+            found = build(state, wrap)
+        finally:
+            variables.written = before
+        if len(variables.initial) > len(keys):
+            return self._with_variables(build)
+        variables.written = dict(zip(keys, found, strict=False))
+        return found[len(keys) :]
+
+    def _loop(
+        self,
+        state: Sequence[Node],
+        keep_going: Callable[..., Node],
+        step: control.Body,
+        invariant: Sequence[bool] = (),
+    ) -> list[Node]:
         before = dict(self.problems)
         try:
             found = control.loop(state, keep_going, step, invariant)

@@ -12,6 +12,7 @@ from autotune.compiler.graph.operators import (
     contractions,
     elementwise,
     quantized,
+    random,
     reductions,
     views,
 )
@@ -23,7 +24,7 @@ from autotune.compiler.reference.evaluate import evaluate as evaluation
 Options = tuple[tuple[str, Any], ...]
 
 OPERATORS = elementwise.OPERATORS | views.OPERATORS | reductions.OPERATORS | contractions.OPERATORS
-OPERATORS |= quantized.OPERATORS
+OPERATORS |= quantized.OPERATORS | random.OPERATORS
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,8 @@
 """Operators along axes, by the definitions of the built-in ones."""
 
-from autotune.compiler.frontend import reductions
+from functools import partial
+
+from autotune.compiler.frontend import reductions, scans, scatters
 from autotune.compiler.graph.operators.operator import Kind, Operator
 from autotune.compiler.operators import rows, selection
 
@@ -13,5 +15,7 @@ OPERATORS = {
     "softmax": Operator(Kind.REDUCE, rows.softmax, built_in=True),
     "log_softmax": Operator(Kind.REDUCE, rows.log_softmax, built_in=True),
     **{n: Operator(Kind.REDUCE, getattr(rows, n)) for n in ("layer_norm", "rms_norm", "logsumexp")},
+    **{n: Operator(Kind.REDUCE, getattr(scans, n), built_in=True) for n in ("cumsum", "cumprod")},
+    "scatter": Operator(Kind.REDUCE, partial(scatters.scattered, checked=False)),
     "topk": Operator(Kind.ALONE, selection.topk, exact=True, built_in=True),
 }

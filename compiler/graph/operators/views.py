@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.errors import OutOfRangeError
-from autotune.compiler.frontend import shapes
+from autotune.compiler.frontend import bits, shapes
 from autotune.compiler.frontend.functions import cast, clip, where
 from autotune.compiler.frontend.indexing import Walk
 from autotune.compiler.frontend.values import Tensor, Value, broadcast_element, compute
 from autotune.compiler.graph.operators.operator import Kind, Operator
-from autotune.compiler.ir.dtypes import Array, broadcast_shapes
+from autotune.compiler.ir.dtypes import Array, DType, broadcast_shapes
 
 Shape = Sequence[int]
 
@@ -53,6 +53,10 @@ def _gathered(x: Array, *indices: Array, axis: int, checked: bool) -> Any:
     return x[(*[slice(None)] * axis, *near)]
 
 
+def _view(x: Tensor, dtype: DType) -> Any:
+    return bits.view(x, dtype.name)
+
+
 def _iota(start: Tensor, count: int) -> Any:
     """`start`, `start + 1` and so on, for a dynamic count. A constant one is a table."""
     return compute(count, lambda index: start[()] + index.astype(start.dtype))
@@ -88,6 +92,7 @@ _VIEWS: dict[str, tuple[Kind, Any, Any]] = {
         lambda *own, axis: np.concatenate(own, axis),
     ),
     "gather": (Kind.PICK, _gather, _gathered),
+    "view": (Kind.PICK, _view, lambda x, dtype: np.array(x, order="C").view(dtype.numpy)),
     "iota": (Kind.PICK, _iota, None),
     "extents": (Kind.PICK, _extents, None),
 }

@@ -1,4 +1,4 @@
-"""Dead-code removal. No operator has an effect, so what the result does not need can go."""
+"""Dead-code removal. What the result does not need can go, unless it measures a size."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ def _pruned(block: ir.Block, live: set[ir.Var]) -> ir.Block:
         if isinstance(binding, ir.Define):
             if functions := _needed(binding.functions, live):
                 kept.append(ir.Define(functions))
-        elif binding.var in live:
+        elif binding.var in live or isinstance(binding.value, ir.Measure):
             if isinstance(value := binding.value, ir.If):
                 value = ir.If(value.args, _pruned(value.then, live), _pruned(value.otherwise, live))
             live.update(arg for arg in value.args if isinstance(arg, ir.Var))

@@ -193,6 +193,11 @@ class Device:
             packed = np.ascontiguousarray(array)
             _call("cuMemcpyHtoD", pointer, packed.ctypes.data, packed.nbytes)
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Within the device, on the default stream. The host does not wait for it."""
+        if size:
+            _call("cuMemcpyDtoD", target, source, size)
+
     def download(self, array: Array, pointer: int) -> None:
         """Copy to a contiguous host array. This waits for the default stream."""
         assert array.flags.c_contiguous

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
+from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.graph.building import Node
-from autotune.compiler.graph.composites import control, shapes
+from autotune.compiler.graph.composites import shapes
 from autotune.compiler.graph.importers.onnx.context import Context
 from autotune.compiler.graph.importers.onnx.protobuf import Graph
 from autotune.compiler.graph.importers.translation import unrolled
@@ -16,7 +19,37 @@ from autotune.compiler.ir.dtypes import DType
 
 
 def branch(op: Context, condition: Node, *, then_branch: Graph, else_branch: Graph) -> list[Node]:
-    return control.branch(condition, partial(op.run, then_branch), partial(op.run, else_branch))
+    bodies = partial(op.run, then_branch), partial(op.run, else_branch)
+    return list(op.importer.branch(condition, *bodies))
+
+
+def scan(
+    op: Context,
+    *given: Node,
+    body: Graph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> list[Node]:
+    count = len(given) - num_scan_inputs
+    ways = zip_longest(given[count:], scan_input_axes, scan_input_directions)
+    inputs = [
+        shapes.flipped(shapes.moved(x, a or 0, 0), [0] if back else []) for x, a, back in ways
+    ]
+    if len({own.shape[0] for own in inputs}) != 1:
+        raise InvalidValueError(f"it scans {[own.type for own in inputs]}, whose lengths differ")
+
+    def step(number: Node, *state: Node) -> list[Node]:
+        return op.run(body, *state, *(shapes.picked(own, number, 0) for own in inputs))
+
+    found = op.importer.repeated(inputs[0].shape[0], given[:count], step)
+    ways = zip_longest(found[count:], scan_output_axes, scan_output_directions)
+    stacks = (
+        shapes.moved(shapes.flipped(x, [0] if back else []), 0, a or 0) for x, a, back in ways
+    )
+    return [*found[:count], *stacks]
 
 
 def loop(op: Context, limit: Any = None, condition: Any = None, *start: Node, body: Graph) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import onnx
 
 from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.graph.assumptions import Assumptions
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.importers.onnx import schemas
 from autotune.compiler.graph.importers.onnx.context import Context
@@ -49,8 +50,10 @@ class OnnxSource(Source):
         causes = ((own, _refusal(own.kind, self._file.graph.opset)) for own in self._plain)
         return [Problem(own.kind, own.name, cause) for own, cause in causes if cause]
 
-    def read(self, types: Sequence[ArrayType | None]) -> Reading:
-        importer, main = _Importer(self._file, self._read), self._file.graph
+    def read(
+        self, types: Sequence[ArrayType | None], assumptions: Assumptions | None = None
+    ) -> Reading:
+        importer, main = _Importer(self._file, self._read, assumptions), self._file.graph
         return importer.reading(types, partial(importer.graph, Scope(), {}, main.opset, main))
 
 
@@ -70,7 +73,7 @@ def _refusal(kind: str, opset: int) -> str | None:
     if not (schema := schemas.schema_of(kind, opset)):
         return f"opset {opset} does not have it, as far as onnx {onnx.__version__} knows"
     oldest = schemas.schema_of(kind, OLDEST_OPSET)
-    if oldest and schema.since_version < oldest.since_version:
+    if oldest and not oldest.deprecated and schema.since_version < oldest.since_version:
         return (
             f"opset {opset} is before {OLDEST_OPSET}, which onnx.version_converter can raise it to"
         )
@@ -80,8 +83,8 @@ def _refusal(kind: str, opset: int) -> str | None:
 
 
 class _Importer(Translation):
-    def __init__(self, file: File, read: set[str]) -> None:
-        super().__init__()
+    def __init__(self, file: File, read: set[str], assumptions: Assumptions | None) -> None:
+        super().__init__(assumptions)
         self._functions, self.four_bit_types, self._read = file.functions, file.four_bit_types, read
 
     def call(

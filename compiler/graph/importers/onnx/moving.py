@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.compiler.errors import OutOfRangeError
 from autotune.compiler.graph.building import Node
-from autotune.compiler.graph.composites import lookups, shapes
+from autotune.compiler.graph.composites import lookups, maths, shapes
 from autotune.compiler.graph.importers.onnx.context import Context, dtype_of, numbers
 from autotune.compiler.graph.importers.translation import UnsupportedError
 from autotune.compiler.ir.dtypes import DType
@@ -121,6 +121,32 @@ def scatter_nd(
     _: Context, x: Node, indices: Node, updates: Node, *, reduction: str = "none"
 ) -> Node:
     return lookups.scattered(x, _columns(indices, x.shape), updates, _REDUCTIONS[reduction])
+
+
+def update_cache(
+    op: Context,
+    cache: Node,
+    update: Node,
+    starts: Any = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Node:
+    """TensorScatter: from each batch's start along `axis`, the update replaces the cache."""
+    axis = cache.axis(axis)
+    length, size = cache.shape[axis], update.shape[axis]
+    own = shapes.along(shapes.places(cache, length, DType.i64), axis, cache.rank)
+    own -= shapes.along(starts or op.constant(0, DType.i64), 0, cache.rank)
+    if {"linear": False, "circular": True}[mode]:
+        own = maths.remainder(own, op.constant(length, DType.i64))
+    if not size:
+        return cache
+    leading = (shapes.places(cache, n, DType.i64) for n in cache.shape[:axis])
+    places = [shapes.along(each, a, axis + 1) for a, each in enumerate(leading)]
+    new = update.apply(
+        "gather", *places, own.reshape(*own.shape[: axis + 1]), axis=0, checked=False
+    )
+    return cache.builder.where((own >= 0) & (own < size), new, cache)
 
 
 def one_hot(_: Context, indices: Node, depth: Node, values: Node, *, axis: int = -1) -> Node:

@@ -149,6 +149,7 @@ class Decoding:
         kinds = onnx.AttributeProto
         getters: dict[int, Any] = {
             kinds.FLOAT: lambda: own.f,
+            kinds.STRINGS: lambda: [each.decode(errors="replace") for each in own.strings],
             kinds.INT: lambda: own.i,
             kinds.STRING: lambda: own.s.decode(errors="replace"),
             kinds.FLOATS: lambda: list(own.floats),

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from autotune.compiler.graph.building import Node
-from autotune.compiler.graph.composites import lookups, maths, rows, shapes, windows
+from autotune.compiler.graph.composites import lookups, maths, rows, shapes, sorting, windows
 from autotune.compiler.graph.importers.onnx.context import Context, dtype_of, numbers
 from autotune.compiler.graph.importers.translation import Translate, UnsupportedError
 from autotune.compiler.ir.dtypes import DType
@@ -153,7 +153,7 @@ def top(
     _: Context, x: Node, k: Node, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Node]:
     if largest:
-        return rows.top(x, k.value.item(), axis)
+        return sorting.top(x, k.value.item(), axis)
     reversed_order = ~(x.apply("ordinal") if x.dtype.is_float else x)
-    values, indices = rows.top(reversed_order, k.value.item(), axis)
+    values, indices = sorting.top(reversed_order, k.value.item(), axis)
     return [lookups.gather_elements(x, indices, axis) if x.dtype.is_float else ~values, indices]

@@ -85,6 +85,20 @@ def resize(
     return x.builder.where(inside, x, extrapolation_value) if crops else x
 
 
+def upsample(
+    op: Context, x: Node, given: Any = None, *, mode: str = "nearest", scales: Any = None
+) -> Node:
+    """Resize's predecessor."""
+    return resize(
+        op,
+        x,
+        scales=given or scales,
+        mode=mode.removeprefix("bi"),
+        nearest_mode="floor",
+        coordinate_transformation_mode="asymmetric",
+    )
+
+
 def _at_run_time(
     x: Node, along: list[int], scales: list[float], sizes: list[int], how: str, rounding: str | None
 ) -> Node:

@@ -24,7 +24,7 @@ ERRORS = (
     *(AttributeError, LookupError, RuntimeError, TypeError, ValueError),
     *(onnx.checker.ValidationError, onnx.shape_inference.InferenceError),
 )
-_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
+NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
 
 def schema_of(kind: str, opset: int) -> Any:
@@ -83,4 +83,4 @@ def _node(own: Operator) -> Any:
 def _proto(node: Node | None) -> Any:
     if not node:
         return onnx.TypeProto()
-    return onnx.helper.make_tensor_type_proto(_NUMBERS[node.dtype], node.shape)
+    return onnx.helper.make_tensor_type_proto(NUMBERS[node.dtype], node.shape)

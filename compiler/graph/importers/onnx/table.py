@@ -10,13 +10,17 @@ from typing import Any
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import lookups, maths, rows, shapes
 from autotune.compiler.graph.composites.einsum import einsum
+from autotune.compiler.graph.composites.selecting import nonzero
 from autotune.compiler.graph.importers.onnx import (
     control,
     layers,
     moving,
     quantized,
+    random,
+    recurrent,
     reducing,
     resizing,
+    selecting,
 )
 from autotune.compiler.graph.importers.onnx.context import Context, dtype_of, numbers
 from autotune.compiler.graph.importers.onnx.schemas import expanded
@@ -40,8 +44,13 @@ def _is_infinite(_: Context, x: Node, *, detect_negative: int = 1, detect_positi
     return x.equals(math.inf) & bool(detect_positive) | x.equals(-math.inf) & bool(detect_negative)
 
 
-def _cumsum(_: Context, x: Node, axis: Node, *, exclusive: int = 0, reverse: int = 0) -> Node:
-    return rows.running_sum(x, axis.value.item(), exclusive=bool(exclusive), reverse=bool(reverse))
+def _running(name: str) -> Translate:
+    def translate(
+        _: Context, x: Node, axis: Node, *, exclusive: bool = False, reverse: bool = False
+    ) -> Node:
+        return rows.running(name, x, axis.value.item(), exclusive, reverse).astype(x.dtype)
+
+    return translate
 
 
 def _leg(x: Node) -> Node:
@@ -83,6 +92,7 @@ _ELEMENTWISE: dict[str, Translate] = {
     "Asinh": plain(_asinh),
     "Atan": lambda op, x: maths.atan2(x, op.constant(1, x.dtype)),
     "Atanh": lambda _, x: 0.5 * (x.apply("log1p") - (-x).apply("log1p")),
+    "BitCast": lambda _, x, *, to: shapes.reinterpreted(x, dtype_of(to)),
     "BitShift": lambda _, x, y, *, direction: x.apply(f"{direction.lower()}_shift", y),
     "Cast": _cast,
     "Clip": _clip,
@@ -114,7 +124,8 @@ _ROWS: dict[str, Translate] = {
     "ArgMax": reducing.location("argmax"),
     "ArgMin": reducing.location("argmin"),
     "BatchNormalization": reducing.batch_norm,
-    "CumSum": _cumsum,
+    "CumProd": _running("cumprod"),
+    "CumSum": _running("cumsum"),
     "GroupNormalization": reducing.group_norm,
     "Hardmax": reducing.along_rows(reducing.hardmax),
     "InstanceNormalization": reducing.instance_norm,
@@ -148,6 +159,7 @@ _LAYERS: dict[str, Translate] = {
     "LpPool": layers.lp_pool,
     "MaxPool": layers.max_pool,
     "Resize": resizing.resize,
+    "Upsample": resizing.upsample,
 }
 _SHAPES: dict[str, Translate] = {
     "Concat": lambda _, *parts, axis: shapes.joined(parts, axis),
@@ -176,15 +188,20 @@ _SHAPES: dict[str, Translate] = {
     "Unsqueeze": lambda _, x, given=None, *, axes=None: shapes.expanded(x, *numbers(given or axes)),
 }
 _LOOKUPS: dict[str, Translate] = {
+    "Compress": selecting.compress,
     "Gather": moving.gather,
     "GatherElements": moving.gather_elements,
     "GatherND": moving.gather_nd,
+    "NonMaxSuppression": selecting.non_max_suppression,
+    "NonZero": lambda _, x: nonzero(x, 0),
     "OneHot": moving.one_hot,
     "ReverseSequence": lambda _, x, n, *, batch_axis=1, time_axis=0: lookups.reversed_prefixes(
         x, n, time_axis, batch_axis
     ),
+    "Scatter": moving.scatter_elements,
     "ScatterElements": moving.scatter_elements,
     "ScatterND": moving.scatter_nd,
+    "TensorScatter": moving.update_cache,
 }
 _SEQUENCES: dict[str, Translate] = {
     "ConcatFromSequence": control.join,
@@ -201,8 +218,10 @@ TABLE: dict[str, Translate] = {
     **{name: plain(ours) for name, ours in _SAME_MEANING.items()},
     **dict.fromkeys(_AS_FUNCTIONS, expanded),
     **_ELEMENTWISE | _ROWS | _LAYERS | _SHAPES | _LOOKUPS | _SEQUENCES | quantized.TABLE,
+    **recurrent.TABLE | random.TABLE,
     "If": control.branch,
     "Loop": control.loop,
+    "Scan": control.scan,
 }
 # Between DequantizeLinear and QuantizeLinear, these keep to integers. The others compute in f32.
 ON_INTEGERS = {

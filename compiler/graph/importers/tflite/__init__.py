@@ -9,7 +9,7 @@ from pathlib import Path
 from autotune.compiler.graph.importers.source import Source, Support
 from autotune.compiler.graph.importers.tflite.flatbuffer import BUILT_INS, decoded
 from autotune.compiler.graph.importers.tflite.subgraphs import TfliteSource
-from autotune.compiler.graph.importers.tflite.table import TABLE
+from autotune.compiler.graph.importers.tflite.table import REASONS, TABLE
 
 
 def open_file(path: Path) -> Source:
@@ -22,4 +22,7 @@ def coverage() -> dict[str, Support]:
         name: Support("partly" if entry.limit else "supported", entry.limit, entry.quantized)
         for name, entry in TABLE.items()
     }
-    return {name: known.get(name, Support("not")) for name in sorted(BUILT_INS.values())}
+    return {
+        name: known.get(name, Support("not", REASONS.get(name, "it is newer than this release")))
+        for name in sorted(BUILT_INS.values())
+    }

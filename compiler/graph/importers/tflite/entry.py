@@ -1,6 +1,6 @@
 """What the table says of a TFLite operator, and what its translation is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +11,9 @@ class Context(NamedTuple):
     importer: Any
     options: Any  # the schema's table
     results: list[DType]
+    shapes: list[tuple[int, ...]]  # of the results, as the file has them
+    key: Hashable  # of the operator, for state of its own
+    assign: Callable[[int, Any], None]  # gives a value to the variable that is an input
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Entry:
 
     converts: bool = False  # it quantises or dequantises, and so heeds the scales of i32 too
     keeps_steps: bool = False  # it only selects elements, and so keeps integers of one encoding
+    recurs: bool = False  # its fused activation applies within each step, and not to its result
 
     @property
     def quantized(self) -> str:

@@ -12,6 +12,7 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from autotune.compiler.graph.importers.source import ModelFileError
+from autotune.compiler.graph.importers.tflite.sparse import Sparsity
 from autotune.compiler.graph.quantization.packing import unpacked
 from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, Array, ArrayType, DType
 from autotune.compiler.ir.integers import ceil_div
@@ -31,7 +32,7 @@ _TYPES = _names(tflite.TensorType) | {19: "INT2", 20: "UINT4"}  # newer than the
 _PACKED = {"INT4": (DType.i8, 4), "UINT4": (DType.u8, 4), "INT2": (DType.i8, 2)}
 _BLOCKWISE = 2  # of the schema's QuantizationDetails, also newer
 _BLOCKWISE_FIELDS = (4, 6, 8)  # where its vtable has the scales, the zero points and the size
-_DTYPES = {dtype.value.upper(): dtype for dtype in DType}
+_DTYPES = {dtype.value.upper(): dtype for dtype in DType} | {"RESOURCE": DType.i32}
 _OPTIONS = _names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2)
 
 
@@ -54,6 +55,7 @@ class Tensor:
     refusal: str | None  # why no operator can take it
     scales: Scales | None
     bits: int  # of an element, which is held in a byte if that is fewer than 8
+    is_variable: bool  # it keeps its value from run to run
 
     @property
     def ends(self) -> tuple[int, int] | None:
@@ -191,11 +193,12 @@ class _Decoding:
             "its kind of quantisation is not known": details
             and details.DetailsType() not in (0, _BLOCKWISE),
             f"it has a tensor of {kind}": not dtype,
-            "it has a sparse tensor": (sparse := tensor.Sparsity() is not None),
-            "it keeps state between runs": tensor.IsVariable(),
+            "it has a sparse tensor of under 8 bits": (sparse := tensor.Sparsity()) and bits < 8,
         }
         place, data = tensor.Buffer(), None
-        if place and own and not sparse:
+        if place and own and sparse and bits >= 8:
+            data = _dense(name, own, sparse, self._buffers[_index(place, self._buffers, "buffer")])
+        elif place and own and not sparse:
             raw = self._buffers[_index(place, self._buffers, "buffer")]
             size = ceil_div(own.elements * bits, 8)
             if 0 < raw.size < size:
@@ -204,7 +207,16 @@ class _Decoding:
         signature = tuple(self._each(tensor, "ShapeSignature"))
         signature = signature if len(signature) == len(shape) else shape
         refusal = next((cause for cause, holds in refusals.items() if holds), None)
-        return Tensor(name, own, signature, data, refusal, details and _scales(details), bits)
+        scales, is_variable = details and _scales(details), tensor.IsVariable()
+        return Tensor(name, own, signature, data, refusal, scales, bits, is_variable)
+
+
+def _dense(name: str, array: ArrayType, sparsity: Any, raw: Array) -> Array:
+    try:
+        found = Sparsity.of(sparsity).dense(raw.view(array.dtype.numpy), array.shape)
+    except (AttributeError, LookupError, ValueError) as error:
+        raise ModelFileError(f"the sparse tensor {name!r} is damaged: {error}.") from None
+    return found.reshape(-1).view(np.uint8)
 
 
 def _scales(own: Any) -> Scales | None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.graph.building import Node
-from autotune.compiler.graph.composites import rows, shapes, windows
+from autotune.compiler.graph.composites import maths, rows, shapes, windows
 from autotune.compiler.graph.composites.windows import Window
 from autotune.compiler.graph.importers.tflite.entry import Context
 from autotune.compiler.graph.importers.translation import UnsupportedError
@@ -17,6 +18,34 @@ from autotune.compiler.ir.dtypes import DType
 
 SAME = 0  # of the schema's kinds of padding
 L2_EPSILON = 1e-6  # LiteRT's
+
+
+_FUSED: dict[str, Callable[[Node], Node]] = {  # in the schema's order
+    "NONE": lambda x: x,
+    "RELU": lambda x: x.apply("relu"),
+    "RELU_N1_TO_1": lambda x: maths.clip(x, -1, 1),
+    "RELU6": lambda x: maths.clip(x, 0, 6),
+    "TANH": lambda x: x.apply("tanh"),
+}
+
+
+def activated(op: Context, x: Node) -> Node:
+    if not 0 <= (kind := op.options.FusedActivationFunction()) < len(_FUSED):
+        raise UnsupportedError(f"its fused activation is none of {', '.join(_FUSED)}")
+    return [*_FUSED.values()][int(kind)](x)
+
+
+def fake_quantize(op: Context, x: Node) -> Node:
+    """Round to steps from a minimum to a maximum, which first move so that zero is a step."""
+    own = op.options
+    least, most = int(own.NarrowRange()), 2 ** own.NumBits() - 1
+    if not (own.Min() < own.Max() and 2 <= own.NumBits() <= 16):
+        raise InvalidValueError(f"it has {own.NumBits()} bits from {own.Min()} to {own.Max()}")
+    scale = (np.float32(own.Max()) - np.float32(own.Min())) / np.float32(most - least)
+    zero = np.float32(np.clip(np.floor(least - np.float32(own.Min()) / scale + 0.5), least, most))
+    low, high = (float((end - zero) * scale) for end in (least, most))
+    steps = ((maths.clip(x, low, high) - low) / float(scale) + 0.5).apply("floor")
+    return steps * float(scale) + low
 
 
 def dense(op: Context, x: Node, weight: Node, bias: Node | None = None) -> Node:

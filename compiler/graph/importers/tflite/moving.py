@@ -174,7 +174,7 @@ def sparse_to_dense(_: Context, indices: Node, shape: Node, values: Node, rest: 
 
 
 def segments(how: str, _: Context, x: Node, ids: Node, number: Node | None = None) -> Node:
-    total = number.value.item() if number else max(ids.numbers(), default=-1) + 1
+    total = (number or x.builder.map("maximum", rows.reduce("max", ids, [0]), -1) + 1).value.item()
     ends: Any = (np.finfo if x.dtype.is_float else np.iinfo)(x.dtype.numpy)
     empty = {"sum": 0, "prod": 1, "max": ends.min, "min": ends.max}[how]
     ground = x.builder.constant(empty, x.dtype).broadcast(total, *x.shape[ids.rank :])

@@ -10,22 +10,31 @@ from typing import Any
 import numpy as np
 
 from autotune.compiler.graph.building import Node
-from autotune.compiler.graph.composites import control, lookups, maths, rows, shapes
-from autotune.compiler.graph.importers.tflite import layers, moving
+from autotune.compiler.graph.composites import (
+    lookups,
+    maths,
+    random,
+    rows,
+    selecting,
+    shapes,
+    sorting,
+)
+from autotune.compiler.graph.importers.tflite import (
+    layers,
+    moving,
+    recurrent,
+    regions,
+    stablehlo,
+    stateful,
+)
 from autotune.compiler.graph.importers.tflite.entry import Context, Entry
 from autotune.compiler.graph.importers.tflite.moving import listed, pairs
 from autotune.compiler.graph.importers.tflite.quantization import hybrid
-from autotune.compiler.graph.importers.translation import Translate, UnsupportedError, plain
+from autotune.compiler.graph.importers.tflite.selecting import non_max_suppression, sparse_embedding
+from autotune.compiler.graph.importers.translation import Translate, plain
 from autotune.compiler.ir.dtypes import DType
 
-_FUSED = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH")  # in the schema's order
 _IN_ORDER = (0, 1, 2)  # the data, the weights and the bias
-
-
-def activated(x: Node, kind: int) -> Any:
-    if not 0 <= kind < len(_FUSED):
-        raise UnsupportedError(f"its fused activation is none of {', '.join(_FUSED)}")
-    return TABLE[_FUSED[kind]].translate(None, x) if kind else x
 
 
 def _reduction(name: str) -> Translate:
@@ -37,13 +46,14 @@ def _location(name: str) -> Translate:
 
 
 def _cumsum(op: Context, x: Node, axis: Node) -> Node:
-    exclusive, reverse = op.options.Exclusive(), op.options.Reverse()
-    return rows.running_sum(x, axis.value.item(), exclusive=exclusive, reverse=reverse)
+    way = op.options.Exclusive(), op.options.Reverse()
+    return rows.running("cumsum", x, axis.value.item(), *way)
 
 
 def _if(op: Context, condition: Node, *inputs: Node) -> list[Node]:
     places = op.options.ThenSubgraphIndex(), op.options.ElseSubgraphIndex()
-    return control.branch(condition, *(partial(op.importer.subgraph, n, *inputs) for n in places))
+    bodies = (partial(op.importer.subgraph, place, *inputs) for place in places)
+    return list(op.importer.branch(condition, *bodies))
 
 
 def _while(op: Context, *state: Node) -> Any:
@@ -83,6 +93,7 @@ _ELEMENTWISE = {
     "ELU": Entry(1, plain(maths.elu)),
     "EQUAL": Entry(5, plain("equal")),
     "EXP": Entry(2, plain("exp")),
+    "FAKE_QUANT": Entry(2, layers.fake_quantize, "FakeQuant"),
     "FLOOR": Entry(1, plain("floor")),
     "FLOOR_DIV": Entry(3, plain(maths.floor_divide), as_stored=True),
     "FLOOR_MOD": Entry(2, plain(maths.remainder), as_stored=True),
@@ -122,10 +133,6 @@ _ELEMENTWISE = {
     "SQRT": Entry(2, plain("sqrt")),
     "SQUARE": Entry(1, plain(maths.square)),
     "SQUARED_DIFFERENCE": Entry(2, lambda _, x, y: maths.square(x - y)),
-    "STABLEHLO_ADD": Entry(1, plain("add"), as_stored=True),
-    "STABLEHLO_MAXIMUM": Entry(1, plain("maximum"), as_stored=True),
-    "STABLEHLO_MINIMUM": Entry(1, plain("minimum"), as_stored=True),
-    "STABLEHLO_MULTIPLY": Entry(1, plain("multiply"), as_stored=True),
     "SUB": Entry(5, plain("subtract"), "Sub"),
     "TANH": Entry(3, plain("tanh")),
 }
@@ -144,9 +151,10 @@ _ROWS = {
     "REDUCE_MAX": Entry(3, _reduction("max"), "Reducer", keeps_steps=True),
     "REDUCE_MIN": Entry(3, _reduction("min"), "Reducer", keeps_steps=True),
     "REDUCE_PROD": Entry(2, _reduction("prod"), "Reducer"),
+    "REDUCE_WINDOW": Entry(1, regions.plain_reduce_window, "ReduceWindow", as_stored=True),
     "SOFTMAX": Entry(4, layers.softmax, "Softmax"),
     "SUM": Entry(2, _reduction("sum"), "Reducer"),
-    "TOPK_V2": Entry(3, lambda _, x, k: rows.top(x, k.value.item(), -1), as_stored=True),
+    "TOPK_V2": Entry(3, lambda _, x, k: sorting.top(x, k.value.item(), -1), as_stored=True),
 }
 _LAYERS = {
     "AVERAGE_POOL_2D": Entry(3, layers.average_pool, "Pool2D"),
@@ -164,6 +172,7 @@ _LAYERS = {
 }
 _SHAPES = {
     "BATCH_TO_SPACE_ND": Entry(4, moving.batch_to_space),
+    "BITCAST": Entry(1, lambda op, x: shapes.reinterpreted(x, op.results[0])),
     "BROADCAST_ARGS": Entry(
         1, lambda _, a, b: _whole_numbers(a, np.broadcast_shapes(a.numbers(), b.numbers()))
     ),
@@ -171,6 +180,7 @@ _SHAPES = {
     "CONCATENATION": Entry(
         7, lambda op, *parts: shapes.joined(parts, op.options.Axis()), "Concatenation"
     ),
+    "DENSIFY": Entry(1, lambda _, x: x),  # a sparse tensor is made dense as it is read
     "DEPTH_TO_SPACE": Entry(2, moving.depth_to_space, "DepthToSpace"),
     "DILATE": Entry(1, lambda _, x, steps, fill: shapes.dilated(x, steps.numbers(), fill)),
     "EXPAND_DIMS": Entry(1, lambda _, x, axis: shapes.expanded(x, axis.value.item())),
@@ -194,7 +204,6 @@ _SHAPES = {
     "SQUEEZE": Entry(
         2, lambda op, x: shapes.squeezed(x, listed(op.options, "SqueezeDims") or None), "Squeeze"
     ),
-    "STABLEHLO_PAD": Entry(1, moving.spread_pad, "StablehloPad"),
     "STRIDED_SLICE": Entry(8, moving.strided_slice, "StridedSlice"),
     "TILE": Entry(3, lambda _, x, times: shapes.tiled(x, times.numbers())),
     "TRANSPOSE": Entry(9, lambda _, x, order: x.transpose(*order.numbers())),
@@ -206,28 +215,123 @@ _LOOKUPS = {
         6, lambda _, x, update, starts: lookups.updated(x, update, lookups.columns(starts))
     ),
     "EMBEDDING_LOOKUP": Entry(6, _embedding),
+    "EMBEDDING_LOOKUP_SPARSE": Entry(1, sparse_embedding, "EmbeddingLookupSparse"),
     "GATHER": Entry(8, moving.gather, "Gather"),
     "GATHER_ND": Entry(6, lambda _, x, indices: lookups.gather(x, lookups.columns(indices))),
+    "NON_MAX_SUPPRESSION_V4": Entry(1, non_max_suppression),
+    "NON_MAX_SUPPRESSION_V5": Entry(1, non_max_suppression),
     "ONE_HOT": Entry(1, moving.one_hot, "OneHot"),
     "REVERSE_SEQUENCE": Entry(1, moving.reverse_sequence, "ReverseSequence"),
     "SCATTER_ND": Entry(1, moving.scatter),
-    "SEGMENT_SUM": Entry(1, partial(moving.segments, "sum"), limit="only with constant segments"),
+    "SEGMENT_SUM": Entry(1, partial(moving.segments, "sum")),
     "SPARSE_TO_DENSE": Entry(3, moving.sparse_to_dense),
+    "UNIQUE": Entry(1, plain(selecting.unique), "Unique"),
     "UNSORTED_SEGMENT_MAX": Entry(1, partial(moving.segments, "max")),
     "UNSORTED_SEGMENT_MIN": Entry(1, partial(moving.segments, "min")),
     "UNSORTED_SEGMENT_PROD": Entry(1, partial(moving.segments, "prod")),
     "UNSORTED_SEGMENT_SUM": Entry(1, partial(moving.segments, "sum")),
+    "WHERE": Entry(2, plain(selecting.nonzero, 1)),
 }
 _CONTROL = {
+    "ASSIGN_VARIABLE": Entry(1, stateful.assign),
+    "CALL_ONCE": Entry(1, stateful.call_once, "CallOnce"),
+    "READ_VARIABLE": Entry(1, stateful.read),
+    "VAR_HANDLE": Entry(1, stateful.handle, "VarHandle"),
     "IF": Entry(1, _if, "If"),
-    "STABLEHLO_COMPOSITE": Entry(1, _composite, "StableHLOComposite"),
     "WHILE": Entry(1, _while, "While"),
 }
 
+_RECURRENT = {
+    name: Entry(version, translate, options, limit, converts=True, recurs=name != "SVDF")
+    for name, version, translate, options, limit in (
+        (
+            "BIDIRECTIONAL_SEQUENCE_LSTM",
+            3,
+            recurrent.bidirectional_lstm,
+            "BidirectionalSequenceLSTM",
+            "",
+        ),
+        (
+            "BIDIRECTIONAL_SEQUENCE_RNN",
+            3,
+            recurrent.bidirectional_rnn,
+            "BidirectionalSequenceRNN",
+            "",
+        ),
+        ("LSTM", 4, recurrent.lstm, "LSTM", "not its basic kernel"),
+        ("RNN", 3, recurrent.rnn, "RNN", ""),
+        ("SVDF", 4, recurrent.svdf, "SVDF", ""),
+        ("UNIDIRECTIONAL_SEQUENCE_LSTM", 5, recurrent.lstm, "UnidirectionalSequenceLSTM", ""),
+        ("UNIDIRECTIONAL_SEQUENCE_RNN", 3, recurrent.rnn, "SequenceRNN", ""),
+    )
+}
+_RANDOM = {
+    "MULTINOMIAL": Entry(1, stateful.multinomial, "Random"),
+    "RANDOM_STANDARD_NORMAL": Entry(1, stateful.drawing(random.normal), "Random"),
+    "RANDOM_UNIFORM": Entry(1, stateful.drawing(random.uniform), "Random"),
+}
+_SAME_IN_STABLEHLO = {
+    "ABS": "abs", "ADD": "add", "AND": "and", "COSINE": "cos", "EXPONENTIAL": "exp",
+    "FLOOR": "floor", "LOG": "log", "LOGISTIC": "sigmoid", "MAXIMUM": "maximum",
+    "MINIMUM": "minimum", "MULTIPLY": "multiply", "NEGATE": "negative", "OR": "or",
+    "SELECT": "where", "SHIFT_LEFT": "left_shift", "SUBTRACT": "subtract", "TANH": "tanh",
+}  # fmt: skip
+_STABLEHLO = {
+    **{name: Entry(1, plain(ours)) for name, ours in _SAME_IN_STABLEHLO.items()},
+    "BROADCAST_IN_DIM": Entry(1, stablehlo.broadcast, "StablehloBroadcastInDim"),
+    "CBRT": Entry(1, plain(stablehlo.cube_root)),
+    "CLAMP": Entry(1, lambda _, low, x, high: x.apply("maximum", low).apply("minimum", high)),
+    "COMPARE": Entry(1, stablehlo.compare, "StablehloCompare"),
+    "COMPOSITE": Entry(1, _composite, "StableHLOComposite"),
+    "CONCATENATE": Entry(
+        1, lambda op, *parts: shapes.joined(parts, op.options.Dimension()), "StablehloConcatenate"
+    ),
+    "CONVERT": Entry(1, lambda _, x: x),
+    "CONVOLUTION": Entry(1, stablehlo.convolution, "StablehloConvolution"),
+    "DIVIDE": Entry(1, plain(maths.divide)),
+    "DOT_GENERAL": Entry(1, stablehlo.dot_general, "StablehloDotGeneral"),
+    "DYNAMIC_SLICE": Entry(1, stablehlo.dynamic_slice, "StablehloDynamicSlice"),
+    "DYNAMIC_UPDATE_SLICE": Entry(1, lambda _, x, update, *at: lookups.updated(x, update, at)),
+    "GATHER": Entry(1, stablehlo.gather, "StablehloGather"),
+    "IOTA": Entry(1, stablehlo.iota, "StablehloIota"),
+    "PAD": Entry(1, moving.spread_pad, "StablehloPad"),
+    "POWER": Entry(1, plain(maths.power)),
+    "REDUCE": Entry(1, regions.reduce, "StablehloReduce"),
+    "REDUCE_WINDOW": Entry(1, regions.reduce_window, "StablehloReduceWindow"),
+    "REMAINDER": Entry(1, lambda _, x, y: maths.remainder(x, y, toward_zero=True)),
+    "RESHAPE": Entry(1, lambda op, x: x.reshape(*op.shapes[0])),
+    "RNG_BIT_GENERATOR": Entry(1, stablehlo.random_bits, "StablehloRngBitGenerator", "only Philox"),
+    "RSQRT": Entry(1, plain(maths.rsqrt)),
+    "SCATTER": Entry(
+        1,
+        regions.scatter,
+        "StablehloScatter",
+        "one operand, which it adds, multiplies, compares or replaces",
+    ),
+    "SLICE": Entry(1, stablehlo.plain_slice, "StablehloSlice"),
+    "SORT": Entry(1, regions.sort, "StablehloSort"),
+    "TRANSPOSE": Entry(
+        1, lambda op, x: x.transpose(*listed(op.options, "Permutation")), "StablehloTranspose"
+    ),
+    "WHILE": Entry(1, _while, "StablehloWhile"),
+}
 # These fill with zeros, add, or may meet several scales. The others of their kind only move bytes.
 _OF_REALS = ("CONCATENATION", "EMBEDDING_LOOKUP", "PACK", "PAD", "PADV2", "SPACE_TO_BATCH_ND")
 _MOVING = {
     name: replace(entry, as_stored=name not in _OF_REALS, keeps_steps=True)
     for name, entry in (_SHAPES | _LOOKUPS | _CONTROL).items()
 }
-TABLE = _ELEMENTWISE | _ROWS | _LAYERS | _MOVING
+TABLE = _ELEMENTWISE | _ROWS | _LAYERS | _MOVING | _RECURRENT | _RANDOM
+TABLE |= {f"STABLEHLO_{name}": replace(own, as_stored=True) for name, own in _STABLEHLO.items()}
+_LACKING = {
+    "no kernel has complex numbers": "COMPLEX_ABS IMAG REAL RFFT2D",
+    "a hash table is no array": (
+        "HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_LOOKUP HASHTABLE_SIZE"
+    ),
+    "no kernel has strings": "SKIP_GRAM",
+    "it hashes bytes with FarmHash": "LSH_PROJECTION",
+    "its code is not in the file": "CUSTOM DELEGATE STABLEHLO_CUSTOM_CALL",
+    "LiteRT has no kernel that says what it means": "CALL CONCAT_EMBEDDINGS",
+    "it is a marker in the schema, and no operator": "PLACEHOLDER_FOR_GREATER_OP_CODES",
+}
+REASONS = {name: reason for reason, names in _LACKING.items() for name in names.split()}

@@ -1,0 +1,57 @@
+"""What a graph assumes of the sizes that come from its data, such as a count of nonzeros.
+
+Each such size is an extent with bounds. A run measures it, and starts again on another graph if it
+lies outside them.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.ir.extents import Symbol, least, most
+from autotune.compiler.workloads.buckets import bucket_of
+
+PREFIX = "measured_"  # of each size's name
+FIRST_BUCKET = (2, 1024)  # wide, since nothing says what to expect until a run has measured it
+
+
+class UnmeasuredError(InvalidValueError):
+    """Reading stops here: the graph so far must run, to show the size that the rest needs."""
+
+
+class OtherSizeError(InvalidValueError):
+    """A run has measured a size that its graph does not serve."""
+
+    seen: Mapping[str, int]  # every size that it has measured, by name
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    seen: Mapping[str, int] = field(default_factory=dict)
+    narrowed: Mapping[str, int] = field(default_factory=dict)  # where a whole bucket will not do
+    exact: bool = False  # each size is a constant
+
+    def extent(self, name: str, limit: float) -> int | None:
+        """None if the very size is wanted, and no run has shown it."""
+        size = self.seen.get(name)
+        if self.exact or (size is not None and size < FIRST_BUCKET[0]):
+            return size  # 0 and 1 change what operators mean
+        low, high = bucket_of(size) if size and size > FIRST_BUCKET[1] else FIRST_BUCKET
+        end = int(min(high, limit))
+        return self.narrowed.get(name, Symbol(name, min(low, end), end).extent)
+
+    def size(self, symbol: Symbol) -> int:
+        """The size that a range must keep as it narrows."""
+        return min(max(self.seen.get(symbol.name, symbol.low), symbol.low), symbol.high)
+
+
+def name_of(node: str, number: int) -> str:
+    """The same in every graph of a model, whichever other sizes that measures."""
+    return f"{PREFIX}{zlib.crc32(f'{node} {number}'.encode()):08x}"
+
+
+def serves(extent: int | None, size: int) -> bool:
+    return extent is not None and least(extent) <= size <= most(extent)
