@@ -11,7 +11,7 @@ from types import MappingProxyType
 from autotune.applying.dispatch import Dispatch
 from autotune.applying.kernel_cache import NotTunedError
 from autotune.compiler.errors import Error
-from autotune.compiler.graph.assumptions import Assumptions, serves
+from autotune.compiler.graph.assumptions import Assumptions, served
 from autotune.compiler.graph.importers.source import Source
 from autotune.compiler.ir.dtypes import Array, symbols_of
 from autotune.compiler.ir.extents import Sizes
@@ -49,7 +49,7 @@ class Build:
 
     def sizes_of(self, shapes: Shapes, seen: Seen) -> Sizes | None:
         """The sizes of its symbols, if it serves inputs of these shapes, and the sizes `seen`."""
-        if not all(serves(own, seen[name]) for name, own in self.measured.items() if name in seen):
+        if seen and served(self.measured, seen) is None:
             return None
         sizes = self.matcher(shapes)
         return None if sizes is None or _is_among(sizes, self.tuned) else sizes
@@ -63,6 +63,7 @@ class Builds:
         self._dispatch, self._misses = dispatch, misses
         # It is replaced and never edited, so that readers need no lock.
         self._builds: tuple[Build, ...] = ()
+        self._unit_sizes: Seen = {}
         self._refused = set[Types]()  # signatures that no one graph serves
 
     def ready(self, shapes: Shapes, seen: Seen = NONE_SEEN) -> tuple[Build, Sizes] | None:
@@ -80,8 +81,12 @@ class Builds:
     ) -> tuple[Build, Sizes]:
         """With `fixed`, it is built for these very shapes."""
         shapes = tuple(array.shape if array else () for array in types)
-        own = Assumptions(seen)
         with _building, self._backend.active():
+            # A size that has been 0 or 1 is likely to be so again, which may spare a build.
+            self._unit_sizes = {
+                n: size for n, size in {**self._unit_sizes, **seen}.items() if size < 2
+            }
+            own = Assumptions({**self._unit_sizes, **seen})
             if not (found := self.ready(shapes, seen)) or (fixed and found[1]):
                 build = (not fixed and self._dynamic(types, own)) or self.add(
                     self._fixed(types, own)
@@ -128,8 +133,10 @@ class Builds:
             return None
         if signature in self._refused:
             return None
+        is_guess = False  # of a size in the data, which a run will show
         try:
             network = self._best_tuned(signature, types, assumptions)
+            is_guess = bool(network.measured.keys() - assumptions.seen.keys())
             sizes = matched(network.signature, types) or {}
             if _is_among(sizes, self._tuned_sizes(network)):
                 return None
@@ -139,7 +146,8 @@ class Builds:
             raise
         except Error:  # the fixed shapes will work, or show the real cause
             pass
-        self._refused.add(signature)
+        if not is_guess:
+            self._refused.add(signature)
         return None
 
     def _best_tuned(self, signature: Types, types: Types, assumptions: Assumptions) -> Network:

@@ -13,7 +13,7 @@ import numpy as np
 from autotune.applying.dispatch import Choice, Dispatch
 from autotune.compiler.errors import OutOfRangeError
 from autotune.compiler.graph import ir
-from autotune.compiler.graph.assumptions import OtherSizeError, serves
+from autotune.compiler.graph.assumptions import OtherSizeError, served
 from autotune.compiler.graph.interpreter import Interpreter
 from autotune.compiler.graph.memory import ALIGNMENT, Buffer, MemoryPlan
 from autotune.compiler.graph.passes.segmenting import segmented
@@ -135,7 +135,10 @@ class Executor(Interpreter):
         )
         self.segments = {var: Segment(functions[var], plan, self) for var, plan in plans.items()}
         self._results = [*map(self.sized, getattr(module.main.body.result.type, "items", ()))]
-        self._seen = dict[str, int]()  # the sizes that this run has measured
+        self._extents, self._seen = (
+            network.measured,
+            dict[str, int](),
+        )  # the sizes that this run has measured
         self._measured = {
             s: s.low for s in symbols_in(*filter(is_dynamic, network.measured.values()))
         }
@@ -197,12 +200,11 @@ class Executor(Interpreter):
     def _measure(self, measure: ir.Measure, handle: Handle) -> tuple[()]:
         found = self.backend.fetch(handle, cast(ArrayType, measure.args[0].type)).ravel().tolist()
         self._seen.update(zip(dict(measure.extents), found, strict=True))
-        for (name, extent), size in zip(measure.extents, found, strict=True):
-            if not serves(extent, size):
-                error = OtherSizeError(f"the size {name} comes from the data, and is {size}.")
-                error.seen = self._seen
-                raise error
-            self._measured |= dict.fromkeys(symbols_in(extent or 0), size)
+        if (sizes := served(self._extents, self._seen)) is None:
+            error = OtherSizeError(f"the sizes {found} come from the data, and need another build.")
+            error.seen = self._seen
+            raise error
+        self._measured |= sizes
         self.resize({**self._sizes, **self._measured})
         return ()
 

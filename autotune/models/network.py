@@ -141,7 +141,7 @@ def network_around(
     Where the model compares an extent, as a slice of its table of positions does, the range ends.
     Where it needs the very number, that symbol is fixed.
     """
-    cause, own = "", assumptions or Assumptions()
+    cause, own, given_signature = "", assumptions or Assumptions(), signature
     for _ in range(MAX_NARROWINGS):
         try:
             network = Network(source, signature, own, attention=attention)
@@ -156,6 +156,9 @@ def network_around(
                 cause = f"{error.node or 'a layer'} needs the very size of {error.extent}"
     else:
         network = Network(source, types, replace(own, exact=True), attention=attention)
+    if network.problems and not own.shared and len({*own.seen.values()}) < len(own.seen):
+        shared = replace(assumptions or own, shared=True)
+        return network_around(source, given_signature, types, shared, attention=attention)
     network.needs_size = cause
     return network
 

@@ -6,12 +6,13 @@ lies outside them.
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from autotune.compiler.errors import InvalidValueError
-from autotune.compiler.ir.extents import Symbol, least, most
+from autotune.compiler.ir.extents import Symbol, least, most, symbols_in
 from autotune.compiler.workloads.buckets import bucket_of
 
 PREFIX = "measured_"  # of each size's name
@@ -32,6 +33,7 @@ class OtherSizeError(InvalidValueError):
 class Assumptions:
     seen: Mapping[str, int] = field(default_factory=dict)
     narrowed: Mapping[str, int] = field(default_factory=dict)  # where a whole bucket will not do
+    shared: bool = False  # sizes that were seen to be equal are one extent
     exact: bool = False  # each size is a constant
 
     def extent(self, name: str, limit: float) -> int | None:
@@ -39,6 +41,9 @@ class Assumptions:
         size = self.seen.get(name)
         if self.exact or (size is not None and size < FIRST_BUCKET[0]):
             return size  # 0 and 1 change what operators mean
+        if self.shared and size is not None:
+            name = next(other for other, own in self.seen.items() if own == size)
+            limit = math.inf  # which is not the same for all of them
         low, high = bucket_of(size) if size and size > FIRST_BUCKET[1] else FIRST_BUCKET
         end = int(min(high, limit))
         return self.narrowed.get(name, Symbol(name, min(low, end), end).extent)
@@ -53,5 +58,13 @@ def name_of(node: str, number: int) -> str:
     return f"{PREFIX}{zlib.crc32(f'{node} {number}'.encode()):08x}"
 
 
-def serves(extent: int | None, size: int) -> bool:
-    return extent is not None and least(extent) <= size <= most(extent)
+def served(extents: Mapping[str, int | None], seen: Mapping[str, int]) -> dict[Symbol, int] | None:
+    """The size of each symbol, if a graph with these extents serves the sizes seen."""
+    sizes: dict[Symbol, int] = {}
+    for name in extents.keys() & seen.keys():
+        extent, size = extents[name], seen[name]
+        if extent is None or not least(extent) <= size <= most(extent):
+            return None
+        if any(sizes.setdefault(symbol, size) != size for symbol in symbols_in(extent)):
+            return None
+    return sizes

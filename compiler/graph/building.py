@@ -180,6 +180,16 @@ class Builder:
     def known(self, atom: ir.Atom) -> Array | None:
         return atom.value if isinstance(atom, ir.Constant) else self._shapes.get(atom)
 
+    def as_extent(self, node: Node) -> Node:
+        """The extent that a float was converted from, as exporters do; otherwise the node."""
+        source = self._values.get(node.atom)
+        is_cast = isinstance(source, ir.Apply) and source.operator == "cast"
+        return (
+            Node(self, source.args[0])
+            if source and is_cast and source.args[0] in self._shapes
+            else node
+        )
+
     def once(self, key: object, make: Callable[[], Any]) -> Any:
         """What `make` gave for this key earlier, if that is still in scope."""
         if key not in self._made:

@@ -159,3 +159,31 @@ def test_random_numbers_have_their_moments_and_go_on_from_a_seed(
 def test_with_no_seed_each_model_draws_other_numbers(tmp_path):
     path, _ = one_node(tmp_path, "RandomUniform", [], shape=[8])
     assert not np.array_equal(*(autotune.load_model(path).run() for _ in range(2)))
+
+
+def test_two_counts_that_must_be_equal_become_one_extent(tmp_path):
+    nodes = [
+        helper.make_node("Compress", [name, f"{name}_mask"], [f"{name}_kept"]) for name in "ab"
+    ]
+    nodes.append(helper.make_node("Add", ["a_kept", "b_kept"], ["y"]))
+
+    def inputs(count):
+        masks = {f"{name}_mask": RNG.permutation(40) < count for name in "ab"}
+        return {"a": f(40), "b": f(40)} | masks
+
+    model = agree(saved(tmp_path / "net.onnx", nodes, inputs(0), {}, ["y"]), inputs(5))
+    builds = len(model._builds._builds)
+    assert model.run(inputs(31))[0].shape == (31,) and len(model._builds._builds) == builds
+    with pytest.raises(ValueError, match="do not broadcast"):
+        model.run(inputs(7) | {"b_mask": np.arange(40) < 9})
+
+
+@pytest.mark.soak
+def test_a_piper_voice_agrees_with_onnx_runtime():
+    hub = pytest.importorskip("huggingface_hub")
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    fixed = {"scales": np.float32([0, 1, 0])}
+    runs = (
+        {"input": RNG.integers(1, 120, (1, n)), "input_lengths": np.array([n])} for n in (40, 55)
+    )
+    agree(hub.hf_hub_download("rhasspy/piper-voices", name), *(own | fixed for own in runs))

@@ -70,6 +70,9 @@ def diagonals(x: Node) -> Node:
 
 def counted(start: Node, limit: Node, step: Node, real: Any = float) -> Node:
     """As Python's range, for floats too. The length is computed in the type `real`."""
+    ends = [start.builder.as_extent(own) for own in (start, limit, step)]
+    if ends[1] is not limit and all(own.is_constant and own.value % 1 == 0 for own in ends[::2]):
+        return _counted(*(own.astype(DType.i64) for own in ends)).astype(start.dtype)
     if any(start.builder.known(own.atom) is None for own in (start, limit, step)):
         first, end, each = (own.reshape() for own in (start, limit, step))
         if start.dtype.is_float:
@@ -83,7 +86,7 @@ def counted(start: Node, limit: Node, step: Node, real: Any = float) -> Node:
     return _counted(start, limit, step, real)
 
 
-def _counted(start: Node, limit: Node, step: Node, real: Any) -> Node:
+def _counted(start: Node, limit: Node, step: Node, real: Any = float) -> Node:
     first, end, each = (own.value.item() for own in (start, limit, step))
     if is_dynamic(first) or is_dynamic(end):
         steps = places(start, max(-((first - end) // each), 0), start.dtype)

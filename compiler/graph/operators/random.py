@@ -15,7 +15,7 @@ def _halves(word: Any) -> tuple[Any, Any]:
 
 
 def _philox(state: Tensor, count: int) -> Any:
-    """`state` is three u64: the key, and the low and the high half of the counter. The low wraps."""
+    """`state` is three u64: the key, and the counter's low half, which wraps, and high half."""
 
     def element(index: Value) -> Any:
         low = state[1] + (index // WORDS).astype("u64")
