@@ -70,8 +70,9 @@ def _on_cpu(sketch: Sketch, whole: Stage, stage: Stage, rows: Axis, columns: lis
         vector, width = columns[-1], size
     else:  # along the rows, vectors only clear the table
         computes = instructions(*stage.values) >= VECTOR_INDEX_COST
-        names, meaning = [rows.name, elements.name], "the axis in a vector's lanes"
-        vector, width = stage.axis(choose("vector", names, names[computes], meaning)), max(size, 4)
+        meaning = "whether a vector of elements is computed at once, before each joins its row"
+        in_lanes = choose("element_lanes", (False, True), computes, meaning)
+        vector, width = elements if in_lanes else rows, max(size, 4)
     own.vector = vector.name
     own.lanes = min(sketch.cpu.vector_bytes // width, power_of_two(most(vector.extent)))
     unrolled = vector if columns else elements
