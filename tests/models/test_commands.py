@@ -59,8 +59,8 @@ def test_a_nightly_job_takes_models(cli, net, tmp_path):
 
 def test_coverage_of_the_formats_and_of_a_file(cli, tmp_path):
     tables = json.loads(cli("coverage", "--json").out)
-    statuses = [tables["tflite"][name]["status"] for name in ("ADD", "SEGMENT_SUM", "LSTM")]
-    kinds = [tables["tflite"][name]["quantized"] for name in ("CONV_2D", "SOFTMAX", "LSTM")]
+    statuses = [tables["tflite"][name]["status"] for name in ("ADD", "LSTM", "REAL")]
+    kinds = [tables["tflite"][name]["quantized"] for name in ("CONV_2D", "SOFTMAX", "REAL")]
     assert kinds == ["integers", "f32", "no"]
     assert tables["onnx"]["com.microsoft.MatMulNBits"]["status"] == "partly"
     assert statuses == ["supported", "partly", "not"]
@@ -69,11 +69,11 @@ def test_coverage_of_the_formats_and_of_a_file(cli, tmp_path):
     assert "It can be run." in cli("coverage", FOLDER / "while.1.tflite").out
     graph = Graph()
     (tmp_path / "odd.tflite").write_bytes(
-        written(graph.giving(graph.op("UNIQUE", graph.input(f(3)))))
+        written(graph.giving(graph.op("REAL", graph.input(f(3)))))
     )
     report = json.loads(cli("coverage", "odd.tflite", "--json").out)
     assert report["runs"] is False
-    assert report["operators"] == {"UNIQUE": {"count": 1, "status": "not", "refused": 1}}
+    assert report["operators"] == {"REAL": {"count": 1, "status": "not", "refused": 1}}
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,8 @@ def on_kernels(module, inputs):
         inputs=[TensorSpec(p.name, p.type.dtype, p.type.shape) for p in module.main.parameters],
         outputs=[str(own) for own in module.main.body.result.type.items],
         optional=set(),
-        read=lambda _: Reading(module, ()),
+        quantization={},
+        read=lambda *_: Reading(module, ()),
     )
     return Model(source, Dispatch([], find_target("cpu"))).run(*inputs)
 

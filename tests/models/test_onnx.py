@@ -105,14 +105,14 @@ def test_outputs_are_the_callers_own_even_from_several_threads(saved):
 def test_unsupported_operators_are_listed_with_their_nodes_and_the_rest_is_tunable(saved):
     path = saved("""g (float[3,3] x) => (float y) {
         [first] d = Det(x)  e = Add(x, d)  m = ReduceMax(e)  [second] o = own.Odd(m)  p = Exp(o)
-        [third] y = NonZero(p) }""")
+        [third] y = DFT(p) }""")
     with pytest.raises(autotune.Error) as caught:
         autotune.load_model(path)
     lines = str(caught.value).splitlines()[1:]
     assert [(line.split()[0], line.split()[-1]) for line in lines] == [
         ("Det:", "'first'"),
         ("own.Odd:", "'second'"),
-        ("NonZero:", "'third'"),
+        ("DFT:", "'third'"),
     ]
     assert [w.name for w in tunable(path, {}).calls] == ["fused_add_max"]
 

@@ -14,7 +14,7 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import autotune
-from autotune.compiler.graph.importers.onnx.graphs import OLDEST_OPSET
+from autotune.compiler.graph.importers.onnx.graphs import OLDEST_OPSET, READ_FROM
 from autotune.compiler.graph.importers.onnx.protobuf import DTYPES
 from autotune.compiler.graph.importers.onnx.table import TABLE
 from tests.models.support import assert_same, interpreted
@@ -62,9 +62,8 @@ def is_claimed(case):
 
 
 def is_current(kind, opset):
-    versions = (
-        onnx.defs.get_schema(kind, n).since_version for n in (opset, max(opset, OLDEST_OPSET))
-    )
+    oldest = READ_FROM.get(kind, OLDEST_OPSET)
+    versions = (onnx.defs.get_schema(kind, n).since_version for n in (opset, max(opset, oldest)))
     return len(set(versions)) == 1 or onnx.defs.get_schema(kind).deprecated
 
 

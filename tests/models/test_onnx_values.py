@@ -278,7 +278,7 @@ def test_an_input_that_has_an_initializer_may_be_given(saved):
 
 def test_a_refusal_can_be_sent_to_another_process(saved):
     with pytest.raises(autotune.Error) as caught:
-        autotune.load_model(saved("y = NonZero(x)", {"x": f(3)}))
+        autotune.load_model(saved("y = Det(x)", {"x": f(3, 3)}))
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (type(copy), str(copy)) == (caught.type, str(caught.value))
 

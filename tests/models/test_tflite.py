@@ -114,7 +114,7 @@ def test_all_that_cannot_run_is_listed_at_once_and_the_rest_is_tunable(tmp_path)
     with pytest.raises(autotune.Error) as caught:
         autotune.load_model(path := saved(tmp_path, graph.giving(*results)))
     for words in (
-        "its tensor 'scores' has no scale. At 'scores'",
+        "its tensor 'scores' has no scale, or one of 0. At 'scores'",
         "REAL: it is not supported: no kernel has complex numbers",
         "CUSTOM MyOwn",
         "version 99",

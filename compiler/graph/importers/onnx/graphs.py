@@ -24,6 +24,7 @@ from autotune.compiler.graph.importers.translation import Translation, Unsupport
 from autotune.compiler.ir.dtypes import ArrayType
 
 OLDEST_OPSET, NEWEST_OPSET = 11, 29  # outside them, only an operator that is unchanged is read
+READ_FROM = {"Scan": 9}  # an older opset, whose operator the later ones only extend
 
 Scope = ChainMap[str, Any]
 
@@ -72,7 +73,7 @@ def _refusal(kind: str, opset: int) -> str | None:
         return None
     if not (schema := schemas.schema_of(kind, opset)):
         return f"opset {opset} does not have it, as far as onnx {onnx.__version__} knows"
-    oldest = schemas.schema_of(kind, OLDEST_OPSET)
+    oldest = schemas.schema_of(kind, READ_FROM.get(kind, OLDEST_OPSET))
     if oldest and not oldest.deprecated and schema.since_version < oldest.since_version:
         return (
             f"opset {opset} is before {OLDEST_OPSET}, which onnx.version_converter can raise it to"
