@@ -10,16 +10,18 @@ from autotune.search_space.sketch import Sketch
 from autotune.search_space.streaming import has_whole_lines, streamable
 
 STREAMED_SHARE = 0.5  # of the last-level cache; beyond this, little of an output stays cached
+SCANNED_SHARE = 1.0  # the same for a scan along rows, which below this was slower with them
 UNEVEN_ROW_BYTES = 16 << 10  # shorter rows lose more at their ends, which share cache lines
 NEXT_TILE_BYTES = 16 << 10  # a tile up to this size is prefetched whole during the previous tile
 
 
 def non_temporal(sketch: Sketch, output: Stage) -> bool:
-    large = sketch.bytes > STREAMED_SHARE * sketch.cpu.caches[2]
+    along_rows = output.scan and output.scan.axis == output.kept[-1].name
+    share = SCANNED_SHARE if along_rows else STREAMED_SHARE
+    large = sketch.bytes > share * sketch.cpu.caches[2]
     in_strips = any(stages.has_long_columns(sketch, place) for place in sketch.places(output))
     large &= has_whole_lines(output) or output.shape[-1] * output.type.dtype.size > UNEVEN_ROW_BYTES
-    is_slower = in_strips or output.scan  # a scan along rows took up to twice as long with them
-    return large and output.name in streamable(sketch.definition) and not is_slower
+    return large and output.name in streamable(sketch.definition) and not in_strips
 
 
 def prefetch(sketch: Sketch, root: Stage) -> int:
