@@ -29,6 +29,7 @@ LISTS = (
     "contract",
     "epilogue",
     "users",
+    "scans",
     "gpu_attention",
 )
 TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")

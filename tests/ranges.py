@@ -20,6 +20,7 @@ from autotune.search_space.users import template_of
 from tests.definitions import random_program
 from tests.emulation import CPUS, emulating
 from tests.quantized import random_product
+from tests.scanning import over
 from tests.support import AVX512, THOROUGH, is_simulated, quick_to_simulate
 
 
@@ -72,6 +73,11 @@ def definition(draw, target):
     except UnknownExtentError:  # one step asks how large its operand is
         return None
     return small(workload, target) if workload.computation.symbolic else None
+
+
+def scan_or_scatter(draw, target):
+    shape = extents(draw, sizes_for(target, 700, 5000), draw.integer(1, 3))
+    return small(over(draw, shape), target, 1_000_000)
 
 
 def product(draw, target):
@@ -182,7 +188,7 @@ def narrow_product(draw, _):
 
 GENERATORS = (
     *(along_any_axis, definition, product, narrow_product),
-    *(attention, users_attention, stencil, window),
+    *(attention, users_attention, stencil, window, scan_or_scatter),
 )
 
 

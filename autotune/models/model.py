@@ -100,7 +100,7 @@ class Model:
         self._source, self.backend = source, backend_for(dispatch.target)
         self._running = lock_freed_in_child()
         self._builds = Builds(source, self.backend, dispatch, misses)
-        self._also_taking = cache(lambda names: Model(source.also_taking(names), dispatch, misses))
+        self._also_taking = cache(lambda names: self._variant(names, dispatch, misses))
         self._last: _Last | None = None
         self._state: dict[Hashable, Array] = {}  # the variables that a run has written
 
@@ -125,6 +125,14 @@ class Model:
         """Give the model's variables, such as an LSTM's state, their first values again."""
         with self._running:
             self._state.clear()
+
+    def _variant(
+        self, optional: frozenset[str], dispatch: Dispatch, misses: LayerMisses | None
+    ) -> Model:
+        """This model with more inputs. The two share their variables."""
+        other = Model(self._source.also_taking(optional), dispatch, misses)
+        other._state, other._running = self._state, self._running
+        return other
 
     def _run_carefully(self, inputs: Sequence[Any], named: dict[str, Any]) -> list[Any]:
         in_dict = len(inputs) == 1 and isinstance(inputs[0], Mapping)

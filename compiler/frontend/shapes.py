@@ -32,12 +32,16 @@ def runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
     ours, theirs = ([a for a, n in enumerate(shape) if not is_one(n)] for shape in (old, new))
     while ours and theirs and 0 not in old:
         before, after = [ours.pop(0)], [theirs.pop(0)]
-        while (gap := math.prod(old[a] for a in before) - math.prod(new[a] for a in after)) != 0:
+        while is_dynamic(gap := _size(old, before) - _size(new, after)) or gap:
             if typical(gap) > 0 or not ours:
                 after.append(theirs.pop(0))
             else:
                 before.append(ours.pop(0))
         yield before, after
+
+
+def _size(shape: Shape, axes: Sequence[int]) -> int:
+    return math.prod(shape[axis] for axis in axes)
 
 
 def resolved(array: ArrayType, shape: Shape) -> tuple[int, ...]:

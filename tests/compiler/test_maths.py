@@ -59,6 +59,16 @@ def test_a_power_is_within_its_stated_error(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_an_angle_is_within_its_stated_error(dtype):
+    signed, spread = np.random.default_rng(0).standard_normal((2, 2, 2 * POINTS))
+    y, x = (signed * np.exp(spread)).astype(dtype)
+    exact = np.arctan2(y.astype("g"), x.astype("g"))
+    errors = abs(run_traced(te.atan2, y, x) - exact) / np.spacing(abs(exact).astype(dtype))
+    print(f"atan2 {dtype}: {errors.max():.2f} ulps")
+    assert errors.max() <= 6
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_power_or_a_logarithm_that_the_dtype_holds_is_exact(dtype):
     info = np.finfo(dtype)
     k = np.arange(info.minexp - info.nmant, info.maxexp).astype(dtype)

@@ -116,3 +116,14 @@ def test_every_built_in_operator_can_be_called_in_a_definition():
 def test_mistakes_name_their_cause(call, cause):
     with pytest.raises(autotune.Error, match=cause):
         run_traced(call, X)
+
+
+def test_a_range_that_starts_at_one_can_be_flattened():
+    @autotune.operator
+    def flattened(x):
+        return x.ravel()[::-1]
+
+    kernel = autotune.Library(None).kernel(flattened.workload("i32[n[1:2],n,n]"))
+    for n in (1, 2):
+        x = RNG.integers(0, 99, (n, n, n), "i4")
+        np.testing.assert_array_equal(kernel(x), x.ravel()[::-1])

@@ -26,6 +26,7 @@ from tests.emulation import CPUS, emulated
 from tests.pipelines import random_pipeline
 from tests.quantized import random_product
 from tests.ranges import GENERATORS, fault_at_some_sizes
+from tests.scanning import random_scan
 from tests.soak.seeds import run_seeds
 from tests.support import NEON, against_a_fence, quick_to_simulate
 
@@ -54,6 +55,7 @@ def any_workload(draw, most):
             lambda: random_matmul(draw)[0],
             lambda: random_window(draw)[0],
             *[lambda: random_product(draw)] * 2,
+            *[lambda: random_scan(draw, 5 * most)] * 3,
         ],
     )()
 
