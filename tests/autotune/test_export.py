@@ -118,6 +118,25 @@ def test_several_results_and_indices_from_data_in_cpp(tmp_path, cli, c_program):
     assert c_program(body, "c++") == ["4", "4", "0", "0", "0", "2", "4", "3", "6"]
 
 
+def test_a_scatter_a_scan_and_a_constant_array_are_exported(tmp_path, cli, c_program):
+    (tmp_path / "ops.py").write_text(
+        "import autotune\nfrom autotune import te\n@autotune.operator\n"
+        "def tally(ids):\n"
+        "    return te.scatter(ids, te.asarray([0.5, 2, 8])[ids], 3).cumsum()\n"
+    )
+    given = ["export", "tally(i32[1:64])", "--module", tmp_path / "ops.py", "--name", "tally"]
+    assert cli(*given, "-o", tmp_path).code == 0
+    body = """int main() {
+        int32_t ids[] = {2, 0, 0, 2, 1, 3};
+        double out[3];
+        printf("%d ", tally(ids, out, 5));
+        printf("%g %g %g %d", out[0], out[1], out[2], tally(ids, out, 6));
+    }"""
+    assert c_program(body) == ["0", "1", "3", "19", "4"]
+    assert cli(*given, "-o", tmp_path, "--target", "cuda:sm_80").code == 0
+    assemble((tmp_path / "tally.ptx").read_bytes(), "sm_80", tmp_path)
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="every AArch64 processor has NEON")
 def test_a_processor_that_lacks_the_instructions_gets_an_error_code(tmp_path, c_program):
     host, wanted = find_target(), frozenset({"avx512f", "avx512bw", "avx512vl", "avx512vbmi"})
