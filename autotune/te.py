@@ -82,4 +82,6 @@ _add_methods()
 
 
 def __getattr__(name: str) -> object:
+    if name[0] != "_" and hasattr(Tensor, name):
+        raise AttributeError(f"te has no {name!r}, but a tensor does: write x.{name}.")
     raise AttributeError(_lacking("te", name, __all__))

@@ -77,7 +77,7 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
 
 def lacking(owner: str, name: str, names: Iterable[str]) -> str:
     """The message for a missing attribute, with the public ones that are spelled most like it."""
-    nearest = difflib.get_close_matches(name, [n for n in names if n[0] != "_"], n=1, cutoff=0.4)
+    nearest = difflib.get_close_matches(name, [n for n in names if n[0] != "_"], n=1, cutoff=0.6)
     return f"{owner} has no {name!r}." + (f" The nearest is {nearest[0]!r}." if nearest else "")
 
 

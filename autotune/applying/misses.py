@@ -22,7 +22,8 @@ from autotune.db.paths import path_of
 from autotune.files import write_whole
 from autotune.records import DatabaseError
 
-VERSION, WITH_RANGES = 1, 2  # only a model's layer with ranges in its shapes needs the second
+# A line has the lowest version that can hold it. Only a model's layers need the later ones.
+VERSION, WITH_RANGES, WITH_MEASURED = 1, 2, 3
 WRITE_SECONDS = 5.0
 MAX_WORKLOADS = 100_000  # later ones are not listed
 

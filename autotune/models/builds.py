@@ -5,13 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from types import MappingProxyType
+from dataclasses import dataclass, field
 
 from autotune.applying.dispatch import Dispatch
 from autotune.applying.kernel_cache import NotTunedError
 from autotune.compiler.errors import Error
-from autotune.compiler.graph.assumptions import Assumptions, served
+from autotune.compiler.graph.assumptions import NONE_SEEN, Assumptions, Seen, served
 from autotune.compiler.graph.importers.source import Source
 from autotune.compiler.ir.dtypes import Array, symbols_of
 from autotune.compiler.ir.extents import Sizes
@@ -23,7 +22,7 @@ from autotune.compiler.workloads.workload import Workload
 from autotune.models.backends.base import Backend
 from autotune.models.executor import Executor
 from autotune.models.misses import LayerMisses
-from autotune.models.network import Network, UnsupportedModelError, network_around
+from autotune.models.network import Network, UnsupportedModelError, fixed_network, network_around
 from autotune.models.ranges import Types, generalized
 
 KEPT_BUILDS = 32  # for each, a model keeps its kernels and the memory between them
@@ -32,8 +31,6 @@ KEPT_BUILDS = 32  # for each, a model keeps its kernels and the memory between t
 _building = lock_held_over_fork()
 
 Shapes = tuple[tuple[int, ...], ...]
-Seen = Mapping[str, int]  # the sizes that a run has measured in its data
-NONE_SEEN: Seen = MappingProxyType({})
 
 
 @dataclass(eq=False)
@@ -115,14 +112,11 @@ class Builds:
 
     def _fixed(self, types: Types, assumptions: Assumptions) -> Network:
         """Attention is one layer, unless the records are for its products and its softmax apart."""
-        whole = network_around(self._source, types, types, assumptions)
-        if whole.problems and whole.measured and not self._source.unsupported():
-            assumptions = replace(assumptions, exact=True)  # no range may serve a size in the data
-            whole = Network(self._source, types, assumptions)
+        whole = fixed_network(self._source, types, assumptions)
         joined = [each for each in whole.calls if attention_in(each.definition)]
         if not (joined and self._dispatch.has_records) or any(map(self._is_tuned, joined)):
             return whole
-        apart = network_around(self._source, types, types, assumptions, attention=False)
+        apart = fixed_network(self._source, types, assumptions, attention=False)
         return apart if any(map(self._is_tuned, apart.calls.keys() - whole.calls)) else whole
 
     def _is_tuned(self, layer: Workload) -> bool:

@@ -28,7 +28,7 @@ class LayerMisses:
         """For each layer without an exact record: its counter, and its calls in one run."""
         if not (self.listed or self.strict):
             return []
-        from autotune.applying.misses import WITH_RANGES
+        from autotune.applying.misses import WITH_MEASURED, WITH_RANGES
 
         choices = {each: dispatch.choose(each, sized=True) for each in network.calls}
         missed = {each: choice for each, choice in choices.items() if choice.origin != "tuned"}
@@ -41,6 +41,7 @@ class LayerMisses:
             "model": self.file,
             "shapes": shapes,
             **({"version": WITH_RANGES} if has_ranges else {}),
+            **({"version": WITH_MEASURED, "measured": network.seen} if network.seen else {}),
         }
         counters = []
         for workload, choice in missed.items():

@@ -13,7 +13,7 @@ from typing import Any
 
 from autotune.compiler.errors import Error, InvalidValueError
 from autotune.compiler.graph import ir
-from autotune.compiler.graph.assumptions import PREFIX, Assumptions
+from autotune.compiler.graph.assumptions import NONE_SEEN, PREFIX, Assumptions, Seen
 from autotune.compiler.graph.counting import count_calls
 from autotune.compiler.graph.importers import open_model
 from autotune.compiler.graph.importers.source import Problem, Source, listed
@@ -59,7 +59,7 @@ class Network:
     ) -> None:
         self.signature: Any = tuple(types)
         reading = source.read(types, assumptions)
-        self.state = reading.state
+        self.state, self.seen = reading.state, dict(assumptions.seen if assumptions else {})
         self.module, self.problems = (
             optimized(reading.module, attention=attention),
             list(reading.problems),
@@ -163,14 +163,24 @@ def network_around(
     return network
 
 
-def network_at(source: Source, signature: Types, sizes: Sizes) -> Network:
+def fixed_network(
+    source: Source, types: Types, assumptions: Assumptions, *, attention: bool = True
+) -> Network:
+    """For inputs of these very shapes. A size in the data is a constant, if no range serves it."""
+    network = network_around(source, types, types, assumptions, attention=attention)
+    if network.problems and network.measured and not source.unsupported():
+        return Network(source, types, replace(assumptions, exact=True), attention=attention)
+    return network
+
+
+def network_at(source: Source, signature: Types, sizes: Sizes, seen: Seen = NONE_SEEN) -> Network:
     """The network for the bucket of a signature that holds these sizes."""
     whole = {own: Symbol(own.name, *bucket_of(size)).extent for own, size in sizes.items()}
     bucket, types = (tuple(array.at(own) for array in signature) for own in (whole, sizes))
-    return network_around(source, bucket, types)
+    return network_around(source, bucket, types, Assumptions(seen))
 
 
-def networks_over(source: Source, signature: Types) -> Iterator[Network]:
+def networks_over(source: Source, signature: Types, seen: Seen = NONE_SEEN) -> Iterator[Network]:
     """The networks for every size in a signature's ranges: the same ones that runs build."""
     symbols, done = symbols_of(signature), set[Types]()
     waiting = [{symbol: symbol.low for symbol in symbols}]
@@ -179,7 +189,7 @@ def networks_over(source: Source, signature: Types) -> Iterator[Network]:
         types = tuple(array.at(sizes) for array in signature)
         if any(matched(own, types) is not None for own in done):
             continue
-        yield (network := network_at(source, signature, sizes))
+        yield (network := network_at(source, signature, sizes, seen))
         done.add(network.signature)
         if len(done) > MAX_BUCKETS:
             raise InvalidValueError(
@@ -190,19 +200,19 @@ def networks_over(source: Source, signature: Types) -> Iterator[Network]:
         waiting += (sizes | {s: most(n) + 1} for s, n in served.items() if most(n) < s.high)
 
 
-def whole_network(source: Source, shapes: Shapes) -> Network:
+def whole_network(source: Source, shapes: Shapes, seen: Seen = NONE_SEEN) -> Network:
     """The network for these shapes, or those for all the buckets of their ranges together."""
     signature: Any = input_types(source.inputs, shapes)
     if None in signature or not symbols_of(signature):
-        return network_around(source, signature, signature)
-    first, *others = networks_over(source, signature)
+        return fixed_network(source, signature, Assumptions(seen))
+    first, *others = networks_over(source, signature, seen)
     return first.joined(others)
 
 
-def tunable(path: str | os.PathLike[str], shapes: Shapes) -> Network:
+def tunable(path: str | os.PathLike[str], shapes: Shapes, seen: Seen = NONE_SEEN) -> Network:
     """Load a network that has at least one workload. It may have unsupported parts too."""
     source = open_model(path_of(path, InvalidValueError))
-    if not (network := whole_network(source, shapes)).calls:
+    if not (network := whole_network(source, shapes, seen)).calls:
         reasons = [f"{path} has no workload to tune.", *listed(network.problems)]
         raise InvalidValueError("\n  ".join(reasons))
     return network

@@ -14,12 +14,13 @@ from autotune.compiler.errors import InvalidValueError
 
 
 class Miss(BaseModel, strict=True):
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     workload: str
     target: str
     calls: Annotated[int, Field(ge=0, lt=2**63)]
     model: str | None = None  # for a layer: its model's file, and the shapes of the inputs
     shapes: dict[str, list[int | str]] = {}  # in version 2, some extents are ranges
+    measured: dict[str, Annotated[int, Field(ge=-(2**63), lt=2**63)]] = {}  # sizes in its data
 
 
 def read_misses(patterns: Iterable[str], folder: Path) -> list[Miss]:

@@ -148,14 +148,16 @@ def _add_missed_models(task_list: TaskList, job: Job, misses: list[Miss], folder
     """A layer's name does not define it, so its model is read, and tuned whole."""
     groups = defaultdict[tuple[str, str], list[Miss]](list)
     for miss in misses:
-        groups[miss.model or "", json.dumps(miss.shapes, sort_keys=True)].append(miss)
+        groups[miss.model or "", json.dumps([miss.shapes, miss.measured], sort_keys=True)].append(
+            miss
+        )
     by_calls = sorted(groups.values(), key=lambda group: -sum(miss.calls for miss in group))
     entries = [(_entry_for(own[0], job, folder), own) for own in by_calls[:MAX_MISSED_MODELS]]
     namesakes = [*job.models, *(entry for entry, _ in entries)]
     for entry, group in entries:
         name = _model_name(entry, namesakes, folder)
         try:
-            network = tunable(entry.model, entry.shapes)
+            network = tunable(entry.model, entry.shapes, group[0].measured)
             runs = _runs(network, group)
         except Error as error:
             hint = "" if os.path.exists(entry.model) else " Put the file beside the job's."

@@ -34,6 +34,23 @@ def reducer(
     return UserReducer(combine, identity, lift, finish, current_line())
 
 
+def fields_of(state: Term) -> list[Term]:
+    """The results of a reduction or a scan with a user's reducer."""
+    assert state.fold
+    held = [Term("result", (state,), slot.dtype, n) for n, slot in enumerate(state.fold.left)]
+    return _with_bools(held, state.fold.flags)
+
+
+def _counts(combined: Term) -> bool:
+    return any(
+        term.op in ("add", "sub", "neg") and not term.dtype.is_float for term in walk([combined])
+    )
+
+
+def _with_bools(fields: Sequence[Term], flags: frozenset[int]) -> list[Term]:
+    return [convert(own, DType.bool) if n in flags else own for n, own in enumerate(fields)]
+
+
 @dataclass(frozen=True)
 class UserReducer:
     combine: Callable[[Any, Any], Any]
@@ -66,7 +83,7 @@ class UserReducer:
     def _rule(self, axes: Sequence[Term], operands: Sequence[Term]) -> Any:
         fold, lifted = self.checked(operands)
         state = reduce_term(fold, axes, lifted, lifted[0].dtype)
-        return self.finished([Term("result", (state,), t.dtype, n) for n, t in enumerate(lifted)])
+        return self.finished(fields_of(state))
 
     def _lifted(self, operands: Sequence[Term]) -> list[Term]:
         values = tuple(map(Value, operands))
@@ -82,6 +99,7 @@ class UserReducer:
             if value.weak and common(terms)[0].is_float:
                 terms += floats[:1]
             dtypes.append(common(terms)[0])
+        bools = [place for place, dtype in enumerate(dtypes) if dtype is DType.bool]
         dtypes = [DType.i32 if dtype is DType.bool else dtype for dtype in dtypes]
         left, right = (
             tuple(Term("slot", (), dtype, side * len(dtypes) + n) for n, dtype in enumerate(dtypes))
@@ -97,7 +115,11 @@ class UserReducer:
                 cause = f"field {place} is lifted as {dtype.name}, and combine makes it a float."
                 raise located_error(InvalidTypeError, cause, self.line)
         start, joined = (tuple(map(convert, terms, dtypes)) for terms in (identity, combined))
-        return Fold(start, left, right, joined)
+        if flags := frozenset(place for place in bools if not _counts(combined[place])):
+            sides = (self._state(_with_bools(side, flags)) for side in (left, right))
+            truths = _with_bools(self._terms("combine", self.combine(*sides)), flags)
+            joined = tuple(map(Term.hashed_as, map(convert, truths, dtypes), joined))
+        return Fold(start, left, right, joined, flags)
 
     def _terms(self, role: str, state: Any) -> list[Term]:
         fields, wanted = (s if isinstance(s, tuple | list) else [s] for s in (state, self.identity))
@@ -106,6 +128,14 @@ class UserReducer:
                 f"{role} gives {len(fields)} values, and the identity has {len(wanted)}. A state "
                 f"has from 1 to {MAX_FIELDS}."
             )
+            if role == "lift" and not self.lift:
+                cause = (
+                    f"it is given {len(fields)} operands, and its identity has {len(wanted)} "
+                    "values. Give the axis by name, as in axis=1."
+                )
+            raise located_error(InvalidTypeError, cause, self.line)
+        if any(getattr(each, "ndim", 0) for each in fields):
+            cause = f"a state is a tuple of single numbers, and {role} gives an array."
             raise located_error(InvalidTypeError, cause, self.line)
         return list(map(term_of, fields))
 

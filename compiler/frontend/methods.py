@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
-from autotune.compiler.errors import InvalidTypeError
+from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.frontend import bits, functions, reductions, scans, shapes
 from autotune.compiler.frontend.values import Tensor, Traced
 from autotune.compiler.ir.dtypes import checked_axes
@@ -48,7 +48,21 @@ def _swapaxes(x: Tensor, one: int, other: int) -> Any:
 
 def _squeeze(x: Tensor, axis: Any = None) -> Any:
     gone = [a for a in checked_axes(x.type, axis) if axis is not None or x.shape[a] == 1]
+    if any(x.shape[a] != 1 for a in gone):
+        raise InvalidValueError(f"only an axis of one element is squeezed, not {axis} of {x}.")
     return shapes.reshape(x, [extent for a, extent in enumerate(x.shape) if a not in gone])
+
+
+def _flatten(x: Tensor, order: Any = "C") -> Any:
+    if order != "C":
+        raise InvalidTypeError("flatten joins all the axes, as in NumPy. For some, use reshape.")
+    return shapes.reshape(x, -1)
+
+
+def _view(x: Traced, dtype: Any, *more: Any) -> Any:
+    if more or isinstance(dtype, int | tuple):
+        raise InvalidTypeError("view takes a dtype, as in NumPy. For a shape, use reshape.")
+    return bits.view(x, dtype)
 
 
 def _clip(x: Traced, min: Any = None, max: Any = None) -> Any:
@@ -58,7 +72,7 @@ def _clip(x: Traced, min: Any = None, max: Any = None) -> Any:
 
 def add_methods() -> None:
     of_any = {name: _with_dtype(getattr(reductions, name)) for name in _REDUCTIONS}
-    for name, method in (of_any | {"view": bits.view, "clip": _with_dtype(_clip)}).items():
+    for name, method in (of_any | {"view": _view, "clip": _with_dtype(_clip)}).items():
         setattr(Traced, name, method)
     of_tensors: dict[str, Function] = {
         "cumsum": _with_dtype(scans.cumsum),
@@ -67,8 +81,8 @@ def add_methods() -> None:
         "transpose": lambda x, *axes: shapes.transpose(x, _spread(axes) or None),
         "swapaxes": _swapaxes,
         "squeeze": _squeeze,
-        "flatten": lambda x: shapes.reshape(x, -1),
-        "ravel": lambda x: shapes.reshape(x, -1),
+        "flatten": _flatten,
+        "ravel": _flatten,
     }
     for name, method in of_tensors.items():
         setattr(Tensor, name, method)

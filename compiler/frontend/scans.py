@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotune.compiler.errors import InvalidTypeError
-from autotune.compiler.frontend.folds import UserReducer
+from autotune.compiler.frontend.folds import UserReducer, fields_of
 from autotune.compiler.frontend.promotion import convert
 from autotune.compiler.frontend.shapes import broadcast_tensors, reshape
 from autotune.compiler.frontend.values import Operand, Tensor, Value, compute, term_of
@@ -77,10 +77,7 @@ def _scanned(
     kind, state = lift([term_of(tensor[element]) for tensor in tensors])
     detail = Scanning(kind, 1, bool(reverse), bool(exclusive))
     term = Term("scan", (own, *state, point[place]), state[0].dtype, detail)
+    fields = fields_of(term) if term.fold else [term]
     if not tensors[0].size:
-        fields = [constant(0, each.dtype) for each in state]
-    elif isinstance(kind, Fold):
-        fields = [Term("result", (term,), each.dtype, n) for n, each in enumerate(state)]
-    else:
-        fields = [term]
+        fields = [constant(0, each.dtype) for each in fields]
     return tuple(Tensor(Term("compute", (each, *point), each.dtype)) for each in fields)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknown
+from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, unknown
 from autotune.compiler.frontend.promotion import convert
 from autotune.compiler.frontend.values import (
     Operand,
@@ -29,7 +29,9 @@ def scatter(ids: Tensor, values: Operand, size: int, reduce: str = "sum") -> Any
     `ids` may have several axes, and `values` more, or none. A row that no index names holds the
     reduction's identity. An index out of range is an error.
     """
-    ids, values = (asarray(own) if isinstance(own, np.ndarray) else own for own in (ids, values))
+    ids, values = (
+        asarray(own) if isinstance(own, np.ndarray | list) else own for own in (ids, values)
+    )
     return scattered(ids, values, size, reduce, checked=True)
 
 
@@ -45,6 +47,8 @@ def scattered(ids: Tensor, values: Operand, size: int, reduce: str, *, checked: 
             f"a scatter's values begin with the shape of its indices, {list(ids.shape)}, or are "
             f"one number: not {values}."
         )
+    if checked and ids.size and not extent_of(size):
+        raise OutOfRangeError("every index is out of range in a scatter of size 0.")
     over = [make_axis(extent, "reduce") for extent in ids.shape or (1,)]
     source = tuple(map(Value, over[: ids.ndim]))
 

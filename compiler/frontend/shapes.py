@@ -94,14 +94,17 @@ def broadcast_to(x: Operand, shape: Shape | int) -> Any:
 
 def broadcast_tensors(operands: Sequence[Operand]) -> list[Tensor]:
     shape = _common_shape(*(getattr(each, "shape", ()) for each in operands))
-    return [
-        each if isinstance(each, Tensor) and each.shape == shape else broadcast_to(each, shape)
-        for each in operands
-    ]
+
+    def is_whole(each: Operand) -> bool:
+        return isinstance(each, Tensor) and [*map(is_one, each.shape)] == [*map(is_one, shape)]
+
+    return [each if is_whole(each) else broadcast_to(each, shape) for each in operands]
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Any:
     """As numpy.concatenate. Each element tests its place against every part."""
+    if isinstance(axis, Tensor):
+        raise InvalidTypeError("concatenate takes its tensors as one list: concatenate([a, b]).")
     parts = [reshape(each, -1) if axis is None else asarray(each) for each in tensors]
     if not (parts and parts[0].ndim):
         raise InvalidValueError("concatenate needs one or more tensors, of one axis or more.")
@@ -123,6 +126,8 @@ def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Any:
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Any:
     """As numpy.stack."""
+    if isinstance(axis, Tensor):
+        raise InvalidTypeError("stack takes its tensors as one list: stack([a, b]).")
     if not (parts := [*map(asarray, tensors)]):
         raise InvalidValueError("stack needs one or more tensors.")
     place = _axis(ArrayType(parts[0].type.dtype, (1, *parts[0].shape)), axis)
@@ -142,6 +147,8 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: Oper
             f"pad_width is a number of 0 or more, a pair of them, or a pair for each axis of {x}: "
             f"not {pad_width!r}."
         )
+    if isinstance(constant_values, Sequence):
+        raise InvalidTypeError("constant_values is one number. For several, pad several times.")
     if mode not in PAD_MODES:
         raise InvalidValueError(unknown("mode of padding", str(mode), PAD_MODES))
 

@@ -14,8 +14,8 @@ from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfR
 from autotune.compiler.frontend import indexing, powers
 from autotune.compiler.frontend.promotion import convert, dtype_of, literal, narrowed, operation
 from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, ArrayType, broadcast_shapes
-from autotune.compiler.ir.extents import Extent, UnknownExtentError, is_one, least, most
-from autotune.compiler.ir.formula import Term, make_axis
+from autotune.compiler.ir.extents import Extent, UnknownExtentError, is_dynamic, is_one, least, most
+from autotune.compiler.ir.formula import Term, constant, make_axis
 
 Operand = Any  # a Value, a Tensor, a number or a NumPy array
 MAX_TABLE_BYTES = 4 << 20  # of a constant array, which LLVM reads as text
@@ -198,6 +198,8 @@ def asarray(values: Any, dtype: Any = None) -> Any:
             f"a constant array has at most {MAX_TABLE_BYTES >> 20} MiB, unlike {own_type}. Pass it "
             "as an argument, which may be const."
         )
+    if not array.size:
+        return compute(array.shape, lambda *_: Value(constant(0, own_type.dtype)))
     data = array.astype(own_type.dtype.numpy).tobytes()
     return Tensor(Term("input", (), own_type.dtype, (data, array.shape), name="table"))
 
@@ -231,6 +233,11 @@ def _as_indices(part: Any, extent: int) -> Any:
     """A constant index may count from the end."""
     if isinstance(part, list | np.ndarray):
         array = np.asarray(part, None if len(part) else np.int64)
+        if array.dtype == bool and array.shape == (extent,):
+            array = np.flatnonzero(array)
+        if array.dtype.kind in "iu" and not is_dynamic(extent):
+            for index in array[(array < -extent) | (array >= extent)][:1]:
+                raise OutOfRangeError(f"the index {index} is beyond its axis of {extent} elements.")
         part = asarray(array)
         if array.dtype.kind == "i" and array.min(initial=0) < 0:
             part = compute(array.shape, lambda *at: _from_the_front(asarray(array)[at], extent))
@@ -312,6 +319,8 @@ def extent_of(extent: Any) -> int:
         if least(extent) < 1:
             raise UnknownExtentError.of(extent - 1, f"{extent} must be 1 or more", needs_sign=True)
         return extent
+    if isinstance(extent, Traced):
+        raise InvalidTypeError("a shape cannot depend on the data. Pass the size as an argument.")
     if isinstance(extent, float) or operator.index(extent) < 0:
         raise InvalidValueError(f"an extent is a whole number of 0 or more, not {extent!r}.")
     return operator.index(extent)

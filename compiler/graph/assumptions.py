@@ -10,12 +10,15 @@ import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.ir.extents import Symbol, least, most, symbols_in
 from autotune.compiler.workloads.buckets import bucket_of
 
 PREFIX = "measured_"  # of each size's name
+Seen = Mapping[str, int]  # the sizes that a run has measured in its data, by name
+NONE_SEEN: Seen = MappingProxyType({})
 FIRST_BUCKET = (2, 1024)  # wide, since nothing says what to expect until a run has measured it
 
 
@@ -26,12 +29,12 @@ class UnmeasuredError(InvalidValueError):
 class OtherSizeError(InvalidValueError):
     """A run has measured a size that its graph does not serve."""
 
-    seen: Mapping[str, int]  # every size that it has measured, by name
+    seen: Seen
 
 
 @dataclass(frozen=True)
 class Assumptions:
-    seen: Mapping[str, int] = field(default_factory=dict)
+    seen: Seen = field(default_factory=dict)
     narrowed: Mapping[str, int] = field(default_factory=dict)  # where a whole bucket will not do
     shared: bool = False  # sizes that were seen to be equal are one extent
     exact: bool = False  # each size is a constant
@@ -58,7 +61,7 @@ def name_of(node: str, number: int) -> str:
     return f"{PREFIX}{zlib.crc32(f'{node} {number}'.encode()):08x}"
 
 
-def served(extents: Mapping[str, int | None], seen: Mapping[str, int]) -> dict[Symbol, int] | None:
+def served(extents: Mapping[str, int | None], seen: Seen) -> dict[Symbol, int] | None:
     """The size of each symbol, if a graph with these extents serves the sizes seen."""
     sizes: dict[Symbol, int] = {}
     for name in extents.keys() & seen.keys():

@@ -158,6 +158,7 @@ class Fold:
     left: tuple[Term, ...]
     right: tuple[Term, ...]
     combined: tuple[Term, ...]
+    flags: frozenset[int] = frozenset()  # the fields that are bools, which a slot holds as 0 or 1
 
 
 class Scanning(NamedTuple):

@@ -106,7 +106,8 @@ class Kernel(BaseKernel):
         if self.guard and self.guard(*inputs, *scalars):
             raise OutOfRangeError(
                 f"{self.workload}: an index that comes from the data is negative, or beyond its "
-                "axis. Where that is meant, read with x.get(i, j, fill=0)."
+                "axis. Where that is meant, read with x.get(i, j, fill=0); for a scatter, clip the "
+                "index and give the identity as its value."
             )
         if outs is not None:
             direct = self._all_conform(*arrays, *outs) or self._check_outs(outs)

@@ -167,3 +167,29 @@ def test_mistakes_name_their_cause():
         run_traced(lambda x: te.cumsum(x, axis=(0, 1)), x)
     with pytest.raises(autotune.Error, match="axis 2 is out of bounds"):
         run_traced(lambda x: x.cumsum(2), x)
+
+
+def test_a_bool_field_is_a_bool(target):
+    def joined(p, q):
+        return te.where(~q[1], p[0] + q[0], q[0]), p[1] | q[1]
+
+    def segmented(x, starts):
+        sums, seen = te.scan(joined, (0.0, False))(x, starts, axis=0)
+        return sums, ~seen, ~te.reducer(lambda p, q: p | q, False)(starts)
+
+    starts = np.array([0, 0, 1, 0, 0], bool)
+    sums, unseen, none = run_traced(segmented, np.ones(5, "f4"), starts, target=target)
+    assert (sums.tolist(), none) == ([1, 2, 1, 2, 3], False)
+    np.testing.assert_array_equal(unseen, np.arange(5) < 2, strict=True)
+    assert run_traced(lambda x: te.reducer(lambda p, q: p + q, False)(x), ~starts) == 4
+
+
+def test_operands_broadcast_along_a_range():
+    @autotune.operator
+    def weighted(x):
+        return te.scan(lambda p, q: p + q, 0, lift=lambda a, b: a * b)(
+            x, te.arange(x.shape[1]), axis=1
+        )
+
+    kernel = autotune.Library(None).kernel("weighted(i64[2,n[1:4]])")
+    assert kernel(np.ones((2, 4), "i8")).tolist() == [[0, 1, 3, 6]] * 2

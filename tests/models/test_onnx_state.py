@@ -49,9 +49,34 @@ def agree(path, *runs):
 def test_a_recurrent_layer_with_all_its_operands(kind, gates, attributes, tmp_path):
     weights = [f(2, gates * UNITS, WIDTH), f(2, gates * UNITS, UNITS), f(2, 2 * gates * UNITS)]
     more = [In(f(2, BATCH, UNITS)), f(2, 3 * UNITS)] if kind == "LSTM" else []
-    operands = [In(f(TIME, BATCH, WIDTH)), *weights, In(np.int32([6, 2, 4])), f(2, BATCH, UNITS)]
+    operands = [In(f(TIME, BATCH, WIDTH)), *weights, In(np.int32([6, 0, 4])), f(2, BATCH, UNITS)]
     attributes = {"direction": "bidirectional", "hidden_size": UNITS, **attributes}
     agree(*one_node(tmp_path, kind, operands + more, 3 if more else 2, **attributes))
+
+
+@pytest.mark.parametrize("length", [-1, TIME + 1])
+def test_a_length_beyond_the_sequence_is_an_error(length, tmp_path):
+    operands = [In(f(TIME, 1, WIDTH)), f(1, UNITS, WIDTH), f(1, UNITS, UNITS), None]
+    path, inputs = one_node(tmp_path, "RNN", [*operands, In(np.int32([length]))], hidden_size=UNITS)
+    with pytest.raises(IndexError):
+        autotune.load_model(path).run(inputs)
+
+
+def test_an_axis_that_is_an_input_passes_coverage(cli, tmp_path):
+    path, inputs = one_node(tmp_path, "CumSum", [In(f(4, 9)), In(np.array(1))])
+    agree(path, inputs)
+    assert cli("coverage", path, "--strict").code == 0
+
+
+def test_a_night_tunes_the_build_for_a_size_in_the_data(cli, tmp_path):
+    path, inputs = one_node(tmp_path, "NonZero", [In(np.float32([0, 0, 3, 0]))])
+    autotune.load_model(path, None, record_misses=tmp_path / "misses").run(inputs)
+    autotune.Library(None, record_misses=tmp_path / "misses").flush()
+    (job := tmp_path / "job.toml").write_text('db="a.db"\nmisses=["misses"]\ntrials_per_night=1')
+    assert cli("nightly", job).code == 0
+    assert autotune.load_model(path, tmp_path / "a.db", strict=True).run(inputs)[0].tolist() == [
+        [2]
+    ]
 
 
 def freed(path, *axes):

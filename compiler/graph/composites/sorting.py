@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import control, lookups, rows, shapes
 from autotune.compiler.ir.dtypes import DType
@@ -20,7 +21,9 @@ def top(x: Node, k: int, axis: int) -> list[Node]:
     Beyond what the operator topk takes, they are selected and then sorted, in linear time.
     """
     axis = x.axis(axis)
-    if k > x.shape[axis] or not (is_dynamic(k) or k > MAX_COUNT):
+    if k > x.shape[axis]:
+        raise InvalidValueError(f"its k is more than the {x.shape[axis]} elements of the axis")
+    if not (is_dynamic(k) or k > MAX_COUNT):
         return x.apply("topk", k=k, axis=axis).items()
     last = shapes.moved(x, axis, -1)
     keys = ~keys_of(last).reshape(math.prod(last.shape[:-1]), last.shape[-1])

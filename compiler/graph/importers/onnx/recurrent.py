@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.compiler.errors import InvalidValueError, unknown
 from autotune.compiler.graph.building import Node
-from autotune.compiler.graph.composites import maths, shapes
+from autotune.compiler.graph.composites import lookups, maths, shapes
 from autotune.compiler.graph.composites.recurrent import (
     Cell,
     Function,
@@ -80,6 +80,8 @@ def _layer(make: Layer, usual: Sequence[str], states: int) -> Translate:
         inputs, found = (x.transpose(1, 0, 2) if layout else x).astype(real), []
         zeros = op.constant(0, real)
         bias = bias or zeros.broadcast(len(ways), 2 * weights.shape[1])
+        if lengths:  # looking each one up refuses those that are out of range
+            lengths = lookups.take(shapes.places(x, inputs.shape[0] + 1), lengths, 0)
         for way, reverse in enumerate(ways):
 
             def part(whole: Node, axis: int = 0, way: int = way) -> Node:
@@ -90,6 +92,8 @@ def _layer(make: Layer, usual: Sequence[str], states: int) -> Translate:
             sums, cell = make(inputs, *given, *map(part, filter(None, rest[states:])), **own)
             empty = zeros.broadcast(inputs.shape[1], width)
             start = [part(each, layout) if each else empty for each in rest[:states]]
+            if lengths:  # as in ONNX Runtime, an empty sequence ends in a state of zeros
+                start = [x.builder.where(lengths.reshape(-1, 1) > 0, own, 0) for own in start]
             found.append(over_time(cell, sums, start, reverse=reverse, lengths=lengths))
         outputs, *last = zip(*found, strict=True)
         whole = shapes.stacked(outputs, 1)
