@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from autotune.api import build, space, workload
     from autotune.applying.library import Library
     from autotune.compiler.errors import Error
-    from autotune.defining import operator
+    from autotune.defining import grad, operator
     from autotune.minimizing import minimize
     from autotune.models.model import load_model
     from autotune.tunables import tunable, tunable_c, tunable_cuda
@@ -26,6 +26,7 @@ __all__ = [
     "Error",
     "Library",
     "build",
+    "grad",
     "load_model",
     "minimize",
     "operator",
@@ -43,6 +44,7 @@ _HOMES = {
     "Error": "autotune.compiler.errors",
     "Library": "autotune.applying.library",
     "build": "autotune.api",
+    "grad": "autotune.defining",
     "load_model": "autotune.models.model",
     "minimize": "autotune.minimizing",
     "operator": "autotune.defining",

@@ -33,8 +33,11 @@ def build(
         recipe = operator.recipe(parsed, template.space.check(config))
         return recipe.kernel(parsed, resolved, recipe.compile(resolved))
     kernel = make_kernel(parsed, template.plan(template.space.check(config)), resolved)
+    kernel.kernel_for, kernel.whole = lambda own: build(own, {}, target), parsed
     if not parsed.symbols:
         return kernel
-    return RangeKernel(
+    ranged = RangeKernel(
         parsed, lambda *sizes: kernel.for_workload(called_at(parsed, *sizes), *sizes)
     )
+    ranged.kernel_for = kernel.kernel_for
+    return ranged

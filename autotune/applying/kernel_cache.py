@@ -226,11 +226,12 @@ class KernelCache:
             kernel = self._bound(code, sized := called_at(workload, *sizes), own, choice)
             # A night merges the misses of rows into buckets. It cannot guess at other ranges.
             kernel.usage = self._usage(sized if workload.rows else choice.workload, choice.origin)
+            kernel.whole = workload
             return kernel
 
         kernel = RangeKernel(workload, for_sizes)
         worst = max((choice for _, choice in choices), key=lambda each: ORIGINS.index(each.origin))
-        kernel.origin, kernel.reason = worst.origin, worst.reason
+        kernel.origin, kernel.reason, kernel.kernel_for = worst.origin, worst.reason, self.kernel
         return kernel
 
     def _code(self, choice: Choice) -> Kernel:
@@ -244,7 +245,7 @@ class KernelCache:
         self, code: Kernel, workload: Workload, sizes: Sequence[int], choice: Choice
     ) -> Kernel:
         kernel = code.for_workload(workload, *sizes)
-        kernel.origin, kernel.reason = choice.origin, choice.reason
+        kernel.origin, kernel.reason, kernel.kernel_for = choice.origin, choice.reason, self.kernel
         return kernel
 
     def _usage(self, workload: Workload, origin: str) -> Usage:

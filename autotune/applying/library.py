@@ -6,7 +6,7 @@ from autotune.applying.dispatch import ORIGINS
 from autotune.applying.kernel_cache import Settings
 from autotune.applying.methods import Function, method_of
 from autotune.compiler.errors import unknown
-from autotune.compiler.operators import HOLDERS, OPERATORS
+from autotune.compiler.operators import HOLDERS, OPERATORS, is_operator, operator_named
 from autotune.compiler.operators.base import BaseOperator
 from autotune.compiler.runtime.frameworks import uncompiled
 from autotune.compiler.runtime.kernel import Kernel
@@ -67,9 +67,9 @@ class Library:
 
     @uncompiled
     def __getattr__(self, name: str) -> Function:
-        if name.lower() not in OPERATORS:
+        if not is_operator(name):
             raise AttributeError(unknown("operator", name, OPERATORS))
-        method = self.__dict__[name] = self._method_of(OPERATORS[name.lower()])
+        method = self.__dict__[name] = self._method_of(operator_named(name))
         HOLDERS.add(self)  # so that it is forgotten if the name is defined again
         return method
 

@@ -201,10 +201,10 @@ class _Method:
         return route
 
     def view(self, value: Any) -> tuple[ArrayType, Strides]:
-        if view := self.source.on_gpu and _on_gpu(value):
-            return view.type, view.strides
         if adapter := adapter_for(type(value)):
             return adapter.type_and_strides(value)
+        if view := self.source.on_gpu and _on_gpu(value):
+            return view.type, view.strides
         return ArrayType.of(value), value.strides
 
 

@@ -8,7 +8,14 @@ from typing import Any
 
 from autotune.compiler.frontend import functions
 from autotune.compiler.frontend.promotion import common, convert
-from autotune.compiler.frontend.values import Operand, Value, elementwise, term_of
+from autotune.compiler.frontend.values import (
+    Operand,
+    Value,
+    differentiated_as,
+    elementwise,
+    frozen,
+    term_of,
+)
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.formula import Term
 
@@ -24,9 +31,17 @@ def atan2(y: Operand, x: Operand) -> Any:
     def rule(*pair: Term) -> Term:
         dtype = common(pair)[0].averaged
         rise, run = (Value(Term("convert", (convert(own, dtype),), dtype)) for own in pair)
-        return term_of(angle(apply, rise, run, dtype))
+        return term_of(differentiated_as(angle(apply, rise, run, dtype), _turned, rise, run))
 
     return elementwise(rule, y, x)
+
+
+def _turned(y: Value, x: Value) -> Any:
+    """The angle, and a series for the turn from there. Its own branches would lose the slope."""
+    rise, run = frozen(y), frozen(x)
+    turn = (run * y - rise * x) / (run * x + rise * y)
+    start = frozen(atan2(rise, run))
+    return start + (turn - turn * turn * turn / 3)
 
 
 def angle(apply: Callable[..., Any], y: Any, x: Any, dtype: DType) -> Any:

@@ -6,7 +6,14 @@ from functools import partial
 from typing import Any
 
 from autotune.compiler.frontend.promotion import choice, operation
-from autotune.compiler.frontend.values import Operand, Tensor, Value, elementwise, hashed_as
+from autotune.compiler.frontend.values import (
+    Operand,
+    Tensor,
+    Value,
+    differentiated_as,
+    elementwise,
+    hashed_as,
+)
 
 
 def _primitive(op: str) -> Callable[[Operand], Any]:
@@ -52,7 +59,12 @@ def rsqrt(x: Operand) -> Any:
 
 
 def sigmoid(x: Operand) -> Any:
-    return 1 / (1 + exp(-x))
+    return differentiated_as(1 / (1 + exp(-x)), _sigmoid_without_overflow, x)
+
+
+def _sigmoid_without_overflow(x: Value) -> Any:
+    small = exp(where(x < 0, x, -x))
+    return where(x < 0, small, 1) / (1 + small)
 
 
 def exp2(x: Operand) -> Any:

@@ -8,7 +8,16 @@ from typing import Any
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.frontend.functions import maximum, sqrt
 from autotune.compiler.frontend.promotion import convert, literal, operation
-from autotune.compiler.frontend.values import Operand, Tensor, Value, compute, extent_of, term_of
+from autotune.compiler.frontend.values import (
+    Operand,
+    Tensor,
+    Value,
+    compute,
+    differentiated_as,
+    extent_of,
+    frozen,
+    term_of,
+)
 from autotune.compiler.ir.dtypes import DType, checked_axes
 from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.ir.formula import Fold, Term, make_axis, substitute
@@ -114,11 +123,16 @@ def var(x: Operand, axis: Any = None, *, ddof: float = 0, keepdims: bool = False
         # Measured from the row's first element, partial means stay small however far the data is
         # from zero, so their rounding does not leak into the squares.
         (first,) = substitute([value], dict.fromkeys(axes, literal(0)))
-        squares = reduce_term("squares", axes, [operation("sub", value, first)], value.dtype)
+        near = differentiated_as(Value(value) - Value(first), _less, Value(value), Value(first))
+        squares = reduce_term("squares", axes, [near._term], value.dtype)
         count = math.prod(axis.detail for axis in axes)
         return Value(squares) / (maximum if is_dynamic(count) else builtins.max)(count - ddof, 0)
 
     return reduced(rule, [x], axis, keepdims)
+
+
+def _less(value: Value, shift: Value) -> Any:
+    return value - frozen(shift)
 
 
 def std(x: Operand, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:

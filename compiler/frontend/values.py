@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -15,7 +16,7 @@ from autotune.compiler.frontend import indexing, powers
 from autotune.compiler.frontend.promotion import convert, dtype_of, literal, narrowed, operation
 from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, ArrayType, broadcast_shapes
 from autotune.compiler.ir.extents import Extent, UnknownExtentError, is_dynamic, is_one, least, most
-from autotune.compiler.ir.formula import Term, constant, make_axis
+from autotune.compiler.ir.formula import Form, Term, constant, make_axis
 
 Operand = Any  # a Value, a Tensor, a number or a NumPy array
 MAX_TABLE_BYTES = 4 << 20  # of a constant array, which LLVM reads as text
@@ -284,6 +285,26 @@ def hashed_as(found: Any, released: Any) -> Any:
     if type(found) is not type(released):  # a tensor of no axes gives a value
         return Value(term_of(found).hashed_as(term_of(released)))
     return type(found)(found._term.hashed_as(released._term))
+
+
+def differentiated_as(new: Any, function: Callable[..., Any] | None, *operands: Operand) -> Any:
+    """Give a value or a tensor that has just been made its `Form`, of the operands' elements."""
+    term, point = new._term, list[Value]()
+    if isinstance(new, Tensor):
+        term, point = term.args[0], [*map(Value, term.binds)]
+    own = (asarray(each) if isinstance(each, np.ndarray) else each for each in operands)
+    term.for_gradients = Form(function, tuple(term_of(broadcast_element(x, point)) for x in own))
+    return new
+
+
+def as_shift(new: Any) -> Any:
+    """Mark what has just been made as a shift that changes no result, so that gradients skip it."""
+    return differentiated_as(new, None)
+
+
+def frozen(value: Value) -> Value:
+    """A copy that gradients take for a constant."""
+    return Value(replace(value._term, for_gradients=Form()))
 
 
 def broadcast_element(operand: Operand, point: Sequence[Value]) -> Operand:

@@ -22,7 +22,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -62,6 +62,7 @@ class Term:
     weak: bool = False  # like a Python number, it takes the other operand's dtype
     name: str | None = None
     released: Term | None = None  # the term that is hashed in its place: see `hashed_as`
+    for_gradients: Form | None = None  # which is never hashed
     line: tuple[str, int] | None = None  # a stage's source location, which is never hashed
     serial: int = field(init=False, default_factory=lambda: next(_serials))
 
@@ -150,6 +151,16 @@ class Term:
         return sorted(self.axes, key=lambda axis: axis.serial)
 
 
+class Form(NamedTuple):
+    """What is differentiated in a term's place: a function of some values, which equals it.
+
+    With no function the term counts as a constant, which is right if no result depends on it.
+    """
+
+    function: Callable[..., Any] | None = None
+    operands: tuple[Term, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Fold:
     """A user's reducer: `combined` is the state of the slots `left` and `right` together."""
@@ -235,7 +246,10 @@ def substitute(terms: Iterable[Term], values: Mapping[Term, Term]) -> list[Term]
     def visit(term: Term) -> Term:
         if term not in done and not term.axes.isdisjoint(values):
             released = term.released and visit(term.released)
-            done[term] = replace(term, args=tuple(map(visit, term.args)), released=released)
+            form = term.for_gradients
+            form = form and Form(form.function, tuple(map(visit, form.operands)))
+            args = tuple(map(visit, term.args))
+            done[term] = replace(term, args=args, released=released, for_gradients=form)
         return done.get(term, term)
 
     return list(map(visit, terms))

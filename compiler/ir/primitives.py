@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -29,6 +29,9 @@ class Primitive:
     cost: float = 1  # in vector instructions, roughly
     slope: float | None = None  # the largest derivative, if bounded; it limits an error's growth
     symbol: str = ""  # Python's operator, for messages
+    # From te's functions, the result's gradient, the result and the operands: the operands' own.
+    # Those that choose an operand have none here, since they hand the gradient on unchanged.
+    derivative: Callable[..., Any] | None = None
 
 
 def converted(values: Array, dtype: DType) -> Array:
@@ -67,6 +70,40 @@ def _ordinal(values: Array) -> Any:
     return np.where(values != values, highest, np.where(bits < 0, bits ^ highest, bits))
 
 
+def _of_pow(te: Any, g: Any, y: Any, base: Any, exponent: Any) -> Any:
+    """As in PyTorch, a constant power of 0 or 1 has a gradient of 0, and not NaN."""
+    return (
+        te.where(exponent == 0, 0, g * exponent * base ** (exponent - 1)),
+        te.where((base == 0) & (exponent >= 0), 0, g * y * te.log(base)),
+    )
+
+
+def _flat(te: Any, g: Any, y: Any, x: Any) -> Any:
+    return [te.cast(0, g.dtype)]
+
+
+_DERIVATIVES: dict[str, Callable[..., Any]] = {
+    "add": lambda te, g, y, a, b: [g, g],
+    "sub": lambda te, g, y, a, b: [g, -g],
+    "mul": lambda te, g, y, a, b: [g * b, g * a],
+    "div": lambda te, g, y, a, b: [g / b, -(g / b) * y],
+    "neg": lambda te, g, y, x: [-g],
+    "abs": lambda te, g, y, x: [te.where(x > 0, g, te.where(x < 0, -g, 0))],
+    "pow": _of_pow,
+    "sqrt": lambda te, g, y, x: [g * 0.5 / y],
+    "exp": lambda te, g, y, x: [g * y],
+    "exp2": lambda te, g, y, x: [g * y * math.log(2)],
+    "expm1": lambda te, g, y, x: [g * te.exp(x)],
+    "log": lambda te, g, y, x: [g / x],
+    "log2": lambda te, g, y, x: [g / (x * math.log(2))],
+    "log1p": lambda te, g, y, x: [g / (1 + x)],
+    "tanh": lambda te, g, y, x: [g * (1 - y * y)],
+    "erf": lambda te, g, y, x: [g * te.exp(-(x * x)) * (2 / math.sqrt(math.pi))],
+    "sin": lambda te, g, y, x: [g * te.cos(x)],
+    "cos": lambda te, g, y, x: [-g * te.sin(x)],
+    "tf32": lambda te, g, y, x: [g],
+    **dict.fromkeys(("floor", "ceil", "round"), _flat),
+}
 PRIMITIVES = {
     "add": Primitive(np.add),
     "sub": Primitive(np.subtract),
@@ -109,4 +146,5 @@ PRIMITIVES = {
     "ne": Primitive(np.not_equal, Typing.COMPARISON),
     "cast": Primitive(np.asarray, cost=0.5),  # its result is then given its dtype
 }
+PRIMITIVES |= {n: replace(PRIMITIVES[n], derivative=own) for n, own in _DERIVATIVES.items()}
 COMPARISONS = {name for name, own in PRIMITIVES.items() if own.typing is Typing.COMPARISON}

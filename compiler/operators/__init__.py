@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 from autotune.compiler.errors import InvalidValueError, unknown
 from autotune.compiler.operators import attention, contractions, reductions, rows, scans, selection
-from autotune.compiler.operators.base import BaseOperator
+from autotune.compiler.operators.base import GRADIENT_SUFFIX, BaseOperator
 from autotune.compiler.operators.traced import BUILT_IN as BUILT_IN
 
 _MODULES = (reductions, rows, selection, scans, contractions, attention)
@@ -25,11 +25,26 @@ def define(operator: BaseOperator) -> None:
     """Register an operator under its name, in place of any earlier one."""
     OPERATORS[name := operator.name.lower()] = operator
     for holder in list(HOLDERS):
-        for spelling in [own for own in vars(holder) if own.lower() == name]:
+        for spelling in [own for own in vars(holder) if _stem(own) == _stem(name)]:
             del vars(holder)[spelling]
 
 
+def _stem(name: str) -> str:
+    return name.lower().partition(GRADIENT_SUFFIX)[0]
+
+
+def is_operator(name: str) -> bool:
+    """Each operator's gradient has its name and a suffix, unless that name is taken."""
+    while (name := name.lower()) not in OPERATORS and name.endswith(GRADIENT_SUFFIX):
+        name = name.removesuffix(GRADIENT_SUFFIX)
+    return name in OPERATORS
+
+
 def operator_named(name: str) -> BaseOperator:
+    if name.lower() not in OPERATORS and is_operator(name):
+        from autotune.compiler.operators.gradients import gradient_of  # few programs need it
+
+        return gradient_of(operator_named(name[: -len(GRADIENT_SUFFIX)]))
     if name.lower() not in OPERATORS and name.startswith(LAYER_PREFIX):
         raise InvalidValueError(
             f"{name} is a model's layer, which only its model defines. Give the model's file to "

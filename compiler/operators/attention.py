@@ -6,7 +6,14 @@ from typing import Any
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.frontend import reductions
 from autotune.compiler.frontend.functions import cast, exp, where
-from autotune.compiler.frontend.values import Tensor, Value, broadcast_element, compute
+from autotune.compiler.frontend.values import (
+    Tensor,
+    Value,
+    as_shift,
+    broadcast_element,
+    compute,
+    differentiated_as,
+)
 from autotune.compiler.ir.extents import is_dynamic, is_one, least
 from autotune.compiler.operators.traced import TracedOperator
 
@@ -40,7 +47,9 @@ def attention(
     # A NaN need not reach the maximum, unless that tells a query with no key from the others.
     may_be_empty = mask is not None or (causal and least(keys - queries) < 0)
     top = (reductions.max if may_be_empty else reductions.nanmax)(scores, 3, keepdims=True)
-    powers = exp(scores - top)
+    powers = exp(scores - as_shift(top))
+    if may_be_empty:
+        differentiated_as(powers, _finite_power, scores, top)
     total = reductions.sum(powers, 3)
 
     def element(b: Value, h: Value, i: Value, c: Value) -> Any:
@@ -54,6 +63,11 @@ def attention(
         return result if result.dtype == q.dtype else result.astype(q.dtype)
 
     return compute(shape, element)
+
+
+def _finite_power(score: Value, top: Value) -> Any:
+    """A query with no key has a result of zero whatever these are, but a NaN would spread back."""
+    return exp(where(top == -math.inf, 0, score - top))
 
 
 def _check(q: Tensor, k: Tensor, v: Tensor, mask: Any) -> None:

@@ -16,6 +16,7 @@ from autotune.compiler.ir.dtypes import ArrayType
 from autotune.compiler.ir.source_locations import located_error
 from autotune.compiler.operators.operator import Computation, ExternCall, Inputs, Options
 
+GRADIENT_SUFFIX = "_grad"  # ends the name of an operator's gradient
 _BY_PLACE = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.frontend import functions, reductions
 from autotune.compiler.frontend.functions import exp, log, rsqrt, where
-from autotune.compiler.frontend.values import Tensor
+from autotune.compiler.frontend.values import Tensor, as_shift
 from autotune.compiler.ir.dtypes import checked_axes
 from autotune.compiler.operators.traced import TracedOperator
 
@@ -21,7 +21,7 @@ def softmax(x: Tensor, axis: Any = -1) -> Any:
     if not x.size:
         return x
     # A NaN need not reach the maximum, since it reaches the sum.
-    powers = exp(x - reductions.nanmax(x, axes, keepdims=True))
+    powers = exp(x - as_shift(reductions.nanmax(x, axes, keepdims=True)))
     return powers * (1 / reductions.sum(powers, axes, keepdims=True))
 
 
@@ -30,7 +30,7 @@ def log_softmax(x: Tensor, axis: Any = -1) -> Any:
     axes = _axes(x, axis)
     if not x.size:
         return x
-    gaps = x - reductions.nanmax(x, axes, keepdims=True)
+    gaps = x - as_shift(reductions.nanmax(x, axes, keepdims=True))
     return gaps - log(reductions.sum(exp(gaps), axes, keepdims=True))
 
 
@@ -39,7 +39,7 @@ def logsumexp(x: Tensor, axis: Any = -1, keepdims: bool = False) -> Any:
     axes = _axes(x, axis)
     if not x.size:
         return log(reductions.sum(x, axes, keepdims=keepdims))
-    top = reductions.max(x, axes, keepdims=True)
+    top = as_shift(reductions.max(x, axes, keepdims=True))
     total = reductions.sum(exp(x - top), axes, keepdims=True)
     result = where(functions.isinf(top), top, top + log(total))
     return result if keepdims or not axes else result[_first(x, axes, 0)]
@@ -51,7 +51,7 @@ def layer_norm(
     """`(x - mean) / sqrt(var + eps) * weight + bias` along `axis`, or along all of `weight`'s."""
     axes = _axes(x, axis, weight)
     # Subtracting the row's first element keeps precision far from zero, and zeroes a constant row.
-    near = x - x[_first(x, axes, slice(1))] if axes else x - x
+    near = x - as_shift(x[_first(x, axes, slice(1))]) if axes else x - x
     gaps = near - reductions.mean(near, axes, keepdims=True)
     result = gaps * rsqrt(reductions.mean(gaps * gaps, axes, keepdims=True) + eps)
     return _scaled(result, axes, weight, bias)

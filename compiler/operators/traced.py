@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from autotune.compiler.errors import Error, InvalidTypeError
@@ -21,6 +22,11 @@ from autotune.compiler.operators.operator import Computation, Inputs, Options
 
 
 class TracedOperator(BaseOperator):
+    @cached_property
+    def derived(self) -> dict[str, TracedOperator]:
+        """The operators that have been made from this one, such as its gradient."""
+        return {}
+
     def __reduce__(self) -> tuple[object, ...]:
         """A worker needs only the computation, and never gets the user's code."""
         if self.built_in:

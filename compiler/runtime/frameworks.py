@@ -41,7 +41,12 @@ class Adapter(Protocol):
     def device_array(self, tensor: Any) -> Any:
         """The `runtime.cuda.arrays.DeviceArray` of a tensor on a GPU."""
 
-    def register_operator(self, name: str, kernel: Callable[..., Any], workload: Workload) -> Any:
+    def needs_gradient(self, arrays: Sequence[Any]) -> bool: ...
+
+    def recorded(self, run: Callable[..., Any], gradient: Any, arrays: Sequence[Any]) -> Any:
+        """`run(*arrays)`, recorded with autograd. `gradient` is as `BaseKernel.backward`."""
+
+    def register_operator(self, name: str, kernel: Any) -> Any:
         """Make a kernel one of the framework's own operators."""
 
 

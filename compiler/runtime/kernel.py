@@ -70,7 +70,7 @@ class Kernel(BaseKernel):
                     self._call(*arrays, *self._usual, result)
                     return result if result.ndim else result[()]
             packed = self._packed(scalars) if scalars else self._scalars
-            return self._call_carefully(arrays, out, packed)
+            return self._call_carefully(arrays, out, packed, scalars)
         except MemoryError as error:
             raise OutOfMemoryError.of(error, self.workload) from None
 
@@ -85,7 +85,13 @@ class Kernel(BaseKernel):
         self._scalars = self._packed({})
         self._usual = [a.ctypes.data if self._native else a for a in self._scalars]
 
-    def _call_carefully(self, arrays: Sequence[Any], out: Any, scalars: tuple[Array, ...]) -> Any:
+    def _call_carefully(
+        self,
+        arrays: Sequence[Any],
+        out: Any,
+        scalars: tuple[Array, ...],
+        named: Mapping[str, float],
+    ) -> Any:
         if len(arrays) != len(self.workload.inputs):
             raise InvalidTypeError(
                 f"{self.workload} takes {len(self.workload.inputs)} array(s) and perhaps out=, "
@@ -98,6 +104,9 @@ class Kernel(BaseKernel):
             self._on_tensors = self._on_tensors or adapter.direct_call(self.workload)
             if results := self._on_tensors(self._call, arrays, scalars):
                 return tuple(results) if self._several else results[0]
+        if out is None and (found := self._recorded(arrays, named)) is not None:
+            self.usage.calls -= 1  # it has been called again
+            return found
         return on_arrays(partial(self._run, scalars), arrays, out)
 
     def _run(self, scalars: tuple[Array, ...], arrays: Sequence[Array], out: Any) -> Any:

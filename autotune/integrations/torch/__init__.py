@@ -1,4 +1,4 @@
-"""PyTorch's tensors, tracers and operators. PyTorch itself is never imported to call a kernel.
+"""PyTorch's tensors, tracers and operators. This is imported when the first tensor arrives.
 
-Read `adapter`, then `tensors`, `gpu`, `tracing` and `ops`.
+Read `adapter`, then `tensors`, `gpu`, `tracing`, `autograd` and `ops`.
 """

@@ -1,7 +1,7 @@
 """PyTorch as `compiler.runtime.frameworks` asks for it."""
 
 from autotune.compiler.runtime.frameworks import Adapter
-from autotune.integrations.torch import gpu, ops, tensors
+from autotune.integrations.torch import autograd, gpu, ops, tensors
 
 
 class _TorchAdapter:
@@ -12,6 +12,8 @@ class _TorchAdapter:
     type_and_strides = staticmethod(tensors.type_and_strides)
     direct_call = staticmethod(tensors.TensorCall)
     device_array = staticmethod(gpu.GpuTensor)
+    needs_gradient = staticmethod(autograd.needs_gradient)
+    recorded = staticmethod(autograd.recorded)
     register_operator = staticmethod(ops.register_torch_op)
 
 

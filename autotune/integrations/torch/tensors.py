@@ -13,7 +13,7 @@ from autotune.compiler.ir.dtypes import Array, ArrayType, DType
 from autotune.compiler.runtime.cpu.loader import Call, share_openmp
 from autotune.compiler.runtime.hosts import ON_GPU
 from autotune.compiler.workloads.workload import Workload
-from autotune.integrations.torch.tracing import is_recorded, refuse_recording
+from autotune.integrations.torch.tracing import is_recorded, refuse_recording, refuse_transforms
 
 
 def is_dense(tensor: Any) -> bool:
@@ -29,7 +29,7 @@ def tensor_type(tensor: Any) -> ArrayType:
 
 
 def type_and_strides(tensor: Any) -> tuple[ArrayType, tuple[int, ...]]:
-    refuse_recording(tensor)
+    refuse_transforms(tensor)
     return tensor_type(tensor), tensor.stride()
 
 

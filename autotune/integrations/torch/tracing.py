@@ -19,9 +19,19 @@ def is_recorded(torch: Any) -> bool:
 
 
 def refuse_recording(tensor: Any) -> None:
+    """Raise if anything would record this use of the tensor, and so miss what the kernel does."""
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise InvalidValueError(
+            "the tensor requires grad, and this call has no gradient: it has out=, or runs a "
+            "model's file or a kernel with its own source. Detach it, or use torch.no_grad()."
+        )
+    refuse_transforms(tensor)
+
+
+def refuse_transforms(tensor: Any) -> None:
     """Raise under a tracer or a transform, which would record only the result's allocation."""
     torch, fx = sys.modules["torch"], sys.modules.get("torch.fx.experimental.proxy_tensor")
-    refuse_grad(tensor)
+    refuse_tangent(tensor)
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     is_wrapped |= torch._is_functional_tensor(tensor)
     if is_wrapped or torch._C._is_tracing() or (fx and fx.get_proxy_mode()):
@@ -31,12 +41,8 @@ def refuse_recording(tensor: Any) -> None:
         )
 
 
-def refuse_grad(tensor: Any) -> None:
-    """Raise if the tensor needs a derivative, since autograd would treat the result as constant."""
+def refuse_tangent(tensor: Any) -> None:
+    """Forward mode would treat the result as constant."""
     torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise InvalidValueError(
-            "the tensor requires grad, and kernels have none. Detach it, or use torch.no_grad()."
-        )
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-        raise InvalidValueError("the tensor has a tangent, and kernels have no derivative.")
+        raise InvalidValueError("the tensor has a tangent, and kernels have reverse mode alone.")

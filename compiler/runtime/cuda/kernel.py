@@ -68,6 +68,8 @@ class CudaKernel(Kernel):
         self._served: set[tuple[type, int]] = set()  # the (library, device) of each of `_repeats`
 
     def _call_on_any(self, arrays: Sequence[Any], out: Any, scalars: dict[str, float]) -> Any:
+        if out is None and (recorded := self._recorded(arrays, scalars)) is not None:
+            return recorded
         outs = [] if out is None else self._each_out(out)
         given = [device_array(array) for array in (*arrays, *outs)]
         views = [view for view in given if view]
