@@ -30,6 +30,7 @@ soak: $(VENV)/peers.stamp $(VENV)/dev.stamp
 	$(BIN)/python -m tests.soak.pairs cpu 20000
 	$(BIN)/python -m tests.soak.pairs cuda-sim 2000
 	$(BIN)/python -m tests.soak.graphs 5000
+	$(BIN)/python -m tests.pytorch.opinfo
 	$(BIN)/python -m tests.soak.fuzz 20000
 	$(BIN)/python -m tests.soak.kills 200
 	$(BIN)/python -m tests.soak.serving 60

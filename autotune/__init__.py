@@ -4,7 +4,8 @@ The names in `__all__` are public. Every module but `te` is internal.
 
 To follow one kernel, read `api` and `kernels`, then `compiler` and `search_space`. For tuning, read
 `tuner`, which joins `search`, `measure` and `db`. `applying` runs the stored winners, `models` does
-so for whole networks, and `exporting` writes them for C. `tunables` and `extern` take in the
+so for whole networks, `compiling` for torch.compile, and `exporting` writes them for C.
+ `tunables` and `extern` take in the
 kernels that users have written themselves. `nightly`, `report` and `cli` sit on top.
 """
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from autotune.api import build, space, workload
     from autotune.applying.library import Library
     from autotune.compiler.errors import Error
+    from autotune.compiling.fallbacks import fallbacks
     from autotune.defining import grad, operator
     from autotune.minimizing import minimize
     from autotune.models.model import load_model
@@ -26,6 +28,7 @@ __all__ = [
     "Error",
     "Library",
     "build",
+    "fallbacks",
     "grad",
     "load_model",
     "minimize",
@@ -44,6 +47,7 @@ _HOMES = {
     "Error": "autotune.compiler.errors",
     "Library": "autotune.applying.library",
     "build": "autotune.api",
+    "fallbacks": "autotune.compiling.fallbacks",
     "grad": "autotune.defining",
     "load_model": "autotune.models.model",
     "minimize": "autotune.minimizing",

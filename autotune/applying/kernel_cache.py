@@ -50,8 +50,8 @@ class Settings:
     record_misses: Path | None = None
     invariant: bool = False
 
-    def kernel_cache(self) -> KernelCache:
-        resolved = find_target(self.target, runs=True)
+    def kernel_cache(self, device: int | None = None) -> KernelCache:
+        resolved = find_target(self.target, None, device, runs=True)
         kernel_cache = KernelCache(
             self.records, resolved, strict=self.strict, invariant=self.invariant
         )

@@ -16,8 +16,10 @@ from autotune.models.shapes import FreeShapeError, Shapes, parse_shapes
 
 
 def coverage(
-    model: Annotated[Path | None, Argument(help="A .tflite or .onnx file.")] = None,
-    kind: Annotated[str | None, Option("--format", help="tflite or onnx. Default: both.")] = None,
+    model: Annotated[Path | None, Argument(help="A .tflite, .onnx or .pt2 file.")] = None,
+    kind: Annotated[
+        str | None, Option("--format", help="tflite, onnx or pt2. Default: the first two.")
+    ] = None,
     shapes: options.Shapes = None,
     as_json: options.Json = False,
     strict: Annotated[
@@ -30,7 +32,7 @@ def coverage(
         raise Exit(options.FAILED if strict and not runs else 0)
     if strict:
         raise InvalidValueError("--strict is for a model's file: coverage --strict net.onnx")
-    tables = {own.lower(): importer_of(own).coverage() for own in ([kind] if kind else FORMATS)}
+    tables = {own.lower(): importer_of(own).coverage() for own in ([kind] if kind else FORMATS[:2])}
     if as_json:
         print_json(
             {own: {n: s._asdict() for n, s in table.items()} for own, table in tables.items()}

@@ -20,7 +20,7 @@ WorkloadOrModel = Annotated[
     str,
     Argument(
         metavar="WORKLOAD",
-        help='Such as "argmax(f32[64,128256], axis=1)", or a .tflite or .onnx file.',
+        help='Such as "argmax(f32[64,128256], axis=1)", or a .tflite, .onnx or .pt2 file.',
     ),
 ]
 Shapes = Annotated[

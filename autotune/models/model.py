@@ -23,6 +23,7 @@ from autotune.compiler.runtime.hosts import on_arrays
 from autotune.compiler.system.forks import lock_freed_in_child
 from autotune.db.paths import path_of
 from autotune.models.backends import backend_for
+from autotune.models.backends.base import Backend
 from autotune.models.builds import Build, Builds
 from autotune.models.executor import Executor
 from autotune.models.misses import LayerMisses
@@ -93,11 +94,15 @@ class Model:
     _arguments: tuple[object, ...]  # what `_loaded` needs to load it again
 
     def __init__(
-        self, source: Source, dispatch: Dispatch, misses: LayerMisses | None = None
+        self,
+        source: Source,
+        dispatch: Dispatch,
+        misses: LayerMisses | None = None,
+        backend: Backend | None = None,
     ) -> None:
         self.inputs, self.outputs = [spec.name for spec in source.inputs], list(source.outputs)
         self.quantization = dict(source.quantization)
-        self._source, self.backend = source, backend_for(dispatch.target)
+        self._source, self.backend = source, backend or backend_for(dispatch.target)
         self._running = lock_freed_in_child()
         self._builds = Builds(source, self.backend, dispatch, misses)
         self._also_taking = cache(lambda names: self._variant(names, dispatch, misses))
@@ -164,6 +169,16 @@ class Model:
             return
         for network in networks_over(self._source, signature):
             self._builds.add(network)
+
+    def on_handles(self, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs, for inputs that the backend takes as they are. They are not checked."""
+        shapes = tuple([own.shape for own in inputs])
+        if not (last := self._last) or not last.fits(shapes):
+            pairs = zip(self._source.inputs, shapes, strict=True)
+            types: Any = tuple(spec.dtype and ArrayType(spec.dtype, tuple(n)) for spec, n in pairs)
+            found = self._builds.ready(shapes) or self._builds.for_types(types)
+            last = self._last = _Last(*found, shapes.__eq__)
+        return self._attempt(last.build, last.sizes, inputs)
 
     def _run(self, arrays: Sequence[Array], _: None) -> tuple[Array, ...]:
         if (last := self._last) and last.fits(*arrays):

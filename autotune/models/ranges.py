@@ -9,6 +9,7 @@ from functools import partial
 from itertools import chain, combinations
 from typing import Any
 
+from autotune.compiler.graph.importers.sizes import Size
 from autotune.compiler.graph.importers.source import TensorSpec
 from autotune.compiler.ir.dtypes import ArrayType
 from autotune.compiler.ir.extents import (
@@ -43,7 +44,7 @@ def generalized(specs: Sequence[TensorSpec], types: Types, *, guesses: bool = Tr
         (own or f"{spec.name}_{axis}", size): None
         for spec, array in zip(specs, types, strict=True)
         for axis, (own, size) in enumerate(zip(spec.extents or (), array.shape, strict=False))
-        if not isinstance(own, int)
+        if not isinstance(own, int | Size)
     }
     extents: dict[tuple[Any, int], int] = {}  # by name and size
     for name, size in sorted(free, key=lambda each: each[1]):
@@ -55,9 +56,16 @@ def generalized(specs: Sequence[TensorSpec], types: Types, *, guesses: bool = Tr
         guess = next(chain(equal, sums), Symbol(own, *bucket_of(size)).extent)
         extents[name, size] = guess if size > 1 else size  # 0 and 1 change what operators mean
 
+    named = {name: extent for (name, _), extent in extents.items()}
+
     def widened(spec: TensorSpec, array: ArrayType) -> ArrayType:
         pairs = enumerate(zip(spec.extents or array.shape, array.shape, strict=True))
-        shape = (extents.get((own or f"{spec.name}_{axis}", n), n) for axis, (own, n) in pairs)
+        shape = (
+            own.at(named)
+            if isinstance(own, Size)
+            else extents.get((own or f"{spec.name}_{axis}", n), n)
+            for axis, (own, n) in pairs
+        )
         return ArrayType(array.dtype, tuple(shape))
 
     return tuple(map(widened, specs, types))

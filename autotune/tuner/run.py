@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 from autotune.backends import farm_settings, open_backend
-from autotune.compiler.errors import InvalidValueError, unknown
+from autotune.compiler.errors import InvalidValueError, require, unknown
 from autotune.compiler.graph.importers import is_model
 from autotune.compiler.runtime.cuda.driver import current_ordinal
 from autotune.compiler.runtime.devices import find_target
@@ -33,7 +33,7 @@ from autotune.tuner.scheduler import TaskScheduler
 
 
 def tune(
-    workload: str | Workload | PathLike[str],
+    workload: str | Workload | PathLike[str] | Callable[..., Any],
     target: str = "cpu",
     *,
     trials: int | None = None,
@@ -47,6 +47,7 @@ def tune(
     batch_invariant: bool = False,
     farm: Mapping[str, Any] | None = None,
     shapes: Shapes | None = None,
+    example_inputs: Any = None,
 ) -> Result:
     """Search for the workload's fastest config on this machine.
 
@@ -57,10 +58,11 @@ def tune(
     `farm` has the keys of a job file's table, and sends the trials to Dask workers.
 
     The workloads of a .tflite or .onnx file share the budget too. `shapes` is as for `load_model`.
+    So do the layers of a PyTorch module, for a call with `example_inputs`.
     """
     budget = Budget(trials, time_limit)
     check_search(strategy, seed)
-    network, first = subject_of(workload, shapes)
+    network, first = subject_of(workload, shapes, example_inputs)
     with (
         open_task(first, target, threads, device, cache, farm) as (backend, task),
         open_store(db, write=True) as store,
@@ -76,8 +78,16 @@ def tune(
     return replace(last, trials=every, buckets=results)
 
 
-def subject_of(given: Any, shapes: Shapes | None) -> tuple[Network | None, str | Workload]:
+def subject_of(
+    given: Any, shapes: Shapes | None, examples: Any = None
+) -> tuple[Network | None, str | Workload]:
     """The model, if that is what was given, and the workload to begin with."""
+    if examples is not None or hasattr(given, "state_dict"):
+        require("torch", "torch")
+        from autotune.compiling.collecting import network_of
+
+        network = network_of(given, examples)
+        return network, min(network.calls, key=guessed_seconds)
     if not is_model(given):
         if shapes:
             raise InvalidValueError("shapes are for a model's file. A workload has its own.")

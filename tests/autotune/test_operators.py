@@ -185,7 +185,7 @@ def mistakes():
     yield TypeError, "te.reduce_axis", lambda x: te.compute((3,), lambda i: te.sum(x[i, 0], axis=i))
     yield TypeError, "index is an integer", lambda x: te.compute((3,), lambda i: x[i / 2, 0])
     yield TypeError, "Index every axis", lambda x: te.compute((3,), lambda i: x[0])
-    yield TypeError, "array from outside", lambda x: x * np.ones(4)
+    yield TypeError, "See te.asarray", lambda x: te.compute(3, lambda i: np.ones(4))
     yield TypeError, "positional argument", lambda x: te.compute((3, 4), lambda i: x[i, 0])
     yield ValueError, "do not broadcast", lambda x: x + x.T
     yield ValueError, "NameError", lambda x: x + missing  # noqa: F821

@@ -1,7 +1,7 @@
 """Importing model files into the graph IR. A file's suffix chooses its importer.
 
-Read `source` (what every importer returns), `translation` (what they share), and then `tflite` or
-`onnx`.
+Read `source` (what every importer returns), `translation` (what they share), and then `tflite`,
+`onnx`, or `aten` and `pt2`.
 """
 
 import os
@@ -12,26 +12,31 @@ from types import ModuleType
 from autotune.compiler.errors import InvalidValueError, require, unknown
 from autotune.compiler.graph.importers.source import ModelFileError, Source
 
-FORMATS = ("tflite", "onnx")  # each is a suffix, a package that it needs, and a folder here
+FORMATS = ("tflite", "onnx", "pt2")  # each is a suffix, and a folder here
+SUFFIXES = (*FORMATS, "aten")  # the last is for the graphs that torch.compile's misses name
+_NEEDS = {"tflite": ("models", "tflite"), "onnx": ("models", "onnx"), "pt2": ("torch", "torch")}
 
 
 def is_model(name: object) -> bool:
     return isinstance(name, os.PathLike) or (
-        isinstance(name, str) and Path(name).suffix[1:].lower() in FORMATS
+        isinstance(name, str) and Path(name).suffix[1:].lower() in SUFFIXES
     )
 
 
 def importer_of(kind: str) -> ModuleType:
     """The format's package, with `open_file(path) -> Source` and `coverage()`."""
-    if kind.lower() not in FORMATS:
+    if (kind := kind.lower()) not in SUFFIXES:
         raise InvalidValueError(unknown("model format", kind, FORMATS))
-    require("models", kind := kind.lower())
+    if kind in _NEEDS:
+        require(*_NEEDS[kind])
     return import_module(f"{__name__}.{kind}")
 
 
 def open_model(name: str | os.PathLike[str]) -> Source:
-    if (path := Path(name)).suffix[1:].lower() not in FORMATS:
-        raise InvalidValueError(f"a model's name ends in .tflite or .onnx, unlike {str(path)!r}.")
+    if (path := Path(name)).suffix[1:].lower() not in SUFFIXES:
+        raise InvalidValueError(
+            f"a model's name ends in .tflite or .onnx or .pt2, unlike {str(path)!r}."
+        )
     try:
         source: Source = importer_of(path.suffix[1:]).open_file(path)
     except ModelFileError as error:
