@@ -116,10 +116,14 @@ class Block(nn.Module):
         super().__init__()
         self.heads, self.norms = heads, nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
         self.qkv, self.mixed = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        q, k, v = self.qkv(self.norms[0](x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        q, k, v = (
+            self.qkv(self.norms[0](x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        )
         attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.mixed(attended.transpose(1, 2).flatten(2))
         return x + self.mlp(self.norms[1](x))
@@ -128,9 +132,14 @@ class Block(nn.Module):
 class Transformer(nn.Module):
     """A language model, which gives its loss."""
 
-    def __init__(self, words: int = 1000, width: int = 256, layers: int = 4, length: int = 128) -> None:
+    def __init__(
+        self, words: int = 1000, width: int = 256, layers: int = 4, length: int = 128
+    ) -> None:
         super().__init__()
-        self.words, self.places = nn.Embedding(words, width), nn.Parameter(torch.zeros(length, width))
+        self.words, self.places = (
+            nn.Embedding(words, width),
+            nn.Parameter(torch.zeros(length, width)),
+        )
         blocks = (Block(width, width // 64) for _ in range(layers))
         self.body = nn.Sequential(*blocks, nn.LayerNorm(width), nn.Linear(width, words))
 
@@ -176,7 +185,9 @@ def gradients(db: Path, limit: str) -> None:
         return torch.randn(shape, requires_grad=True)
 
     def both(function: Callable[..., Any], tensors: list[torch.Tensor], seed: torch.Tensor) -> Any:
-        return torch.autograd.grad(function(*tensors), [x for x in tensors if x.requires_grad], seed)
+        return torch.autograd.grad(
+            function(*tensors), [x for x in tensors if x.requires_grad], seed
+        )
 
     cases = {
         "layer_norm": (
@@ -201,7 +212,9 @@ def gradients(db: Path, limit: str) -> None:
         for workload in (forward, backward):
             autotune.tune(workload, db=db, trials=64, time_limit=limit)
         forms = {"eager": peer, "inductor": torch.compile(peer)}
-        forms |= {k: getattr(autotune.Library(own), name) for k, own in (("default", None), ("tuned", db))}
+        forms |= {
+            k: getattr(autotune.Library(own), name) for k, own in (("default", None), ("tuned", db))
+        }
         runs = {key: partial(both, form, tensors, seed) for key, form in forms.items()}
         for run in runs.values():
             torch.testing.assert_close(run(), runs["eager"](), rtol=1e-3, atol=1e-3)

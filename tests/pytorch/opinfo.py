@@ -17,20 +17,22 @@ from torch.testing._internal.common_methods_invocations import op_db
 from autotune.compiler.graph.importers.aten.table import TABLE
 from autotune.compiling import backend
 
-NAMES = """abs add addmm amax amin any arange argmax argmin atan2 bitwise_and bitwise_not bitwise_or
-bitwise_xor bmm cat ceil clamp clone constant_pad_nd cos cosh cumprod cumsum div eq erf exp expand_copy
-expm1 flip floor fmod full full_like gather ge gt index_put index_select isinf isnan le log log10
-log1p log2 log_softmax logical_and logical_not logical_or logical_xor lt max maximum mean min minimum
-mm mul native_layer_norm ne neg permute_copy pow prod reciprocal remainder repeat round rsqrt
-scalar_tensor scatter scatter_add scatter_reduce select sigmoid sign sin sinh slice slice_scatter
-softmax split_with_sizes sqrt squeeze sub sum tan tanh to topk trunc unsqueeze var var_mean view where
-__getitem__ alias_copy fill tril nn.functional.adaptive_avg_pool2d nn.functional.avg_pool2d
-nn.functional.avg_pool3d nn.functional.batch_norm nn.functional.conv1d nn.functional.conv2d
-nn.functional.conv3d nn.functional.conv_transpose2d nn.functional.cross_entropy nn.functional.elu
-nn.functional.embedding nn.functional.gelu nn.functional.group_norm nn.functional.hardtanh
-nn.functional.interpolate nn.functional.layer_norm nn.functional.leaky_relu nn.functional.linear
-nn.functional.max_pool2d nn.functional.max_pool3d nn.functional.pad nn.functional.relu
-nn.functional.scaled_dot_product_attention""".split()
+_OF_TORCH = """
+abs add addmm amax amin any arange argmax argmin atan2 bitwise_and bitwise_not bitwise_or
+bitwise_xor bmm cat ceil clamp clone constant_pad_nd cos cosh cumprod cumsum div eq erf exp
+expand_copy expm1 flip floor fmod full full_like gather ge gt index_put index_select isinf isnan
+le log log10 log1p log2 log_softmax logical_and logical_not logical_or logical_xor lt max maximum
+mean min minimum mm mul native_layer_norm ne neg permute_copy pow prod reciprocal remainder repeat
+round rsqrt scalar_tensor scatter scatter_add scatter_reduce select sigmoid sign sin sinh slice
+slice_scatter softmax split_with_sizes sqrt squeeze sub sum tan tanh to topk trunc unsqueeze var
+var_mean view where __getitem__ alias_copy fill tril index_add select_scatter
+"""
+_FUNCTIONAL = """
+adaptive_avg_pool2d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d conv_transpose2d
+cross_entropy elu embedding gelu group_norm hardtanh interpolate layer_norm leaky_relu linear
+max_pool2d max_pool3d pad relu scaled_dot_product_attention
+"""
+NAMES = [*_OF_TORCH.split(), *(f"nn.functional.{name}" for name in _FUNCTIONAL.split())]
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
 
@@ -62,7 +64,9 @@ def _fault(info, sample, dtype):
         torch.compiler.reset()
         torch.manual_seed(1)
         given = (sample.input, *sample.args)
-        return function(*torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, given), **sample.kwargs)
+        return function(
+            *torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, given), **sample.kwargs
+        )
 
     expected, tolerance = through(call), TOLERANCES.get(dtype, 1e-5)
     try:

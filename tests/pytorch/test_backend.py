@@ -46,6 +46,15 @@ def test_a_convolutional_network_runs_on_kernels_alone(builds):
     assert (autotune.fallbacks(), len(builds)) == ({}, 2)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize(("shape", "padding"), [((1, 9, 8), 1), ((2, 7, 10), (0, 2))])
+def test_a_wide_convolution_takes_winograds_transforms(shape, padding, builds):
+    module, x = nn.Conv2d(48, 56, 3, padding=padding), torch.randn(shape[0], 48, *shape[1:])
+    x[0, 5, 3, 4] = torch.nan  # which reaches only the windows that hold it
+    same(compiled(module)(x), module(x), equal_nan=True)
+    assert any("winograd" in layer.name for layer in builds[0].calls)
+
+
 def test_what_kernels_lack_stays_in_pytorch_in_its_order(builds):
     def mixed(x):
         first = F.dropout(x.exp(), 0.5)
@@ -151,7 +160,11 @@ def test_a_module_is_tuned_and_its_records_apply(db):
 
 @torch.no_grad()
 def test_a_night_tunes_what_a_compiled_module_missed(cli, tmp_path):
-    module, x, folder = nn.Sequential(nn.Linear(16, 8), nn.Tanh()), torch.randn(9, 16), tmp_path / "m"
+    module, x, folder = (
+        nn.Sequential(nn.Linear(16, 8), nn.Tanh()),
+        torch.randn(9, 16),
+        tmp_path / "m",
+    )
     torch._dynamo.mark_dynamic(x, 0)
     compiled(module, db=None, record_misses=folder)(x)
     autotune.Library(None, record_misses=folder).flush()
@@ -180,7 +193,9 @@ class Exported(nn.Module):
 @pytest.fixture
 def program(tmp_path):
     free = ({0: torch.export.Dim("batch")}, None)
-    exported = torch.export.export(module := Exported(), (torch.randn(3, 8), 2), dynamic_shapes=free)
+    exported = torch.export.export(
+        module := Exported(), (torch.randn(3, 8), 2), dynamic_shapes=free
+    )
     torch.export.save(exported, tmp_path / "net.pt2")
     return module, tmp_path / "net.pt2"
 

@@ -15,6 +15,7 @@ from dataclasses import replace
 from autotune.compiler.ir.dtypes import ArrayType, DType
 from autotune.compiler.runtime.building import build_kernel
 from autotune.compiler.runtime.devices import find_target
+from autotune.compiler.workloads.gradients import backward_of
 from autotune.compiler.workloads.workload import Workload
 from autotune.measure.checker import Checker
 from autotune.search_space.built_in import template_for
@@ -45,6 +46,16 @@ def random_rows(draw, most):
     return Workload.of(name, [ArrayType(dtype, tuple(shape))], options)
 
 
+def random_gradient(draw, most):
+    """That of a definition, a scan or a scatter. If it has none, that workload itself."""
+    forward = draw.pick(
+        [lambda: random_program(draw, most).workload(), lambda: random_scan(draw, most)]
+    )()
+    floats = tuple(place for place, own in enumerate(forward.inputs) if own.dtype.is_float)
+    has_floats = any(own.dtype.is_float for own in forward.outputs)
+    return (has_floats and backward_of(forward, floats)[0]) or forward
+
+
 def any_workload(draw, most):
     return draw.pick(
         [
@@ -56,6 +67,7 @@ def any_workload(draw, most):
             lambda: random_window(draw)[0],
             *[lambda: random_product(draw)] * 2,
             *[lambda: random_scan(draw, 5 * most)] * 3,
+            *[lambda: random_gradient(draw, most // 4)] * 3,
         ],
     )()
 

@@ -15,6 +15,7 @@ from autotune.compiler.graph.operators import (
     random,
     reductions,
     views,
+    winograd,
 )
 from autotune.compiler.graph.operators.operator import Kind
 from autotune.compiler.ir.dtypes import Array, ArrayType
@@ -24,7 +25,7 @@ from autotune.compiler.reference.evaluate import evaluate as evaluation
 Options = tuple[tuple[str, Any], ...]
 
 OPERATORS = elementwise.OPERATORS | views.OPERATORS | reductions.OPERATORS | contractions.OPERATORS
-OPERATORS |= quantized.OPERATORS | random.OPERATORS
+OPERATORS |= quantized.OPERATORS | random.OPERATORS | winograd.OPERATORS
 
 
 @lru_cache(maxsize=4096)

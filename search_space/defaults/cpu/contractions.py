@@ -42,6 +42,7 @@ PACKED_FROM = 8  # tiles that share a panel, from which packing it pays
 LONG_SUM = 2048  # terms, beyond which a panel no longer stays in the L2 cache beside others
 PACKED_DEPTH = 256  # on a Skylake, 1.2x as fast as packing a large operand whole
 TASKS_PER_THREAD = 2
+UNEVEN = 1.05  # the busiest thread's columns over the mean, beyond which tasks are halved
 LARGE_COPY = 64 << 20  # bytes; a larger whole copy takes too much memory for each call
 MAX_PANEL_BYTES = 320 << 10  # what a task's copies may take of its stack
 SHORT_SUM = 8  # words, such as a block of weights, that are unrolled whole
@@ -246,6 +247,11 @@ def preferences(sketch: Sketch, contraction: Contraction) -> Preferences:
     while down * across > 1 and others * ceil_div(rows, down) * ceil_div(columns, across) < count:
         narrower = across > 1 and (down <= 4 * across or across * width > 64)
         down, across = (down, across // 2) if narrower or down == 1 else (down // 2, across)
+    if others * ceil_div(rows, down) == 1 and not contraction.slides:
+        while (
+            across > 1 and ceil_div(columns, across * threads) * across * threads > UNEVEN * columns
+        ):
+            across //= 2
     steps = spread(tiles, sides[0], down) | spread(tiles, sides[1], across)
     wanted.task = {axis: steps.get(axis, 1) * own.tile(axis) for axis in tiles}
     return wanted
@@ -275,6 +281,17 @@ def copy(
     rows = math.prod(ceil_div(contraction.extents[axis], own.tile(axis)) for axis in sides[0])
     reused = in_panels and not operand.has_windows and rows >= PACKED_FROM
     reused = reused and bool(contraction.sides) and size > sketch.cpu.caches[0] // 2
+    if (
+        contraction.sides
+        and not (in_panels or contraction.slides)
+        and own.vector in contraction.kept
+    ):
+        # A transposed left operand gives a tile a few elements of each cache line.
+        columns = math.prod(
+            ceil_div(contraction.extents[axis], own.tile(axis)) for axis in sides[1]
+        )
+        is_strided = operand.price(contraction.reduced[-1]) > 1
+        reused = is_strided and columns >= PACKED_FROM and size > 2 * sketch.cpu.caches[0]
     work = operand.cost
     if not contraction.sides and all(
         contraction.extents[axis] >= LONG_SIDE for axis in contraction.slides

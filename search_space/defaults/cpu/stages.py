@@ -15,6 +15,7 @@ from autotune.search_space.sketch import Place, Preferences, Sketch
 SHORT = 32  # a row this short is quicker in one lane, and a column in registers than in strips
 STORING = 4  # instructions that a stage's own loop and store cost, for each vector
 EXPENSIVE = 8  # instructions from which a stage is stored rather than computed twice
+STORED_BYTES = 1 << 20  # a larger stage at the root no longer stays in the L2 caches
 TILE_COST = 200  # instructions; a larger tile hides no more latency
 VECTORS, PACKED_ROWS = 4, 2
 MAX_TRANSPOSED = 16  # a row this short is transposed whole, and a longer one in halves of it
@@ -27,7 +28,27 @@ def inline(definition: Definition, stage: Stage, size: float) -> bool:
         return False  # storing it costs nothing, as the contraction would be stored in its place
     times = times_read(definition)[stage.name]
     is_cheap = size <= 3 and not any(map(is_stencil, readers(definition)[stage.name]))
+    if (
+        size <= EXPENSIVE
+        and stage.type.nbytes > STORED_BYTES
+        and _is_reduced_both_ways(definition, stage)
+    ):
+        return True  # it would be stored whole, and reading that costs as much as computing it
     return is_cheap or (times - 1) * size <= times + STORING
+
+
+def _is_reduced_both_ways(definition: Definition, stage: Stage) -> bool:
+    """Along its rows and down its columns, as in a norm's gradient."""
+    waiting, seen, ways = [stage], {stage.name}, set[bool]()
+    while waiting:
+        for reader in readers(definition)[waiting.pop().name]:
+            if reader.reduced and reader.points == stage.points:
+                largest = max(reader.reads, key=lambda read: math.prod(read.source.shape))
+                ways.add(load_price(largest, reader.reduced[-1].name, {}) == 1)
+            elif not reader.reducer and reader.name not in seen:
+                seen.add(reader.name)
+                waiting.append(reader)
+    return len(ways) > 1
 
 
 def online(sketch: Sketch) -> bool:

@@ -1,0 +1,62 @@
+"""The transforms of Winograd's F(2x2, 3x3), for images with their channels last.
+
+Each tile of 2x2 results comes from 4x4 inputs, by 16 products where a convolution takes 36.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+from autotune.compiler.frontend.functions import where
+from autotune.compiler.frontend.values import Tensor, Value, asarray, compute
+from autotune.compiler.graph.operators.operator import Kind, Operator
+
+TILE, SPAN = 2, 4  # a tile's results and its inputs, along each axis
+
+
+def _input(x: Tensor, before: Sequence[int], tiles: Sequence[int]) -> Any:
+    """By product, image, tile and channel. Along an axis: d0 - d2, d1 + d2, d2 - d1 and d1 - d3."""
+
+    def terms(product: Value, tile: Value, margin: int) -> list[tuple[Any, Any]]:
+        first, second = (asarray(own, "i32")[product] for own in ([0, 1, 2, 1], [2, 2, 1, 3]))
+        start = tile * TILE - margin
+        return [(start + first, None), (start + second, asarray([-1, 1, -1, -1], "f32")[product])]
+
+    def element(a: Value, b: Value, n: Value, i: Value, j: Value, c: Value) -> Any:
+        def row(y: Value) -> Any:
+            return _signed_sum([(x.get(n, y, at, c), sign) for at, sign in terms(b, j, before[1])])
+
+        return _signed_sum([(row(y), sign) for y, sign in terms(a, i, before[0])])
+
+    return compute((SPAN, SPAN, x.shape[0], *tiles, x.shape[3]), element)
+
+
+def _output(products: Tensor, plane: Sequence[int]) -> Any:
+    """Along an axis, a tile's results are m0 + m1 + m2 and m1 - m2 - m3."""
+
+    def terms(place: Value) -> list[tuple[Any, Any]]:
+        sign = where((own := place % TILE) == 0, 1.0, -1.0)
+        return [(own, None), (own + 1, sign), (own + 2, sign)]
+
+    def element(n: Value, y: Value, x: Value, c: Value) -> Any:
+        def row(a: Value) -> Any:
+            return _signed_sum(
+                [(products[a, b, n, y // TILE, x // TILE, c], s) for b, s in terms(x)]
+            )
+
+        return _signed_sum([(row(a), sign) for a, sign in terms(y)])
+
+    return compute((products.shape[2], *plane, products.shape[5]), element)
+
+
+def _signed_sum(terms: Sequence[tuple[Any, Any]]) -> Any:
+    return reduce(
+        add, (own if sign is None else own * sign.astype(own.dtype) for own, sign in terms)
+    )
+
+
+OPERATORS = {
+    "winograd_input": Operator(Kind.ALONE, _input),
+    "winograd_output": Operator(Kind.CONTRACT, _output),
+}
