@@ -13,7 +13,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from autotune.applying.kernel_cache import KernelCache, Settings
 from autotune.compiler.errors import InvalidValueError, unknown
-from autotune.compiler.graph.importers.aten.capturing import decompositions
+from autotune.compiler.graph.importers.aten.decomposing import decompositions
 from autotune.compiler.graph.importers.aten.graphs import Graph
 from autotune.compiler.graph.importers.aten.source import AtenSource
 from autotune.compiling.partition import Load, Partition, Run
@@ -36,7 +36,7 @@ def backend(
 ) -> Any:
     """Dynamo calls it for each graph. The options are those of a `Library`."""
     if mode:
-        raise InvalidValueError(f"the autotune backend has no mode, such as {mode!r}.")
+        raise InvalidValueError(f"the autotune backend has no mode {mode!r}. See autotune.tune.")
     for name in (given := dict(options or {})).keys() - OPTIONS:
         raise InvalidValueError(unknown("option", name, OPTIONS))
     records, strict = read_bests(given.get("db", FROM_ENVIRONMENT)), bool(given.get("strict"))

@@ -26,7 +26,7 @@ Order = tuple[int, ...] | None  # a tensor's axes from the slowest to the fastes
 PATIENCE = 4
 
 
-class InPytorch(Exception):
+class InPytorch(Error):
     """A `Run` raises this to leave one call to PyTorch."""
 
 

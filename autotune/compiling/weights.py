@@ -1,17 +1,22 @@
 """Telling whether parameters and buffers still have the values that were packed."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
+from weakref import WeakSet
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from autotune.integrations.torch.tensors import is_dense
 
 SAMPLES = 16  # elements of each weight
 
 
 class Snapshot:
-    """PyTorch counts the writes to a tensor, but not those through `.data` or NumPy.
+    """PyTorch counts the writes to a tensor, but not those of a fused optimiser, `.data` or NumPy.
 
-    So a few of its elements are compared too, which shows any update of the whole tensor.
+    So optimisers are watched, and a few elements are compared, which shows an update of them all.
     """
 
     def __init__(self, weights: Sequence[Any]) -> None:
@@ -19,6 +24,11 @@ class Snapshot:
         self._samples = [*map(_sample, weights)]
         self._addresses = [own.data_ptr() for own in weights]
         self._state = self._now(weights)
+        _watched().add(self)
+
+    def forget_if_among(self, addresses: set[int]) -> None:
+        if not addresses.isdisjoint(self._addresses):
+            self._state = ()
 
     def matches(self, weights: Sequence[Any]) -> bool:
         return bool(self._now(weights) == self._state)
@@ -28,6 +38,23 @@ class Snapshot:
             return None
         versions = [weights[place]._version for place in self._counted]
         return versions, [own.tobytes() for own in self._samples]
+
+
+@cache
+def _watched() -> WeakSet[Snapshot]:
+    snapshots = WeakSet[Snapshot]()
+
+    def after_step(optimizer: Any, *_: Any) -> None:
+        if live := [*snapshots]:
+            parameters = (own for group in optimizer.param_groups for own in group["params"])
+            addresses = {
+                own.data_ptr() for own in parameters if own.grad is not None and is_dense(own)
+            }
+            for snapshot in live:
+                snapshot.forget_if_among(addresses)
+
+    register_optimizer_step_post_hook(torch.compiler.disable(after_step))
+    return snapshots
 
 
 def _sample(weight: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
-from autotune.compiler.frontend.functions import maximum, sqrt
+from autotune.compiler.frontend.functions import maximum, sqrt, where
 from autotune.compiler.frontend.promotion import convert, literal, operation
 from autotune.compiler.frontend.values import (
     Operand,
@@ -136,7 +136,13 @@ def _less(value: Value, shift: Value) -> Any:
 
 
 def std(x: Operand, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    return sqrt(var(x, axis, ddof=ddof, keepdims=keepdims))
+    variance = var(x, axis, ddof=ddof, keepdims=keepdims)
+    return differentiated_as(sqrt(variance), _root_that_is_flat_at_zero, variance)
+
+
+def _root_that_is_flat_at_zero(x: Value) -> Any:
+    """As in PyTorch, a constant row has a gradient of 0, and not NaN."""
+    return where(x == 0, 0, sqrt(x))
 
 
 def max(x: Operand, axis: Any = None, *, keepdims: bool = False) -> Any:

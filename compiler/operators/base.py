@@ -69,9 +69,18 @@ class BaseOperator(ABC):
         if arrays != list(self.parameters)[: len(arrays)] or not arrays:
             raise InvalidTypeError(
                 f"{self.name} takes one or more arrays first, and other arguments after them: "
-                f"{self.name}({', '.join(self.parameters)})"
+                f"{self.name}({', '.join(self._mentioned)}). An option is a plain number."
             )
         return tuple(values.pop(name) for name in arrays), values
+
+    @cached_property
+    def _mentioned(self) -> list[str]:
+        """For messages. A gradient's arrays have no names that a user would know."""
+        return [
+            n
+            for n, p in self.parameters.items()
+            if not (p.kind is p.POSITIONAL_ONLY and p.default is None)
+        ]
 
     @cached_property
     def _places(self) -> list[str]:
@@ -92,7 +101,7 @@ class BaseOperator(ABC):
         for word, value in named.items():
             name = word if word in self.parameters else self._spelled.get(word.lower())
             if name is None:
-                raise InvalidTypeError(f"{self.name}: {unknown('argument', word, self.parameters)}")
+                raise InvalidTypeError(f"{self.name}: {unknown('argument', word, self._mentioned)}")
             if name in values:
                 raise InvalidTypeError(f"{self.name}: {name} is given twice.")
             values[name] = value

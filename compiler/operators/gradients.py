@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from inspect import Parameter, Signature
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from autotune.compiler.errors import Error, InvalidTypeError, InvalidValueError
 from autotune.compiler.frontend.gradients.backward import gradients
 from autotune.compiler.frontend.gradients.elements import NoGradientError
-from autotune.compiler.frontend.values import Tensor, compute, output_term
+from autotune.compiler.frontend.values import Tensor, Value, compute, output_term
 from autotune.compiler.ir.formula import Term
 from autotune.compiler.operators.base import GRADIENT_SUFFIX, BaseOperator
 from autotune.compiler.operators.traced import TracedOperator
@@ -44,9 +45,10 @@ def wrt_name(forward: BaseOperator) -> str:
 def _definition(forward: TracedOperator) -> Any:
     wrt = wrt_name(forward)
 
-    def definition(*given: Tensor, **named: Any) -> Any:
+    def definition(*given: Any, **named: Any) -> Any:
+        given = tuple(map(_as_tensor, given))
         chosen = named.pop(wrt, None)
-        inputs, outputs, seeds = _split(forward, given, named)
+        inputs, outputs, seeds = _split(forward, [*given, *_numbers(forward, named)], named)
         places = _chosen(forward, inputs, chosen)
         terms = [inputs[place]._term for place in places]
         try:
@@ -61,6 +63,21 @@ def _definition(forward: TracedOperator) -> Any:
     )
     definition.__signature__ = _signature(forward, wrt)  # type: ignore[attr-defined]
     return definition
+
+
+def _as_tensor(given: Any) -> Any:
+    return compute((), lambda: given) if isinstance(given, Value | float) else given
+
+
+def _numbers(forward: TracedOperator, named: Mapping[str, Any]) -> list[Tensor]:
+    """A float that follows the arrays is the gradient of a result with no axes."""
+    given = [own for name, own in named.items() if re.fullmatch(rf"{_ARRAY}\d+", name)]
+    if not all(isinstance(own, Value | float | None) for own in given):
+        raise InvalidTypeError(
+            f"the gradient of {forward.name} takes the inputs and the results' gradients by place, "
+            "and every other argument by name."
+        )
+    return [_as_tensor(own) for own in given if own is not None]
 
 
 def _signature(forward: TracedOperator, wrt: str) -> Signature:

@@ -150,7 +150,8 @@ def test_tensors_come_back_as_tensors(torch, dtype):
 
 def test_what_autograd_would_lose_is_refused(torch):
     library, x = autotune.Library(None), torch.ones(4, 4, requires_grad=True)
-    for call in (lambda: library.softmax(x), lambda: library.softmax(x.detach(), out=x)):
+    plain = x.detach().clone()
+    for call in (lambda: library.softmax(x, out=plain), lambda: library.softmax(plain, out=x)):
         with pytest.raises(autotune.Error, match="requires grad"):
             call()
     with torch.no_grad():
@@ -238,8 +239,7 @@ def test_a_kernel_is_a_custom_operator_under_torch_compile(torch):
         y = torch.nn.functional.rms_norm(x[:rows] + 1, [2048], weight, 0.25)
         expected = torch.nn.functional.rms_norm(y, [2048], weight, 0.5) * 2, y[:5].topk(2).indices
         torch.testing.assert_close(compiled(x[:rows]), expected)
-    with pytest.raises(autotune.Error, match="requires grad"):
-        norm(x.clone().requires_grad_(), weight)
+    assert norm(x.clone().requires_grad_(), weight).requires_grad
     for name, message in (("tests::top", "already"), ("top", "myapp::top1")):
         with pytest.raises(autotune.Error, match=message):
             library.kernel("sum(f32[4])").register_torch_op(name)

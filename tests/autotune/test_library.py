@@ -331,6 +331,8 @@ def test_the_public_names():
         "Error",
         "Library",
         "build",
+        "fallbacks",
+        "grad",
         "load_model",
         "minimize",
         "operator",

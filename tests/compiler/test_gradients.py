@@ -129,6 +129,7 @@ def test_edges_are_as_in_pytorch():
     x = torch.tensor([[-200.0, 0.0, 200.0], [0.0, 0.0, 3.0]], requires_grad=True)
     for ours, theirs in (
         (lambda x: te.sigmoid(x), torch.sigmoid),
+        (lambda x: te.std(x[1:, :2]), lambda x: x[1:, :2].std(correction=0)),
         (lambda x: te.prod(x, 1), lambda x: x.prod(1)),
         (lambda x: te.min(x, 1), lambda x: x.min(1).values),
         (lambda x: te.atan2(x, 3.0), lambda x: x.atan2(torch.tensor(3.0))),
@@ -191,6 +192,14 @@ def test_a_registered_operator_has_a_gradient_under_torch_compile():
     found = torch.autograd.grad(compiled(x, weight).sum(), (x, weight))
     expected = F.rms_norm(x * 2, [5], weight, 2**-23).sin().sum()
     torch.testing.assert_close(found, torch.autograd.grad(expected, (x, weight)))
+
+
+def test_a_float_is_a_scalars_gradient_and_no_option_goes_by_place():
+    x = np.float32([1, 2])
+    assert autotune.grad("sum")(x, 3.0).tolist() == [3, 3]
+    assert autotune.grad(te.logsumexp)(x * 0, np.float32(4)).tolist() == [2, 2]
+    with pytest.raises(TypeError, match="every other argument by name"):
+        autotune.grad("softmax")(x, x, 0)
 
 
 def test_what_has_no_gradient_says_so():

@@ -103,6 +103,26 @@ def test_parameters_are_packed_once_and_again_when_they_change(builds):
     assert [len(own.signature) for own in builds] == [1, 1, 5]
 
 
+def test_a_fused_optimisers_step_on_one_row_is_seen():
+    module, x = nn.Linear(64, 100), torch.randn(4, 64)
+    fast, optimizer = compiled(module), torch.optim.SGD(module.parameters(), 1, fused=True)
+    for _ in range(2):
+        with torch.no_grad():
+            same(fast(x), module(x))
+        module(x)[:, 3].sum().backward()
+        optimizer.step()
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_an_encoder_layers_fast_path_is_decomposed(norm_first):
+    module = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=norm_first).eval()
+    x, hidden = torch.randn(2, 5, 8), torch.arange(5) > torch.tensor([[4], [2]])
+    masks = {"src_key_padding_mask": hidden} if norm_first else {"src_mask": torch.eye(5).bool()}
+    same(compiled(module)(x, **masks), module(x, **masks))
+    assert not autotune.fallbacks()
+
+
 @torch.no_grad()
 def test_one_build_serves_a_range_of_lengths(builds):
     def attend(x):

@@ -37,7 +37,7 @@ def refuse_transforms(tensor: Any) -> None:
     if is_wrapped or torch._C._is_tracing() or (fx and fx.get_proxy_mode()):
         raise InvalidValueError(
             "a trace or a transform cannot see into a kernel. Call the operator that "
-            "kernel.register_torch_op gives."
+            "kernel.register_torch_op gives; or, for a gradient, use torch.autograd."
         )
 
 

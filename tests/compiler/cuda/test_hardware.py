@@ -66,7 +66,8 @@ def test_a_repeated_call_on_tensors_is_as_strict_as_the_first(library, torch):
     }
     for cause, wrong in refused.items():
         with pytest.raises(autotune.Error, match=cause):
-            kernel(wrong)
+            kernel(wrong, out=out)
+    assert kernel(refused["requires grad"]).requires_grad
 
 
 def test_autograd_learns_that_out_was_overwritten(library, torch):

@@ -1,8 +1,8 @@
 """The importer of PyTorch's Core ATen graphs.
 
 Read `graphs` (such a graph as plain data), `source` (walking its calls) and `table`, which names
-the translation of each operator. The other files hold those translations, but for `capturing`,
-which makes the plain data from PyTorch's own. It alone needs PyTorch.
+the translation of each operator. The other files hold those translations, but for `decomposing`
+and `capturing`, which make the plain data from PyTorch's graphs. Those two alone need PyTorch.
 
 An .aten file is a graph without its weights, which is written beside the misses of its layers.
 """

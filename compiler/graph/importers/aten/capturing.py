@@ -1,12 +1,9 @@
 """From the nodes of PyTorch's FX graphs to plain data."""
 
 import operator
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
 
 from autotune.compiler.graph.importers.aten.elementwise import COMPARISONS
 from autotune.compiler.graph.importers.aten.graphs import KEPT_ELEMENTS, Call, Tensor
@@ -15,20 +12,6 @@ from autotune.compiler.ir.dtypes import Array, DType
 
 # Arguments that only say what kind of tensor the result is, which its type does too.
 _OF_THE_RESULT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
-# Core operators that are worth decomposing further, since kernels then take their parts.
-_ALSO_DECOMPOSED = (
-    "_adaptive_avg_pool2d",
-    "_native_batch_norm_legit",
-    "_native_batch_norm_legit_functional",
-)
-
-
-@cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    """PyTorch's own, down to Core ATen. Attention stays whole, as its gradient expects."""
-    more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED])
-    whole = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
-    return {op: own for op, own in (dict(core_aten_decompositions()) | more).items() if op != whole}
 
 
 def operator_of(node: Any) -> str:

@@ -13,6 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from autotune.compiler.graph.importers.aten import capturing
+from autotune.compiler.graph.importers.aten.decomposing import decompositions
 from autotune.compiler.graph.importers.aten.graphs import Graph
 from autotune.compiler.graph.importers.aten.source import AtenSource
 from autotune.compiler.graph.importers.pt2.archive import dtype_of
@@ -56,7 +57,8 @@ def source_of(program: Json, tensors: Mapping[str, Any]) -> AtenSource:
         symbols = _Symbols(environment, graph["tensor_values"], inputs)
         examples = [*map(symbols.example, (graph["tensor_values"][name] for name in names))]
         functional = torch.func.functionalize(run)
-        traced = make_fx(functional, capturing.decompositions(), "symbolic")(*examples)
+        with torch.backends.mkldnn.flags(False, allow_tf32=None):  # or an LSTM is one of its own
+            traced = make_fx(functional, decompositions(), "symbolic")(*examples)
     return _captured(traced, inputs, weights)
 
 
