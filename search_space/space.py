@@ -100,6 +100,8 @@ class Space:
     def outcome(self, config: Given) -> Outcome:
         """The config nearest to a given one. Knobs that it leaves out take their defaults."""
         config = self._upgrade(config, self) if self._upgrade else config
+        if "_default" in vars(self) and config == self._default.config:
+            return self._default
         return self._cached(
             frozenset(item for item in config.items() if isinstance(item[1], Value))
         )

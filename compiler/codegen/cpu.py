@@ -63,11 +63,22 @@ class _CpuEmitter(Emitter):
     def __init__(self, function: Value, program: Program) -> None:
         super().__init__(function, program)
         self._streamed = False
+        self._loaded: dict[object, Value] = {}  # since the last store to memory
         for sizes in (buffer for buffer in program.arguments if buffer.name == SIZES):
             self.name_sizes([self.read(Load(sizes, Index(n))) for n in range(sizes.length)])
 
+    def expr(self, expr: Expr, lanes: int = 1) -> Value:
+        """A tile reads each operand several times. LLVM would merge those, after we had paid."""
+        if not isinstance(expr, Load):
+            return super().expr(expr, lanes)
+        if (found := self._loaded.get(key := (self.builder.block, expr, lanes))) is None:
+            found = self._loaded[key] = super().expr(expr, lanes)
+        return found
+
     def special(self, statement: Statement) -> None:
         builder = self.builder
+        if not isinstance(statement, Prefetch):
+            self._loaded.clear()
         match statement:
             case Prefetch(buffer, index):
                 hint = [self.address(buffer, index), I32(0), I32(3), I32(1)]  # read, L1, data
@@ -120,6 +131,8 @@ class _CpuEmitter(Emitter):
         return builder.bitcast(value, llvm_type(load.dtype, load.lanes))
 
     def store(self, place: Expr, value: Value) -> None:
+        if isinstance(place, Load):
+            self._loaded.clear()
         if not (isinstance(place, Load) and place.count and _can_mask(place)):
             return super().store(place, value)
         dtype = DType.f32 if place.dtype.size == 4 else DType.f64

@@ -220,7 +220,8 @@ class Emitter(ABC):
         if (builder.block, variable) not in self.sums:
             total = None
             for name, factor in index.terms:
-                factors = [*map(self.values.__getitem__, name.split(TIMES)), I64(factor)]
+                factors = [self.values[own] for own in name.split(TIMES)]
+                factors += [I64(factor)] if factor != 1 else []
                 term = reduce(lambda one, other: builder.mul(one, other, flags=["nsw"]), factors)
                 total = builder.add(total, term, flags=["nsw"]) if total else term
             self.sums[builder.block, variable] = total

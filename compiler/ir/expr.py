@@ -20,6 +20,7 @@ SHORT = 2**30  # an index of smaller magnitude fits in 32 bits with room to spar
 
 TIMES = "·"  # joins the factors of a product in an `Index`; no name has it
 T = TypeVar("T")
+_FACTOR = operator.itemgetter(1)
 
 
 class Expr:
@@ -113,9 +114,14 @@ class Op(Expr):
 
     def with_children(self, children: tuple[Expr, ...]) -> Self:
         lanes = max(child.lanes for child in children)
-        own = {"any_lane": 1, "mask": 1, "pack": len(children)}
-        own["bits"] = lanes * children[0].dtype.size // self.dtype.size
-        return type(self)(self.name, children, self.dtype, own.get(self.name, lanes))
+        match self.name:
+            case "any_lane" | "mask":
+                lanes = 1
+            case "pack":
+                lanes = len(children)
+            case "bits":
+                lanes = lanes * children[0].dtype.size // self.dtype.size
+        return type(self)(self.name, children, self.dtype, lanes)
 
 
 @dataclass(frozen=True)
@@ -148,7 +154,7 @@ class Index(Expr):
     def times(self, extent: int) -> Index:
         """This form multiplied by a constant or a dynamic extent."""
         if not is_dynamic(extent):
-            return Index().plus(self, extent)
+            return self if type(extent) is int and extent == 1 else Index().plus(self, extent)
         result = Index()
         for monomial, count in terms_of(extent):
             for name, factor in (("", self.offset), *self.terms):
@@ -160,11 +166,14 @@ class Index(Expr):
         """`self + other * times`."""
         if isinstance(other, int):
             return Index(self.offset + other * times, self.terms)
+        if not other.terms:
+            return self.plus(other.offset, times) if other.offset else self
         terms = dict(self.terms)
         for name, factor in other.terms:
             terms[name] = terms.get(name, 0) + factor * times
-        kept = sorted(term for term in terms.items() if term[1])
-        return Index(self.offset + other.offset * times, tuple(kept))
+        return Index(
+            self.offset + other.offset * times, tuple(sorted(filter(_FACTOR, terms.items())))
+        )
 
     @property
     def variable(self) -> str | None:
@@ -173,10 +182,12 @@ class Index(Expr):
         return self.terms[0][0] if alone else None
 
     def factor(self, name: str | None) -> int:
-        return next((factor for term, factor in self.terms if term == name), 0)
+        return dict(self.terms).get(name or "", 0)
 
     def at(self, values: Mapping[str, Index]) -> Index:
         """This form with each variable replaced by its value."""
+        if name := self.variable:
+            return values[name]
         result = Index(self.offset)
         for name, factor in self.terms:
             result = result.plus(values[name], factor)

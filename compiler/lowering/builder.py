@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import reduce
+from typing import TypeVar, cast
 
 from autotune.compiler.ir.expr import (
     Const,
@@ -32,6 +33,7 @@ from autotune.compiler.ir.reducer import Function, Values
 
 MAX_NESTING = 64  # levels of one statement's expression, which later passes walk by recursion
 
+T = TypeVar("T")
 Visit = Callable[[Expr], Expr]
 # Gives a node's replacement, or None to keep the node. The `Visit` rewrites its children.
 Rule = Callable[[Expr, Visit], Expr | None]
@@ -45,6 +47,7 @@ class Builder:
         self._counts: Counter[str] = Counter()
         self._depths: dict[str, int] = {}  # of the block that defines each index variable
         self._wrapped: dict[tuple[Index, int], Index] = {}
+        self._analysed: dict[object, tuple[object, object]] = {}
         self.reused: dict[object, tuple[Buffer, ...]] = {}  # see `Storage.reusing`
 
     def take(self) -> Block:
@@ -155,20 +158,34 @@ class Builder:
 
     def evaluate(self, exprs: Sequence[Expr], rule: Rule) -> Values:
         """Rewrite expressions by `rule`, and bind each common subexpression to a variable."""
-        ordered = list(leaves_first(*exprs))
-        uses = Counter(id(child) for node in ordered for child in node.children)
-        uses.update(map(id, exprs))
+        shared, deep = self.once(_to_name, exprs)
         done: dict[int, Expr] = {}
 
         def visit(node: Expr) -> Expr:
             if id(node) not in done:
                 value = rule(node, visit) or renewed(node, tuple(map(visit, node.children)))
-                done[id(node)] = self.let("t", value) if uses[id(node)] > 1 else value
+                done[id(node)] = self.let("t", value) if id(node) in shared else value
             return done[id(node)]
 
-        depths: dict[int, int] = {}
-        for node in ordered:
-            depths[id(node)] = 1 + max((depths[id(child)] for child in node.children), default=0)
-            if depths[id(node)] == MAX_NESTING:
-                done[id(node)], depths[id(node)] = self.let("t", visit(node)), 0
+        for node in deep:
+            done[id(node)] = self.let("t", visit(node))
         return tuple(map(visit, exprs))
+
+    def once(self, analysis: Callable[[Sequence[Expr]], T], exprs: Sequence[Expr]) -> T:
+        """`analysis(exprs)`. A tile lowers the same expressions for each of its elements."""
+        if (key := (analysis, *map(id, exprs))) not in self._analysed:
+            self._analysed[key] = analysis(exprs), tuple(exprs)  # which keeps their ids taken
+        return cast(T, self._analysed[key][0])
+
+
+def _to_name(exprs: Sequence[Expr]) -> tuple[set[int], list[Expr]]:
+    """The ids of the nodes that are used more than once, and the nodes that are nested too deep."""
+    ordered, depths, deep = list(leaves_first(*exprs)), dict[int, int](), []
+    uses = Counter(id(child) for node in ordered for child in node.children)
+    uses.update(map(id, exprs))
+    for node in ordered:
+        depths[id(node)] = 1 + max((depths[id(child)] for child in node.children), default=0)
+        if depths[id(node)] == MAX_NESTING:
+            depths[id(node)] = 0
+            deep.append(node)
+    return {key for key, count in uses.items() if count > 1}, deep

@@ -399,12 +399,11 @@ class _StageLowering:
                 indices = (i for read in stage.reads if read.source == source for i in read.indices)
                 linear = all(isinstance(index, Index) for index in indices)
                 if linear and 2 * source.type.elements > stage.points:
-                    storages[source.name] = replace(storages[source.name], ahead=ahead)
+                    storages[source.name] = storages[source.name].prefetched(ahead)
             prefetch_gathered(self.code, stage, self.storages, at, ahead)
         for packed in (own.name for own in self.plan.packed_once.values()):
             if packed in stage.sources:
-                lines = self.nest.next_lines
-                storages[packed] = replace(storages[packed], ahead=ahead, next_lines=lines)
+                storages[packed] = storages[packed].prefetched(ahead, self.nest.next_lines)
         values = parts or (interior_of(stage).values if at.interior else stage.values)
         if stage.bounded and at.limit and at.limit.exact:
             values = inside_domain(stage, values)

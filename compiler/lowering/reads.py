@@ -70,7 +70,7 @@ def values_at(
                 return position(node, node.dtype)
         return None
 
-    return code.evaluate(with_sizes_folded(values), locate)
+    return code.evaluate(code.once(with_sizes_folded, values), locate)
 
 
 def prefetch_gathered(
@@ -122,7 +122,9 @@ def _repeated(
 ) -> Expr | None:
     """Lower `x[j // n]`, with lanes along `j`, to a short load and a shuffle that repeats it."""
     *outer, last = read.indices
-    form, divisor = as_quotient(last) or (Index(), 1)
+    if not (quotient := as_quotient(last)):
+        return None
+    form, divisor = quotient
     start = form.at(at.starts)
     forms = (node for node in nodes(*outer) if isinstance(node, Index))
     if form.factor(at.vector) != 1 or at.active < 2 or any(f.factor(at.vector) for f in forms):
@@ -158,6 +160,8 @@ def _load(
         return Index.of(name)
 
     def as_form(index: Expr, *, linear: bool) -> Index:
+        if type(index) is Index:
+            return index
         form, parts = split_affine(index)
         for value, factor in parts:
             own, size = as_nearest(value) or (Index(), Index())
@@ -188,7 +192,7 @@ def _load(
     if at.vector is None or all(value.lanes == 1 for value in computed.values()):
         whole = load(at, 0)
         if not within or whole.stride == 1:
-            return replace(whole, within=tuple(within))
+            return replace(whole, within=tuple(within)) if within else whole
     if within:
         forms = tuple(as_form(index, linear=False) for index in read.indices)
 

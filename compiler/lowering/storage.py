@@ -86,6 +86,16 @@ class Storage:
         buffers = (*short, *self.buffers[count:])
         return replace(self, buffers=buffers, row_fields=count, state_axes=axes)
 
+    def prefetched(self, ahead: int, next_lines: int = 0) -> Storage:
+        """Each element of a tile asks for it again."""
+        if (ahead, next_lines) not in self._prefetched:
+            self._prefetched[ahead, next_lines] = replace(self, ahead=ahead, next_lines=next_lines)
+        return self._prefetched[ahead, next_lines]
+
+    @cached_property
+    def _prefetched(self) -> dict[tuple[int, int], Storage]:
+        return {}
+
     @cached_property
     def _levels(self) -> list[Level]:
         return self.layout.levels(len(self.region))
@@ -93,6 +103,8 @@ class Storage:
     def at(self, indices: Indices, context: LoopContext, copy: Index = ZERO) -> tuple[Load, ...]:
         """The access to each field at `indices`, which are affine in the context's axes."""
         whole = self._access(self._levels, indices, context, copy)
+        if len(self.buffers) == 1 and not self.row_fields:
+            return (whole,)
         fields = [replace(whole, buffer=each) for each in self.buffers[self.row_fields :]]
         if not self.row_fields:
             return tuple(fields)
