@@ -6,7 +6,8 @@ from autotune.compiler.frontend.bounds_checks import guard_of
 from autotune.compiler.frontend.translate import translate
 from autotune.compiler.ir.dtypes import Array
 from autotune.compiler.ir.extents import is_dynamic
-from autotune.compiler.runtime.building import binary_of, build_kernel
+from autotune.compiler.runtime.binaries import binary_of
+from autotune.compiler.runtime.building import build_kernel
 from autotune.compiler.runtime.cpu.loader import load
 from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.schedule.plan import Plan

@@ -11,7 +11,6 @@ from autotune.compiler.errors import Error
 from autotune.db import reading
 from autotune.db.files import File, Place
 from autotune.db.records import Best, Key, TaskRecords
-from autotune.search_space.template import Template, files_under
 
 if TYPE_CHECKING:
     from autotune.compiler.targets import Target
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from autotune.db.store import Store
     from autotune.search_space.knobs import Config
     from autotune.search_space.space import Space
+    from autotune.search_space.template import Template
 
 Path = Place
 FROM_ENVIRONMENT: Any = object()  # in place of a path: whatever AUTOTUNE_DB names
@@ -60,6 +60,8 @@ def key_for(
     workload: Workload, target: Target, template: Template, cache: str, records: Iterable[Best] = ()
 ) -> Key:
     """The task's key. If an earlier release has stored it among `records`, it keeps that key."""
+    from autotune.search_space.template import files_under  # a cached model needs no template
+
     key = Key(workload.key, target.key, cache, template.name, template.version)
     stored = [
         own

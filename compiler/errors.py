@@ -40,6 +40,10 @@ class WrongResultError(Error, ValueError):
     """A user's function gave a result of the wrong kind, or one that its reference refutes."""
 
 
+class NotTunedError(Error, LookupError):
+    """A strict library has no exact record for a workload."""
+
+
 class BuildError(Error, RuntimeError):
     """A C or CUDA compiler refused a user's source."""
 

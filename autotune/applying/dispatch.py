@@ -15,13 +15,13 @@ from autotune.compiler.frontend.workload_text import Call, parse_call
 from autotune.compiler.ir.dtypes import ArrayType, symbols_of
 from autotune.compiler.ir.extents import ROWS, Sizes, Symbol, least, most
 from autotune.compiler.ir.hints import hinted
-from autotune.compiler.ir.integers import power_of_two
+from autotune.compiler.ir.integers import bucket_of, power_of_two
 from autotune.compiler.operators import BUILT_IN
 from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.schedule.variants import batched
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
-from autotune.compiler.workloads.buckets import agrees, bucket_of, bucketed, flattened, size_count
+from autotune.compiler.workloads.buckets import agrees, bucketed, flattened, size_count
 from autotune.compiler.workloads.signatures import matched, solved
 from autotune.compiler.workloads.workload import Workload, call_of, parse_workload
 from autotune.db.records import Best

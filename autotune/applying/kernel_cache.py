@@ -5,18 +5,17 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from autotune.applying.dispatch import ORIGINS, Choice, Dispatch
 from autotune.applying.layouts import Permutation, Transposition
 from autotune.applying.varying import VaryingExtents
-from autotune.compiler.errors import Error, InvalidValueError, ScheduleError
+from autotune.compiler.errors import InvalidValueError, NotTunedError, ScheduleError
 from autotune.compiler.ir.extents import evaluated
 from autotune.compiler.runtime.base import Usage
 from autotune.compiler.runtime.cpu.loader import compiling
-from autotune.compiler.runtime.devices import find_target
 from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.ranged import RangeKernel
 from autotune.compiler.schedule.plan import Strides
@@ -26,7 +25,6 @@ from autotune.compiler.workloads.buckets import bucket_ranges, buckets, called_a
 from autotune.compiler.workloads.workload import Workload
 from autotune.db.records import Best, config_text
 from autotune.kernels import make_kernel
-from autotune.records import Path
 
 if TYPE_CHECKING:
     from autotune.applying.misses import Misses
@@ -34,32 +32,6 @@ if TYPE_CHECKING:
 MAX_ENTRIES = 4096  # a shape takes one, and one more for each way in which it is called
 
 Value = TypeVar("Value")
-
-
-class NotTunedError(Error, LookupError):
-    """A strict library has no exact record for a workload."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What a library or a model is opened with. It can be sent to another process."""
-
-    records: Sequence[Best]
-    target: str
-    strict: bool = False
-    record_misses: Path | None = None
-    invariant: bool = False
-
-    def kernel_cache(self, device: int | None = None) -> KernelCache:
-        resolved = find_target(self.target, None, device, runs=True)
-        kernel_cache = KernelCache(
-            self.records, resolved, strict=self.strict, invariant=self.invariant
-        )
-        if self.record_misses is not None:
-            from autotune.applying.misses import misses_in
-
-            kernel_cache.misses = misses_in(self.record_misses)
-        return kernel_cache
 
 
 class KernelCache:

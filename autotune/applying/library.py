@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from autotune.applying.dispatch import ORIGINS
-from autotune.applying.kernel_cache import Settings
 from autotune.applying.methods import Function, method_of
+from autotune.applying.settings import Settings
 from autotune.compiler.errors import unknown
 from autotune.compiler.operators import HOLDERS, OPERATORS, is_operator, operator_named
 from autotune.compiler.operators.base import BaseOperator

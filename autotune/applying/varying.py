@@ -10,7 +10,7 @@ from dataclasses import replace
 from autotune.compiler.errors import Error
 from autotune.compiler.ir.dtypes import ArrayType
 from autotune.compiler.ir.extents import Symbol
-from autotune.compiler.workloads.buckets import bucket_of
+from autotune.compiler.ir.integers import bucket_of
 from autotune.compiler.workloads.workload import Workload
 
 # So many sizes in one bucket get code of their own. A model's fixed layers seldom have more.

@@ -18,9 +18,11 @@ from autotune.cli.streams import width_of
 from autotune.compiler.graph.importers import open_model
 from autotune.compiler.graph.importers.source import listed
 from autotune.compiler.operators import LAYER_PREFIX
-from autotune.compiler.workloads.workload import Workload
+from autotune.compiler.workloads.workload import call_of
 from autotune.formats import format_count, format_seconds, format_speed_up, format_spread
 from autotune.measure.errors import MeasureError
+from autotune.models.backends import backend_for
+from autotune.models.builds import BuildSettings
 from autotune.models.model import Model
 from autotune.models.names import layer_names
 from autotune.models.network import Network
@@ -65,9 +67,7 @@ def tune_model(
         return
     print_heading(name, task.target.key, task.cache)
     header = ("share", "calls", "best", "", "speed-up", "trials", "layer")
-    titles = (
-        _title(names[each.workload], each.workload, each.workload.key) for each in scheduler.tasks
-    )
+    titles = (_title(names[each.workload], each.workload.key) for each in scheduler.tasks)
     print_table(
         [header, *(_row(row, title, best) for row, title in zip(rows, titles, strict=True))]
     )
@@ -107,11 +107,10 @@ def _facts(scheduled: ScheduledTask) -> dict[str, Any]:
     }
 
 
-def _title(name: str, workload: Workload, in_full: object) -> str:
+def _title(name: str, workload: str) -> str:
     """A layer's name and its workload. On a terminal the shapes are left out, for lack of room."""
-    return (
-        f"{name}: {workload.name.removeprefix(LAYER_PREFIX) if width_of(sys.stdout) else in_full}"
-    )
+    short = workload.partition("(")[0].removeprefix(LAYER_PREFIX)
+    return f"{name}: {short if width_of(sys.stdout) else workload}"
 
 
 def _row(facts: dict[str, Any], name: str, whole: float) -> tuple[object, ...]:
@@ -126,13 +125,14 @@ def _row(facts: dict[str, Any], name: str, whole: float) -> tuple[object, ...]:
 
 
 def bench_model(name: str, shapes: Shapes, dispatch: Dispatch, as_json: bool) -> None:
-    model = Model(source := open_model(name), dispatch)
+    settings = BuildSettings(backend_for(dispatch.target), lambda: dispatch)
+    model = Model(source := open_model(name), settings)
     signature = input_types(source.inputs, shapes)
     inputs = [sample_input(own.typical) for own in signature if own]
     whole, times = profile(*model.rehearsed(signature, inputs))
     layers: list[dict[str, Any]] = [
-        {"name": layer.label, "workload": layer.workload.key, "calls": calls, "seconds": seconds}
-        | layer.choice.summary()
+        {"name": layer.label, "workload": layer.key, "calls": calls, "seconds": seconds}
+        | dict(layer.choice)
         for layer, calls, seconds in times
     ]
     if as_json:
@@ -146,8 +146,8 @@ def bench_model(name: str, shapes: Shapes, dispatch: Dispatch, as_json: bool) ->
             format_seconds(seconds),
             f"{seconds / total:.1%}",
             calls,
-            own.choice.origin,
-            _title(own.label, own.workload, own.workload.call),
+            own.choice["origin"],
+            _title(own.label, call_of(own.key)),
         )
         for own, calls, seconds in times
     )

@@ -11,7 +11,8 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from autotune.applying.kernel_cache import KernelCache, Settings
+from autotune.applying.kernel_cache import KernelCache
+from autotune.applying.settings import Settings
 from autotune.compiler.errors import InvalidValueError, unknown
 from autotune.compiler.graph.importers.aten.decomposing import decompositions
 from autotune.compiler.graph.importers.aten.graphs import Graph
@@ -20,6 +21,7 @@ from autotune.compiling.partition import Load, Partition, Run
 from autotune.compiling.partitioning import partitioned
 from autotune.compiling.tensors import backend_for
 from autotune.files import write_whole
+from autotune.models.builds import BuildSettings
 from autotune.models.misses import LayerMisses
 from autotune.models.model import Model
 from autotune.records import FROM_ENVIRONMENT, read_bests
@@ -49,9 +51,8 @@ def backend(
     def load(graph: Graph, source: AtenSource, device: Any) -> Run:
         kernels = kernels_of(device)
         misses = LayerMisses(_file_of(graph, kernels), kernels.misses, strict)
-        return Model(
-            source, kernels.dispatch, misses, backend_for(kernels.dispatch.target)
-        ).on_handles
+        backend = backend_for(kernels.dispatch.target)
+        return Model(source, BuildSettings(backend, lambda: kernels.dispatch, misses)).on_handles
 
     return compiled(module, examples, load, strict=strict)
 

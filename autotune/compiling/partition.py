@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from autotune.applying.kernel_cache import NotTunedError
-from autotune.compiler.errors import Error, OutOfMemoryError, OutOfRangeError
+from autotune.compiler.errors import Error, NotTunedError, OutOfMemoryError, OutOfRangeError
 from autotune.compiler.graph.importers.aten import capturing
 from autotune.compiler.graph.importers.aten.graphs import Call, Graph, Tensor
 from autotune.compiler.graph.importers.aten.source import AtenSource

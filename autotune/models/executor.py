@@ -1,4 +1,4 @@
-"""Runs a network on kernels. Between branches, every call is prepared beforehand."""
+"""Runs a compiled model. Between branches, every call is prepared beforehand."""
 
 from __future__ import annotations
 
@@ -10,31 +10,35 @@ from typing import Any, cast
 
 import numpy as np
 
-from autotune.applying.dispatch import Choice, Dispatch
 from autotune.compiler.errors import OutOfRangeError
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.assumptions import OtherSizeError, served
-from autotune.compiler.graph.interpreter import Interpreter
-from autotune.compiler.graph.memory import ALIGNMENT, Buffer, MemoryPlan
-from autotune.compiler.graph.passes.segmenting import segmented
+from autotune.compiler.graph.control_flow import ControlFlow
+from autotune.compiler.graph.memory import ALIGNMENT
 from autotune.compiler.ir.dtypes import Array, ArrayType, DType, symbols_of
-from autotune.compiler.ir.extents import Sizes, evaluated, is_dynamic, symbols_in
+from autotune.compiler.ir.extents import Sizes, evaluated, extents_in, symbols_in
 from autotune.compiler.runtime.cpu.chain import Given, Step
-from autotune.compiler.runtime.packing import Packing
-from autotune.compiler.workloads.workload import Workload
-from autotune.kernels import guard_plan
-from autotune.models.backends.base import Backend, Handle
-from autotune.models.network import Network
+from autotune.models.backends.base import Backend, Code, Handle
+from autotune.models.execution_plan import (
+    Argument,
+    ExecutionPlan,
+    Flag,
+    InArena,
+    Layer,
+    SegmentPlan,
+    SizeTable,
+    Weight,
+)
+from autotune.models.weights import WeightData, WeightPool
 
 FLAG = ArrayType(DType.bool, ())
 
 
-@dataclass(frozen=True, eq=False)
-class Layer:
-    label: str
-    workload: Workload
-    choice: Choice
-    steps: list[Step]  # its kernel, after any check of its indices
+@dataclass(frozen=True)
+class CompiledModel:
+    plan: ExecutionPlan
+    kernels: Sequence[Code]
+    weights: Sequence[WeightData]
 
 
 class SizedType:
@@ -50,20 +54,20 @@ class SizedType:
 
 
 class Segment:
-    """Layers that run in sequence. Kernels clamp indices, so bounds checks are read at the end."""
-
-    def __init__(self, function: ir.Function, plan: MemoryPlan, owner: Executor) -> None:
+    def __init__(self, plan: SegmentPlan, owner: Executor) -> None:
         backend = self._backend = owner.backend
-        self._slots = {place: n for n, place in enumerate((*function.parameters, *plan.kept))}
-        self._arena, self._flags = map(
-            backend.arena, (plan.arena_bytes, ALIGNMENT * len(plan.kernels))
-        )
-        self._weights: list[Handle] = []
-        self._guarded: list[str] = []
-        self.layers = [self._layer(let, places, owner) for let, places in plan.kernels]
-        self.chain = backend.chained([step for layer in self.layers for step in layer.steps])
-        self._makers = [owner.sized(buffer.type) for buffer in plan.kept]
-        self._result = self._getter(plan.result, owner)
+        self._arena, self._flags = map(backend.arena, (plan.arena_bytes, plan.flag_bytes))
+        self._guarded = plan.guarded
+        self.steps = {
+            layer: [
+                Step(owner.kernels[kernel], [self._argument(own, owner) for own in arguments])
+                for kernel, arguments in layer.calls
+            ]
+            for layer in plan.layers
+        }
+        self.chain = backend.chained([step for own in self.steps.values() for step in own])
+        self._makers = [*map(owner.sized, plan.kept)]
+        self._result = _getter(plan.result, owner.weights)
 
     def __call__(self, given: list[Handle]) -> Any:
         for own in self._makers:
@@ -78,76 +82,50 @@ class Segment:
                 raise OutOfRangeError(f"at {label!r}, an index from the data is outside its axis.")
         return self._result(given)
 
-    def _layer(self, let: ir.Let, places: list[Any], owner: Executor) -> Layer:
-        backend, workload = self._backend, owner.workloads[let.var]
-        choice, code, guard = owner.built(workload)
-
-        def argument(number: int, place: Any) -> Any:
-            if place in self._slots:
-                return Given(self._slots[place])
-            if isinstance(place, Buffer):
-                return backend.fixed(self._arena, place.start or 0, place.type.largest.nbytes)
-            if number not in code.packers:
-                return backend.fixed(owner.constant(place))
-            self._weights.append(
-                backend.constant(code.packed(number, np.ascontiguousarray(place.value)))
-            )
-            return backend.fixed(self._weights[-1])
-
-        arguments, count = [argument(*each) for each in enumerate(places)], len(let.value.args)
-        unread = [backend.fixed(self._flags, 0, 0)] * (len(workload.inputs) - count)  # empty arrays
-        inputs = [
-            *arguments[:count],
-            *unread,
-            *([owner.table(choice.sizes)] if choice.sizes else []),
-        ]
-        steps = [Step(code.call, [*inputs, *arguments[count:]])]
-        if guard:
-            flag = backend.fixed(self._flags, ALIGNMENT * len(self._guarded), 1)
-            steps.insert(0, Step(guard.call, [*inputs, flag]))
-            self._guarded.append(let.label)
-        return Layer(let.label, workload, choice, steps)
-
-    def _getter(self, place: Any, owner: Executor) -> Callable[[list[Handle]], Any]:
-        if isinstance(place, tuple):
-            getters = [self._getter(item, owner) for item in place]
-            return lambda given: [get(given) for get in getters]
-        if place in self._slots:
-            return itemgetter(self._slots[place])
-        handle = owner.constant(place)
-        return lambda _: handle
+    def _argument(self, argument: Argument, owner: Executor) -> Any:
+        match argument:
+            case InArena(start, size):
+                return self._backend.fixed(self._arena, start, size)
+            case Flag(number):
+                return self._backend.fixed(self._flags, ALIGNMENT * number, 1)
+            case Weight(number):
+                return self._backend.fixed(owner.weights[number])
+            case SizeTable(extents):
+                return owner.table(extents)
+        return argument
 
 
-class Executor(Interpreter):
-    """Runs one network. Each run reuses its buffers, so only one may be in progress at a time."""
+def _getter(result: Any, weights: Sequence[Handle]) -> Callable[[list[Handle]], Any]:
+    if isinstance(result, Given):
+        return itemgetter(result.place)
+    if isinstance(result, Weight):
+        return lambda _: weights[result.number]
+    getters = [_getter(item, weights) for item in result]
+    return lambda given: [get(given) for get in getters]
 
-    def __init__(self, network: Network, backend: Backend, dispatch: Dispatch) -> None:
-        super().__init__(module := segmented(network.module))
-        self.backend, self.workloads, self._dispatch = backend, network.workloads, dispatch
-        self.built, self._handles = cache(self._build), dict[ir.Constant, Handle]()
+
+class Executor(ControlFlow):
+    """Each run reuses its buffers, so only one may be in progress at a time."""
+
+    def __init__(self, compiled: CompiledModel, backend: Backend, pool: WeightPool) -> None:
+        super().__init__((plan := compiled.plan).module)
+        backend.check_room(plan.memory_bytes)
+        self.plan, self.backend = plan, backend
+        self.kernels = [backend.loaded(code).call for code in compiled.kernels]
+        self.weights = [*map(backend.constant, compiled.weights)]
+        self._handle_of = cache(lambda own: backend.constant(pool.add(own.value)))
         self._sized, self._tables = dict[ArrayType, SizedType](), dict[tuple[int, ...], Array]()
         self._sizes: Sizes = {}
-        lets = (let for function in module.functions for let in ir.lets(function.body))
-        functions = {let.var: let.value.function for let in lets if isinstance(let.value, ir.Fused)}
-        plans = {var: MemoryPlan(function) for var, function in functions.items()}
-        backend.check_room(
-            sum(p.arena_bytes + sum(b.type.largest.nbytes for b in p.kept) for p in plans.values())
-        )
-        self.segments = {var: Segment(functions[var], plan, self) for var, plan in plans.items()}
-        self._results = [*map(self.sized, getattr(module.main.body.result.type, "items", ()))]
-        self._extents, self._seen = (
-            network.measured,
-            dict[str, int](),
-        )  # the sizes that this run has measured
-        self._measured = {
-            s: s.low for s in symbols_in(*filter(is_dynamic, network.measured.values()))
-        }
+        self.segments = {var: Segment(own, self) for var, own in plan.segments.items()}
+        self._results = [*map(self.sized, plan.results)]
+        self._seen: dict[str, int] = {}  # the sizes that this run has measured
+        self._measured = {s: s.low for s in symbols_in(*extents_in(tuple(plan.measured.values())))}
         self._types = [own.type for own in self._results]
-        self._only_segment = self._single_segment(module.main)
+        self._only_segment = self._single_segment(plan.module.main)
 
     @property
     def layers(self) -> list[Layer]:
-        return [layer for segment in self.segments.values() for layer in segment.layers]
+        return [layer for segment in self.segments.values() for layer in segment.steps]
 
     def sized(self, array: ArrayType) -> SizedType:
         return self._sized.get(array) or self._sized.setdefault(
@@ -179,9 +157,7 @@ class Executor(Interpreter):
         return self.backend.results(handles, self._types, taken)
 
     def constant(self, constant: ir.Constant) -> Handle:
-        if constant not in self._handles:
-            self._handles[constant] = self.backend.constant(constant.value)
-        return self._handles[constant]
+        return self._handle_of(constant)
 
     def is_true(self, condition: Handle, let: ir.Let) -> bool:
         return bool(self.backend.fetch(condition, FLAG))
@@ -200,7 +176,7 @@ class Executor(Interpreter):
     def _measure(self, measure: ir.Measure, handle: Handle) -> tuple[()]:
         found = self.backend.fetch(handle, cast(ArrayType, measure.args[0].type)).ravel().tolist()
         self._seen.update(zip(dict(measure.extents), found, strict=True))
-        if (sizes := served(self._extents, self._seen)) is None:
+        if (sizes := served(self.plan.measured, self._seen)) is None:
             error = OtherSizeError(f"the sizes {found} come from the data, and need another build.")
             error.seen = self._seen
             raise error
@@ -214,8 +190,3 @@ class Executor(Interpreter):
             case (ir.Let(var, ir.Fused(args)),) if var is main.body.result:
                 return self.segments[var], [main.parameters.index(arg) for arg in args]
         return None
-
-    def _build(self, workload: Workload) -> tuple[Choice, Packing, Packing | None]:
-        choice, backend = self._dispatch.choose(workload, sized=True), self.backend
-        guard = guard_plan(choice.workload, plan := choice.plan(), backend.target)
-        return choice, backend.code(plan), backend.code(guard) if guard else None

@@ -4,44 +4,51 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from autotune.applying.dispatch import Dispatch
-from autotune.applying.kernel_cache import Settings
+from autotune.applying.settings import Settings
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, unknown
 from autotune.compiler.graph.assumptions import OtherSizeError
 from autotune.compiler.graph.importers import open_model
-from autotune.compiler.graph.importers.source import Source, TensorSpec
+from autotune.compiler.graph.importers.source import Source, TensorSpec, UnsupportedModelError
 from autotune.compiler.ir.dtypes import Array, ArrayType, symbols_of
 from autotune.compiler.ir.extents import Sizes
+from autotune.compiler.ir.fingerprint import fingerprint
 from autotune.compiler.runtime.cpu.loader import conformity
 from autotune.compiler.runtime.frameworks import uncompiled
 from autotune.compiler.runtime.hosts import on_arrays
 from autotune.compiler.system.forks import lock_freed_in_child
+from autotune.compiler.targets.cpu import CpuTarget
+from autotune.db.files import Place
 from autotune.db.paths import path_of
 from autotune.models.backends import backend_for
-from autotune.models.backends.base import Backend
-from autotune.models.builds import Build, Builds
+from autotune.models.builds import Build, Builds, BuildSettings
 from autotune.models.executor import Executor
 from autotune.models.misses import LayerMisses
-from autotune.models.network import UnsupportedModelError, network_at, networks_over
+from autotune.models.model_cache import ModelCache
+from autotune.models.opening import opened
 from autotune.models.shapes import FreeShapeError, Shapes, check_shape, input_types
-from autotune.records import FROM_ENVIRONMENT, Path, read_bests
+from autotune.records import FROM_ENVIRONMENT, read_bests
+
+if TYPE_CHECKING:
+    from autotune.applying.dispatch import Dispatch
 
 MAX_ATTEMPTS = 256  # of one run; each settles at least one more size that comes from the data
 
 
 def load_model(
     path: str | os.PathLike[str],
-    db: Path | None = FROM_ENVIRONMENT,
+    db: Place | None = FROM_ENVIRONMENT,
     target: str = "cpu",
     *,
     shapes: Shapes | None = None,
     strict: bool = False,
-    record_misses: Path | None = None,
+    record_misses: Place | None = None,
 ) -> Model:
     """Read a .tflite or .onnx file, and build its kernels with the records of a database or a log.
 
@@ -52,18 +59,27 @@ def load_model(
     """
     file = path_of(path, InvalidValueError)
     try:
-        return _loaded(file, Settings(read_bests(db), target, strict, record_misses), shapes)
+        return _loaded(str(file), Settings(read_bests(db), target, strict, record_misses), shapes)
     except MemoryError as error:
         raise OutOfMemoryError.of(error, f"loading {path}") from None
 
 
 @uncompiled
-def _loaded(path: Path, settings: Settings, shapes: Shapes | None) -> Model:
-    kernel_cache, source = settings.kernel_cache(), open_model(path)
-    file = os.path.abspath(path)
-    model = Model(
-        source, kernel_cache.dispatch, LayerMisses(file, kernel_cache.misses, settings.strict)
+def _loaded(path: str, settings: Settings, shapes: Shapes | None) -> Model:
+    target, listed, file = settings.resolved_target(), settings.misses(), os.path.abspath(path)
+    source, identity = (
+        opened(Path(path)) if isinstance(target, CpuTarget) else (open_model(path), None)
     )
+    records = [(own.key, own.config, own.trials) for own in settings.records]
+    stored = ModelCache(identity, fingerprint(target), records) if identity else None
+
+    def dispatch() -> Dispatch:
+        from autotune.applying.dispatch import Dispatch
+
+        return Dispatch(settings.records, target)
+
+    misses = LayerMisses(file, listed, settings.strict)
+    model = Model(source, BuildSettings(backend_for(target), dispatch, misses, stored))
     model._arguments = file, settings, shapes
     try:
         model.prepare_all(input_types(source.inputs, shapes or {}))
@@ -93,19 +109,13 @@ class Model:
 
     _arguments: tuple[object, ...]  # what `_loaded` needs to load it again
 
-    def __init__(
-        self,
-        source: Source,
-        dispatch: Dispatch,
-        misses: LayerMisses | None = None,
-        backend: Backend | None = None,
-    ) -> None:
+    def __init__(self, source: Source, settings: BuildSettings) -> None:
         self.inputs, self.outputs = [spec.name for spec in source.inputs], list(source.outputs)
         self.quantization = dict(source.quantization)
-        self._source, self.backend = source, backend or backend_for(dispatch.target)
+        self._source, self.backend = source, settings.backend
         self._running = lock_freed_in_child()
-        self._builds = Builds(source, self.backend, dispatch, misses)
-        self._also_taking = cache(lambda names: self._variant(names, dispatch, misses))
+        self._builds = Builds(source, settings)
+        self._also_taking = cache(lambda names: self._variant(names, settings))
         self._last: _Last | None = None
         self._state: dict[Hashable, Array] = {}  # the variables that a run has written
 
@@ -131,11 +141,9 @@ class Model:
         with self._running:
             self._state.clear()
 
-    def _variant(
-        self, optional: frozenset[str], dispatch: Dispatch, misses: LayerMisses | None
-    ) -> Model:
+    def _variant(self, optional: frozenset[str], settings: BuildSettings) -> Model:
         """This model with more inputs. The two share their variables."""
-        other = Model(self._source.also_taking(optional), dispatch, misses)
+        other = Model(self._source.also_taking(optional), replace(settings, cache=None))
         other._state, other._running = self._state, self._running
         return other
 
@@ -149,10 +157,9 @@ class Model:
 
     def prepare(self, signature: Any) -> Executor:
         """The executor for inputs of these types, ready to run the typical size of each range."""
-        if None in signature or not (symbols := symbols_of(signature)):
+        if None in signature or not symbols_of(signature):
             return self._builds.for_types(signature, fixed=True)[0].executor
-        network = network_at(self._source, signature, {own: own.typical for own in symbols})
-        build = self._builds.add(network)
+        build = self._builds.for_typical_sizes(signature)
         build.executor.resize(build.matcher([own.typical.shape for own in signature]) or {})
         return build.executor
 
@@ -166,9 +173,8 @@ class Model:
     def prepare_all(self, signature: Any) -> None:
         if None in signature or not symbols_of(signature):
             self.prepare(signature)
-            return
-        for network in networks_over(self._source, signature):
-            self._builds.add(network)
+        else:
+            self._builds.for_ranges(signature)
 
     def on_handles(self, inputs: Sequence[Any]) -> list[Any]:
         """The outputs, for inputs that the backend takes as they are. They are not checked."""
@@ -210,7 +216,7 @@ class Model:
         with self._running, self.backend.active():
             for usage, calls in build.misses:
                 usage.calls += calls
-            if sizes or build.measured:
+            if sizes or build.executor.plan.measured:
                 build.executor.resize(sizes)
             if not build.state:
                 return build.executor.outputs(arrays)

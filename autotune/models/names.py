@@ -14,7 +14,7 @@ def layer_names(network: Network) -> dict[Workload, str]:
     """Name each workload. Identical layers are one workload, which takes the first one's name."""
     labels = dict[Workload, str]()
     for let in (let for own in network.module.functions for let in ir.lets(own.body)):
-        if let.var in network.workloads:
+        if let.var in network.workloads and let.var not in network.at_load:
             labels.setdefault(network.workloads[let.var], let.label)
     scope, seen, names = _common_scope([*labels.values()]), Counter[str](), {}
     for workload, label in labels.items():

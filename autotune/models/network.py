@@ -6,6 +6,7 @@ import copy
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -16,9 +17,9 @@ from autotune.compiler.graph import ir
 from autotune.compiler.graph.assumptions import NONE_SEEN, PREFIX, Assumptions, Seen
 from autotune.compiler.graph.counting import count_calls
 from autotune.compiler.graph.importers import open_model
-from autotune.compiler.graph.importers.source import Problem, Source, listed
+from autotune.compiler.graph.importers.source import Problem, Source, UnsupportedModelError, listed
 from autotune.compiler.graph.passes import optimized
-from autotune.compiler.graph.workloads import Workloads
+from autotune.compiler.graph.workloads import Workloads, computed_at_load
 from autotune.compiler.ir.dtypes import ArrayType, symbols_of
 from autotune.compiler.ir.extents import (
     Sizes,
@@ -29,7 +30,9 @@ from autotune.compiler.ir.extents import (
     most,
     symbols_in,
 )
-from autotune.compiler.workloads.buckets import MAX_BUCKETS, bucket_of
+from autotune.compiler.ir.integers import bucket_of
+from autotune.compiler.transforms.attention import attention_in
+from autotune.compiler.workloads.buckets import MAX_BUCKETS
 from autotune.compiler.workloads.signatures import matched, solved
 from autotune.compiler.workloads.workload import Workload
 from autotune.db.paths import path_of
@@ -37,13 +40,6 @@ from autotune.models.ranges import Types, narrowed
 from autotune.models.shapes import Shapes, input_types
 
 MAX_NARROWINGS = 8  # of one bucket; each reads the model again
-
-
-class UnsupportedModelError(InvalidValueError):
-    @classmethod
-    def of(cls, problems: Sequence[Problem], inputs: str = "") -> UnsupportedModelError:
-        heading = f"the model cannot be run{inputs and ' on ' + inputs}:"
-        return cls("\n  ".join([heading, *listed(problems)]))
 
 
 class Network:
@@ -55,15 +51,20 @@ class Network:
         types: Sequence[ArrayType | None],
         assumptions: Assumptions | None = None,
         *,
+        rewrites: bool = True,
         attention: bool = True,
     ) -> None:
-        self.signature: Any = tuple(types)
-        reading = source.read(types, assumptions)
-        self.state, self.seen = reading.state, dict(assumptions.seen if assumptions else {})
-        self.module, self.problems = (
-            optimized(reading.module, attention=attention),
-            list(reading.problems),
+        self.source, self._assumptions, self._is_latest = (
+            source,
+            assumptions,
+            rewrites and attention,
         )
+        self.signature: Any = tuple(types)
+        reading = source.read(types, assumptions, rewrites=rewrites)
+        self.state, self.unseeded = reading.state, reading.unseeded
+        self.seen = dict(assumptions.seen if assumptions else {})
+        self.module = optimized(reading.module, attention=attention)
+        self.problems = list(reading.problems)
         results = getattr(self.module.main.body.result.type, "items", ())
         # One row reads its weights as they lie, so a packed copy would be for the prompt alone.
         workloads = Workloads(packs_ranges=not _decodes_one_sequence(types, results))
@@ -71,10 +72,11 @@ class Network:
         lets = [let for own in self.module.functions for let in ir.lets(own.body)]
         measures = (let.value for let in lets if isinstance(let.value, ir.Measure))
         self.measured: dict[str, Any] = dict(pair for own in measures for pair in own.extents)
+        self.at_load = computed_at_load(lets)
         for let in lets:
             try:
                 if isinstance(let.value, ir.Fused):
-                    self.workloads[let.var] = workloads.of(let.value)
+                    self.workloads[let.var] = workloads.of(let.value, self.at_load)
             except UnknownExtentError:
                 raise
             except Error as error:
@@ -91,18 +93,46 @@ class Network:
         """How often each workload is called in one run."""
         found = Counter[Workload]()
         for let, count in count_calls(self.module).items():
-            if let.var in self.workloads:
+            if let.var in self.workloads and let.var not in self.at_load:
                 found[self.workloads[let.var]] += count
         return found
+
+    def check(self) -> None:
+        """Raise if it cannot run."""
+        if self.problems:
+            pairs = zip(self.source.inputs, self.signature, strict=True)
+            free = (f"{s.name}: {own}" for s, own in pairs if own and own.shape != s.extents)
+            blames_shapes = not self.source.unsupported()
+            raise UnsupportedModelError.of(self.problems, ", ".join(free) if blames_shapes else "")
+
+    def earlier_forms(self) -> Iterator[Network]:
+        """The same model in the layers of earlier releases, the latest first.
+
+        Convolutions kept the file's layout and algorithm. Before that, attention was three layers.
+        """
+        forms = (
+            [{"rewrites": False}]
+            if any("conv" in w.name or "winograd" in w.name for w in self.calls)
+            else []
+        )
+        if not symbols_of(filter(None, self.signature)) and any(
+            attention_in(w.definition) for w in self.calls
+        ):
+            forms.append({"rewrites": False, "attention": False})
+        for form in forms if self._is_latest else ():
+            with suppress(Error):
+                if not (
+                    other := Network(self.source, self.signature, self._assumptions, **form)
+                ).problems:
+                    yield other
 
     def joined(self, others: Sequence[Network]) -> Network:
         """With the workloads and the calls of other buckets too, for tuning. It cannot be run."""
         every, whole = (self, *others), copy.copy(self)
         whole.module = ir.Module(tuple(f for own in every for f in own.module.functions))
         whole.workloads = {var: each for own in every for var, each in own.workloads.items()}
-        problems: dict[
-            tuple[str, str], Problem
-        ] = {}  # each node's, in the first bucket that has one
+        whole.at_load = {var for own in every for var in own.at_load}
+        problems = dict[tuple[str, str], Problem]()  # each node's first
         for own in every:
             sizes = f" The inputs are {', '.join(map(repr, own.signature))}."
             for each in own.problems:
@@ -129,12 +159,7 @@ def _decodes_one_sequence(inputs: Sequence[object], outputs: Sequence[object]) -
 
 
 def network_around(
-    source: Source,
-    signature: Types,
-    types: Types,
-    assumptions: Assumptions | None = None,
-    *,
-    attention: bool = True,
+    source: Source, signature: Types, types: Types, assumptions: Assumptions | None = None
 ) -> Network:
     """The network for as much of a signature's ranges, around these types, as one graph serves.
 
@@ -144,7 +169,7 @@ def network_around(
     cause, own, given_signature = "", assumptions or Assumptions(), signature
     for _ in range(MAX_NARROWINGS):
         try:
-            network = Network(source, signature, own, attention=attention)
+            network = Network(source, signature, own)
             break
         except UnknownExtentError as error:
             from_data = [s for s in symbols_in(error.extent) if s.name.startswith(PREFIX)]
@@ -155,21 +180,19 @@ def network_around(
             if not any(map(is_dynamic, ranges.values())):
                 cause = f"{error.node or 'a layer'} needs the very size of {error.extent}"
     else:
-        network = Network(source, types, replace(own, exact=True), attention=attention)
+        network = Network(source, types, replace(own, exact=True))
     if network.problems and not own.shared and len({*own.seen.values()}) < len(own.seen):
         shared = replace(assumptions or own, shared=True)
-        return network_around(source, given_signature, types, shared, attention=attention)
+        return network_around(source, given_signature, types, shared)
     network.needs_size = cause
     return network
 
 
-def fixed_network(
-    source: Source, types: Types, assumptions: Assumptions, *, attention: bool = True
-) -> Network:
+def fixed_network(source: Source, types: Types, assumptions: Assumptions) -> Network:
     """For inputs of these very shapes. A size in the data is a constant, if no range serves it."""
-    network = network_around(source, types, types, assumptions, attention=attention)
+    network = network_around(source, types, types, assumptions)
     if network.problems and network.measured and not source.unsupported():
-        return Network(source, types, replace(assumptions, exact=True), attention=attention)
+        return Network(source, types, replace(assumptions, exact=True))
     return network
 
 

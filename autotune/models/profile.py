@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotune.compiler.ir.dtypes import Array, ArrayType
-from autotune.models.executor import Executor, Layer
+from autotune.models.execution_plan import Layer
+from autotune.models.executor import Executor
 
 RUNS, SECONDS = range(5, 1001), 0.5  # always the minimum, up to the maximum while time remains
 
@@ -46,7 +47,7 @@ def profile(executor: Executor, inputs: Sequence[Array]) -> tuple[float, list[La
         whole, plain = median(_times(run)), [segment.chain for segment in segments]
         for segment in segments:
             segment.chain = partial(
-                timed, {own: backend.chained(own.steps) for own in segment.layers}
+                timed, {own: backend.chained(steps) for own, steps in segment.steps.items()}
             )
         try:
             runs = len(_times(run))

@@ -21,7 +21,7 @@ from autotune.compiler.ir.extents import (
     most,
     symbols_in,
 )
-from autotune.compiler.workloads.buckets import bucket_of
+from autotune.compiler.ir.integers import bucket_of
 
 Types = tuple[ArrayType, ...]
 

@@ -7,6 +7,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from autotune.compiler.errors import Error, InvalidValueError
@@ -191,15 +192,17 @@ def _entry_for(miss: Miss, job: Job, folder: Path) -> ListedModel:
 
 def _runs(network: Network, misses: list[Miss]) -> Mapping[str, float]:
     """Estimate a model's runs for each kind of target, from the calls of its most missed layer."""
-    in_one_run, runs = Counter[str](), defaultdict[str, float](float)
-    for workload, calls in network.calls.items():
-        in_one_run[str(workload.call)] += calls
-    for (text, kind), calls in _counted(misses).items():
-        if in_one_run[text]:
-            runs[kind] = max(runs[kind], calls / in_one_run[text])
-    if not runs:
-        raise InvalidValueError("it has none of the missed layers, so the file has changed since.")
-    return runs
+    runs = defaultdict[str, float](float)
+    for form in chain([network], network.earlier_forms()):  # an earlier release may have run it
+        in_one_run = Counter[str]()
+        for workload, calls in form.calls.items():
+            in_one_run[str(workload.call)] += calls
+        for (text, kind), calls in _counted(misses).items():
+            if in_one_run[text]:
+                runs[kind] = max(runs[kind], calls / in_one_run[text])
+        if runs:
+            return runs
+    raise InvalidValueError("it has none of the missed layers, so the file has changed since.")
 
 
 def _counted(misses: Iterable[Miss]) -> Counter[tuple[str, str]]:

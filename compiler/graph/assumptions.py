@@ -14,7 +14,7 @@ from types import MappingProxyType
 
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.ir.extents import Symbol, least, most, symbols_in
-from autotune.compiler.workloads.buckets import bucket_of
+from autotune.compiler.ir.integers import bucket_of
 
 PREFIX = "measured_"  # of each size's name
 Seen = Mapping[str, int]  # the sizes that a run has measured in its data, by name

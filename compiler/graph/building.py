@@ -314,7 +314,7 @@ class Builder:
         results: Any = found.items if isinstance(found, ir.TupleType) else (found,)
         if most(size := results[0].elements) > MAX_ELEMENTS:
             raise InvalidValueError(f"{found} is larger than any memory (2^56 elements).")
-        if is_dynamic(size) or [*extents_in(value.options)]:
+        if is_dynamic(size) or [*extents_in(value.options)] or OPERATORS[value.operator].at_load:
             return None
         if size and any(arg in self._shapes for arg in value.args):
             known = [own for arg in value.args if (own := self.known(arg)) is not None]

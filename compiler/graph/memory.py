@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,15 +22,17 @@ class Buffer:
 
 
 class MemoryPlan:
-    """A *place* is a buffer, a parameter, a constant, or a tuple of places."""
+    """A *place* is a buffer, a parameter, a constant, a tuple of places, or a `Let` at load."""
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, at_load: Container[ir.Atom] = ()) -> None:
         places: dict[ir.Atom, Any] = {}
         self.kernels: list[tuple[ir.Let, list[Any]]] = []  # with their inputs, and then results
         buffers: list[Buffer] = []
         for step, let in enumerate(ir.lets(function.body)):
             value, args = let.value, [places.get(arg, arg) for arg in let.value.args]
-            if isinstance(value, ir.Fused):
+            if isinstance(value, ir.Fused) and let.var in at_load:
+                places[let.var] = let
+            elif isinstance(value, ir.Fused):
                 types = getattr(let.var.type, "items", [let.var.type])
                 results = tuple(Buffer(own, step, step) for own in types)
                 for buffer in _buffers(tuple(args)):

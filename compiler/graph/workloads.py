@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -29,6 +29,18 @@ def is_layer(text: str) -> bool:
     return text.startswith(LAYER_PREFIX) and "#" in text
 
 
+def computed_at_load(lets: Iterable[ir.Let]) -> set[ir.Atom]:
+    """The results of the layers that only prepare weights, and their reshapes."""
+    found = set[ir.Atom]()
+    for let in lets:
+        if isinstance(value := let.value, ir.Fused):
+            is_one = any(OPERATORS[own.operator].at_load for own in _applies(value.function))
+        else:
+            is_one = isinstance(value, ir.Apply) and value.args[0] in found
+        found |= {let.var} if is_one else set()
+    return found
+
+
 class Workloads:
     """Layers that are alike are traced once."""
 
@@ -37,12 +49,15 @@ class Workloads:
         self._packs_ranges = packs_ranges
         self._known: dict[object, Workload] = {}
 
-    def of(self, group: ir.Fused) -> Workload:
+    def of(self, group: ir.Fused, at_load: Container[ir.Atom] = ()) -> Workload:
+        """The values that are computed `at_load` count as constants."""
         applies = _applies(group.function)
         factors = {a for own in applies if _kind(own) is Kind.CONTRACT for a in own.args}
         pairs = enumerate(zip(group.function.parameters, group.args, strict=True))
         constants = tuple(
-            n for n, (own, arg) in pairs if own in factors and isinstance(arg, ir.Constant)
+            n
+            for n, (own, arg) in pairs
+            if own in factors and (isinstance(arg, ir.Constant) or arg in at_load)
         )
         constants = constants if self._packs_ranges or not ir.symbols(group.function) else ()
         key = (format_module(ir.Module((group.function,))), constants)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn, Self, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 from autotune.compiler.errors import InvalidTypeError
 from autotune.compiler.ir.dtypes import ArrayType
@@ -14,7 +14,9 @@ from autotune.compiler.runtime.arrays import check_type
 from autotune.compiler.runtime.frameworks import adapter_for, adapter_named
 from autotune.compiler.runtime.hosts import as_array
 from autotune.compiler.runtime.packing import frozen
-from autotune.compiler.workloads.workload import Workload
+
+if TYPE_CHECKING:
+    from autotune.compiler.workloads.workload import Workload
 
 
 @dataclass(eq=False, slots=True)

@@ -1,12 +1,10 @@
-"""From a plan to a callable kernel. A hit in the disk cache imports no lowering or codegen."""
+"""From a plan to a callable kernel."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from autotune.compiler.codegen.binary import Binary
 from autotune.compiler.ir.extents import is_dynamic
-from autotune.compiler.runtime.codecache import cached
-from autotune.compiler.runtime.cpu.loader import compiling, load
+from autotune.compiler.runtime.binaries import binary_of
+from autotune.compiler.runtime.cpu.loader import load
 from autotune.compiler.runtime.kernel import Kernel
 from autotune.compiler.runtime.strides import Variants
 from autotune.compiler.schedule.plan import Plan, Strides
@@ -30,20 +28,6 @@ def build_kernel(workload: Workload, plan: Plan, target: Target, *, keep: bool =
     if not any(-1 in shape[1:] for shape in shapes):  # or the strides would change with each size
         kernel.variants = Variants(shapes, variant)
     return kernel
-
-
-def binary_of(plan: Plan, target: Target, keep: bool) -> Binary:
-    def make() -> Binary:
-        from autotune.compiler.codegen.pipeline import compile_plan
-
-        return compile_plan(plan, target)
-
-    # A thread count and a GPU's number are given when the code is loaded.
-    kind = (
-        replace(target, threads=1) if isinstance(target, CpuTarget) else replace(target, ordinal=0)
-    )
-    with compiling:
-        return cached((plan, kind), make) if keep else make()
 
 
 def _kernel(workload: Workload, plan: Plan, target: Target, keep: bool) -> Kernel:

@@ -9,11 +9,13 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ParamSpec, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast
 
 from autotune.compiler.ir.dtypes import Array, ArrayType
 from autotune.compiler.runtime.cpu.loader import Call
-from autotune.compiler.workloads.workload import Workload
+
+if TYPE_CHECKING:
+    from autotune.compiler.workloads.workload import Workload
 
 # For each framework's module: its class of tensors, and the module that has its ADAPTER.
 _ADAPTERS = {"torch": ("Tensor", "autotune.integrations.torch.adapter")}

@@ -13,22 +13,14 @@ from autotune.compiler.ir.dtypes import ArrayType, symbols_of
 from autotune.compiler.ir.extents import ROWS, Symbol, least, most, typical
 from autotune.compiler.ir.fingerprint import fingerprint
 from autotune.compiler.ir.hints import hinted
+from autotune.compiler.ir.integers import bucket_of
 from autotune.compiler.operators.operator import Computation
 from autotune.compiler.transforms.batching import resized
 from autotune.compiler.transforms.merging import merged_axes
 from autotune.compiler.workloads.signatures import solved
 from autotune.compiler.workloads.workload import Workload
 
-GROWTH = 4  # the ratio between buckets, so that no size is over 2x from its bucket's typical one
 MAX_BUCKETS = 256  # of one workload; each is compiled
-
-
-def bucket_of(size: int) -> tuple[int, int]:
-    """The ends of the bucket that holds a size: 1, 2 to 4, 5 to 16, and so on."""
-    high = 1
-    while high < size:
-        high *= GROWTH
-    return high // GROWTH + 1, high
 
 
 def buckets(workload: Workload, *, whole: bool = False) -> list[Workload]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autotune.compiler.ir.dtypes import ArrayType, symbols_of
-from autotune.compiler.ir.extents import Symbol, is_dynamic, substituted, terms_of
+from autotune.compiler.ir.extents import Sizes, Symbol, is_dynamic, substituted, terms_of
 
 Types = Sequence[ArrayType]
 
@@ -46,6 +46,11 @@ def matched(signature: Types, types: Types) -> dict[Symbol, int] | None:
     """As `solved`, if every size lies within its symbol's range. The types may be dynamic too."""
     sizes = solved(signature, types)
     return sizes if sizes is not None and all(n in own for own, n in sizes.items()) else None
+
+
+def is_among(sizes: Sizes, listed: Sequence[Sizes]) -> bool:
+    """Whether the sizes agree with one of those listed, each of which may have fewer symbols."""
+    return any(own.items() <= sizes.items() for own in listed)
 
 
 class Matcher:

@@ -8,8 +8,8 @@ import pytest
 import autotune
 from autotune.compiler.codegen import pipeline
 from autotune.compiler.codegen.binary import Binary
-from autotune.compiler.runtime import codecache
-from autotune.compiler.runtime.building import binary_of
+from autotune.compiler.runtime import codecache, disk_cache
+from autotune.compiler.runtime.binaries import binary_of
 from autotune.compiler.runtime.devices import find_target
 from autotune.search_space.users import template_of
 from tests.support import AVX2, AVX512, run
@@ -99,14 +99,14 @@ def test_a_gpu_binary_comes_back_whole(folder):
 
 
 def test_the_size_is_bounded(folder, monkeypatch):
-    monkeypatch.setattr(codecache, "MAX_BYTES", 400_000)
+    monkeypatch.setattr(codecache.KERNELS, "max_bytes", 400_000)
     for number in range(300):
         codecache.cached((number,), lambda: Binary(bytes(10_000), 0))
     assert 200_000 < sum(path.stat().st_size for path in entries(folder)) <= 400_000
 
 
 def test_a_folder_that_others_can_write_to_is_not_used(folder, monkeypatch, caplog):
-    monkeypatch.setattr(codecache, "_warned", [])
+    monkeypatch.setattr(disk_cache, "_warned", [])
     assert codecache.cached((1,), lambda: Binary(b"first", 0)).code == b"first"
     (folder / "code").chmod(0o777)
     for _ in range(2):

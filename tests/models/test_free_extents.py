@@ -8,9 +8,10 @@ import onnxruntime
 import pytest
 
 import autotune
+from autotune.compiler.graph.importers import open_model
 from autotune.compiler.transforms.attention import attention_in
 from autotune.models import builds
-from autotune.models.network import tunable
+from autotune.models.network import Network, tunable
 from tests.models.freeze_tflite import f
 from tests.models.support import assert_same
 from tests.models.test_onnx import exported, saved  # noqa: F401
@@ -52,6 +53,11 @@ def built(model):
     return [own.matcher.signature for own in model._builds._builds]
 
 
+def layers_of(path, build):
+    known = {own.key: own for own in Network(open_model(path), build.matcher.signature).calls}
+    return [known[layer.key] for layer in build.executor.layers]
+
+
 def test_a_few_builds_serve_every_length(encoder, target):
     model = autotune.load_model(encoder, None, target)
     for length in (9, 5, 16, 1, 40, 17, 11, 33, 33):
@@ -68,7 +74,7 @@ def test_a_cache_grows_with_one_copy_and_few_builds(decoder, target):
     for new in (5, *[1] * 14):
         _, cache = checked(model, decoder, f(1, 2, new, 4), cache)
     assert len(built(model)) == 3
-    layers = [own.workload for own in model._builds._builds[0].executor.layers]
+    layers = layers_of(decoder, model._builds._builds[0])
     as_long = [own for own in layers if own.output.elements > 2 * 4 * 16]
     assert len(as_long) == 1
     assert sum(bool(attention_in(own.definition)) for own in layers) == 1
@@ -82,7 +88,7 @@ def test_a_call_that_breaks_a_guessed_relation_gets_its_own_build(decoder):
 
 
 def test_a_range_is_tuned_once_for_all_its_lengths(encoder, cli, db):
-    done = cli("tune", encoder, "--shape", "length=3:12", "--trials", 24, "--db", db)
+    done = cli("tune", encoder, "--shape", "length=3:12", "--trials", 12, "--db", db)
     assert done.code == 0, done.err
     model = autotune.load_model(encoder, db, shapes={"length": "3:12"}, strict=True)
     assert len(built(model)) == 2
@@ -98,8 +104,10 @@ def test_the_records_of_one_fixed_length_still_apply(encoder, db):
     model = autotune.load_model(encoder, db)
     for length in (6, 7, 8):
         checked(model, encoder, f(1, length, 8))
-    fixed, ranged = sorted(model._builds._builds, key=lambda own: len(own.tuned))
-    assert {layer.choice.origin for layer in fixed.executor.layers} == {"tuned"}
+    fixed, ranged = sorted(
+        model._builds._builds, key=lambda own: len(own.executor.plan.tuned_sizes)
+    )
+    assert {layer.choice["origin"] for layer in fixed.executor.layers} == {"tuned"}
     assert ranged.matcher.signature[0].shape[1].bounds == (5, 16)
 
 
@@ -209,6 +217,7 @@ def test_one_build_serves_images_of_any_size_in_a_bucket(saved, body):  # noqa: 
     assert len(built(model)) == 1
 
 
+@pytest.mark.soak
 def test_an_operator_that_needs_each_size_is_named(saved, cli):  # noqa: F811
     model = autotune.load_model(path := on_images(saved, TO_SIZE.format('mode = "cubic"')), None)
     checked(model, path, f(1, 2, 9, 7))

@@ -19,6 +19,8 @@ from autotune.compiler.graph.passes.lifting import lift_lambdas
 from autotune.compiler.graph.printer import format_module
 from autotune.compiler.ir.dtypes import ArrayType, DType
 from autotune.compiler.runtime.devices import find_target
+from autotune.models.backends import backend_for
+from autotune.models.builds import BuildSettings
 from autotune.models.model import Model
 from tests.draws import draws
 from tests.models.freeze_tflite import f
@@ -39,9 +41,11 @@ def on_kernels(module, inputs):
         outputs=[str(own) for own in module.main.body.result.type.items],
         optional=set(),
         quantization={},
-        read=lambda *_: Reading(module, ()),
+        read=lambda *_, **__: Reading(module, ()),
     )
-    return Model(source, Dispatch([], find_target("cpu"))).run(*inputs)
+    target = find_target("cpu")
+    settings = BuildSettings(backend_for(target), lambda: Dispatch([], target))
+    return Model(source, settings).run(*inputs)
 
 
 def number(draw, numbers, functions, depth):

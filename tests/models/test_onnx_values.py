@@ -313,5 +313,8 @@ def test_a_layer_borrows_the_record_of_its_earlier_definition(saved, db):
 
     autotune.tune(with_slope(0.25), trials=3, db=db)
     (layer,) = autotune.load_model(with_slope(0.26), db=db)._builds._builds[0].executor.layers
-    assert (layer.choice.origin, layer.choice.config) == ("borrowed", read_bests(db)[0].config)
-    assert "its definition has changed" in layer.choice.reason
+    assert (layer.choice["origin"], layer.choice["config"]) == (
+        "borrowed",
+        read_bests(db)[0].config,
+    )
+    assert "its definition has changed" in layer.choice["reason"]

@@ -14,10 +14,13 @@ from tests.models import test_stablehlo, test_tflite_state
 from tests.models.flatbuffers_by_hand import Graph, written
 from tests.models.freeze_tflite import FOLDER, by_litert, f, i
 from tests.models.support import assert_same, interpreted
+from tests.support import in_soak
 
 CASES = sorted(path.stem for path in FOLDER.glob("*.tflite"))
 STORED = np.load(FOLDER / "litert.npz")
-PUBLIC = sorted(Path(os.environ.get("AUTOTUNE_MODELS", FOLDER / "none")).glob("*.tflite"))
+PUBLIC = sorted(
+    Path(os.environ.get("AUTOTUNE_MODELS", FOLDER / "none")).absolute().glob("*.tflite")
+)
 
 
 IN_OTHER_FILES = {"QUANTIZE", *test_stablehlo.KINDS, *test_tflite_state.KINDS}
@@ -71,7 +74,11 @@ def test_just_the_operators_with_a_frozen_file_are_called_supported():
         assert name.partition(".")[0].upper() in open_model(frozen(name)[0]).operators
 
 
-@pytest.mark.parametrize("path", [p for p in PUBLIC if "quant" not in p.name], ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path",
+    [in_soak(p) if p.stat().st_size > 500_000 else p for p in PUBLIC if "quant" not in p.name],
+    ids=lambda p: p.stem,
+)
 def test_a_public_model_matches_litert(path):
     pytest.importorskip("ai_edge_litert")
     types = input_types(open_model(path).inputs, {})
@@ -97,7 +104,9 @@ def test_a_decoding_loop_is_lifted_tuned_and_run(db):
     assert result.buckets.keys() == {w.key for w in network.calls}
     assert not autotune.tune(path, trials=len(result.trials), db=db).trials
     model = autotune.load_model(path, db=db)
-    assert {layer.choice.origin for layer in model._builds._builds[0].executor.layers} == {"tuned"}
+    assert {layer.choice["origin"] for layer in model._builds._builds[0].executor.layers} == {
+        "tuned"
+    }
     assert_same(model.run(*inputs), expected)
 
 

@@ -17,10 +17,12 @@ nn, F, same = torch.nn, torch.nn.functional, torch.testing.assert_close
 def builds(monkeypatch):
     """The network of each build so far."""
     from autotune.compiling import fallbacks
-    from autotune.models.builds import Builds
+    from autotune.models.compiling import ModelCompiler
 
-    made, add = [], Builds.add
-    monkeypatch.setattr(Builds, "add", lambda self, own: made.append(own) or add(self, own))
+    made, add = [], ModelCompiler.compiled
+    monkeypatch.setattr(
+        ModelCompiler, "compiled", lambda self, own: made.append(own) or add(self, own)
+    )
     monkeypatch.setattr(fallbacks, "_reasons", {})
     torch.compiler.reset()
     torch.manual_seed(0)

@@ -17,7 +17,9 @@ from functools import cache
 from pathlib import Path
 
 import autotune
+from autotune.compiler.graph.importers import open_model
 from autotune.db import merging
+from autotune.models.network import Network
 from autotune.models.profile import sample_input
 from autotune.nightly.job import read_job
 from autotune.nightly.task_list import read_task_list
@@ -147,15 +149,10 @@ def model(rng, folder):
     loaded = autotune.load_model(path, None)
     built = [own.executor for own in loaded._builds._builds]
     if built and built[0]._only_segment:  # a damaged loop may rightly never end
-        arrays = [
-            array
-            for layer in built[0].layers
-            for array in (*layer.workload.inputs, *layer.workload.outputs)
-        ]
-        points = [
-            stage.points for layer in built[0].layers for stage in layer.workload.definition.stages
-        ]
-        types = [parameter.type for parameter in built[0]._main.parameters]
+        types = built[0].plan.signature
+        layers = Network(open_model(path), types).calls
+        arrays = [array for layer in layers for array in (*layer.inputs, *layer.outputs)]
+        points = [stage.points for layer in layers for stage in layer.definition.stages]
         if max([*(array.nbytes for array in (*arrays, *types)), *points], default=0) < RUN_BYTES:
             loaded.run(*map(sample_input, types))
 

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-import numpy as np
-
 from autotune.compiler.ir.dtypes import Array, ArrayType
 from autotune.compiler.runtime.cpu.chain import Step
 from autotune.compiler.runtime.packing import Packing
-from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.targets import Target
+from autotune.models.weights import WeightData
 
 Handle = Any
+Code = Any  # a `Binary`; for the simulator, the plan itself
 
 
 class Backend(Protocol):
@@ -25,7 +23,10 @@ class Backend(Protocol):
     def active(self) -> AbstractContextManager[object]:
         """Make the device current. Call every other method inside this context."""
 
-    def code(self, plan: Plan) -> Packing: ...
+    def loaded(self, code: Code) -> Packing: ...
+
+    def run_once(self, code: Code, given: Array, result: Array) -> None:
+        """Run a kernel with one input, on arrays of the host."""
 
     def chained(self, steps: Sequence[Step]) -> Callable[..., object]:
         """One function that runs the steps in order.
@@ -41,7 +42,7 @@ class Backend(Protocol):
 
     def put(self, inputs: Sequence[Array]) -> Sequence[Handle]: ...
 
-    def constant(self, array: Array) -> Handle: ...
+    def constant(self, weight: WeightData) -> Handle: ...
 
     def joined(self, parts: Sequence[Handle], array: ArrayType) -> Handle:
         """A new array with these equal parts, one after another."""
@@ -62,8 +63,3 @@ class Backend(Protocol):
 
     def wait(self) -> None:
         """Block until every launched kernel has finished."""
-
-
-def digest(array: Array) -> bytes:
-    """A hash of an array's bytes, so that a model holds each weight once for all its shapes."""
-    return hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from autotune.compiler.codegen.binary import Binary
 from autotune.compiler.errors import Error, OutOfMemoryError
 from autotune.compiler.ir.dtypes import Array, ArrayType
 from autotune.compiler.ir.integers import power_of_two
-from autotune.compiler.runtime.building import binary_of
 from autotune.compiler.runtime.cpu.chain import Step, chained
 from autotune.compiler.runtime.cuda.driver import Device, current_ordinal, open_device
 from autotune.compiler.runtime.cuda.launcher import launcher_for
 from autotune.compiler.runtime.packing import Packing
-from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.targets.cuda import CudaTarget
-from autotune.models.backends.base import Handle, digest
+from autotune.models.backends.base import Handle
+from autotune.models.weights import WeightData
 
 SIZES_PER_DOUBLING = 8  # of blocks, so that arrays whose sizes vary can reuse each other's
 
@@ -42,16 +42,14 @@ class GpuBackend:
         self.target = target
         self._device = open_device(current_ordinal() if target.ordinal is None else target.ordinal)
         self._held, self._spare = ExitStack(), defaultdict[int, list[int]](list)
-        self._constants = weakref.WeakValueDictionary[bytes, _Block]()
+        self._constants = weakref.WeakValueDictionary[str, _Block]()
         weakref.finalize(self, _free, self._device, self._held).atexit = False
 
     def active(self) -> AbstractContextManager[object]:
         return self._device.current()
 
-    def code(self, plan: Plan) -> Packing:
-        launch = launcher_for(self._device, binary_of(plan, self.target, True)).launch
-
-        place = len(plan.definition.inputs)
+    def loaded(self, code: Binary) -> Packing:
+        launch, place = launcher_for(self._device, code).launch, -1 - code.outputs
 
         def call(*handles: Handle) -> bool:
             launch([*map(int, handles)])
@@ -61,7 +59,13 @@ class GpuBackend:
             launch([*map(int, own[:place] + own[place + 1 :])], 0, own[place].tolist())
             return True
 
-        return Packing(call_with_sizes if plan.definition.symbols else call, {})
+        return Packing(call_with_sizes if code.symbols else call, {})
+
+    def run_once(self, code: Binary, given: Array, result: Array) -> None:
+        with self._device.memory(given.nbytes) as source, self._device.memory(result.nbytes) as out:
+            self._device.upload(source, given)
+            self.loaded(code)(source, out)
+            self._device.download(result, out)
 
     def check_room(self, size: int) -> None:
         if size > (free := self._device.free_bytes()):
@@ -89,9 +93,9 @@ class GpuBackend:
             self._device.upload(block.pointer, array)
         return blocks
 
-    def constant(self, array: Array) -> _Block:
-        key = digest(array := np.ascontiguousarray(array))
-        return self._constants.get(key) or self._constants.setdefault(key, self.put([array])[0])
+    def constant(self, weight: WeightData) -> _Block:
+        held = self._constants.get(weight.digest)
+        return held or self._constants.setdefault(weight.digest, self.put([weight.data])[0])
 
     def joined(self, parts: Sequence[_Block], array: ArrayType) -> _Block:
         whole, size = self.arena(array.nbytes), array.nbytes // max(len(parts), 1)

@@ -6,23 +6,20 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from autotune.compiler.errors import OutOfMemoryError
 from autotune.compiler.ir.dtypes import Array, ArrayType
-from autotune.compiler.ir.loopir import CACHE_LINE
-from autotune.compiler.runtime.arrays import ALIGNED_BYTES, aligned, maker_of
-from autotune.compiler.runtime.building import binary_of
+from autotune.compiler.runtime.arrays import aligned, maker_of
 from autotune.compiler.runtime.cpu.chain import Step, chained, chained_natively
 from autotune.compiler.runtime.cpu.loader import load
 from autotune.compiler.runtime.packing import Packing
-from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.system.quotas import memory_left
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import CpuTarget
-from autotune.models.backends.base import digest
+from autotune.models.backends.base import Code
+from autotune.models.weights import WeightData
 
 _NOTHING = nullcontext()
 
@@ -36,18 +33,20 @@ class HostBackend:
 
     def __init__(self, target: Target) -> None:
         self.target, self._native = target, isinstance(target, CpuTarget)
-        self._constants = WeakValueDictionary[bytes, Array]()
 
     def active(self) -> AbstractContextManager[object]:
         return _NOTHING
 
-    def code(self, plan: Plan) -> Packing:
+    def loaded(self, code: Code) -> Packing:
         if isinstance(self.target, CpuTarget):
-            call = load(binary_of(plan, self.target, True), self.target.threads)
+            call = load(code, self.target.threads)
             return call if isinstance(call, Packing) else Packing(call, {})
         from autotune.compiler.runtime.cuda.kernel import simulated
 
-        return Packing(simulated(plan, self.target), {})
+        return Packing(simulated(code, self.target), {})
+
+    def run_once(self, code: Code, given: Array, result: Array) -> None:
+        self.loaded(code)(given, result)
 
     def check_room(self, size: int) -> None:
         physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -69,15 +68,8 @@ class HostBackend:
     def put(self, inputs: Sequence[Array]) -> Sequence[Array]:
         return inputs
 
-    def constant(self, array: Array) -> Array:
-        """Share equal constants. A large one is not copied merely to align it."""
-        if not array.flags.c_contiguous or (
-            array.ctypes.data % CACHE_LINE and array.nbytes < ALIGNED_BYTES
-        ):
-            np.copyto(copy := aligned(array.shape, array.dtype), array)
-            array = copy
-        (view := _bytes_of(array)).flags.writeable = False
-        return self._constants.setdefault(digest(view), view)
+    def constant(self, weight: WeightData) -> Array:
+        return weight.data
 
     def joined(self, parts: Sequence[Array], array: ArrayType) -> Array:
         return np.frombuffer(bytearray().join(map(_bytes_of, parts)), array.dtype.numpy)

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites.windows import Window
 from autotune.compiler.graph.operators.winograd import SPAN, TILE
@@ -14,7 +12,6 @@ from autotune.compiler.ir.integers import ceil_div
 # With fewer channels the transforms take more than the products save. With fewer tiles, reading
 # weights that are 16/9 as large does.
 LEAST_CHANNELS, LEAST_TILES = 48, 16
-_OF_WEIGHTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
 
 
 def pays(x: Node, weight: Node, window: Window) -> bool:
@@ -31,12 +28,11 @@ def pays(x: Node, weight: Node, window: Window) -> bool:
 def conv(x: Node, weight: Node, window: Window) -> Node:
     plane = tuple(own.count for own in window.slides)
     tiles = tuple(ceil_div(extent, TILE) for extent in plane)
-    both = np.kron(_OF_WEIGHTS, _OF_WEIGHTS)
     filters, *_, channels = weight.shape
-    taps = both @ weight.value.transpose(1, 2, 3, 0).reshape(9, -1)
+    taps = weight.transpose(1, 2, 3, 0).apply("winograd_weights")
     spread = x.apply(
         "winograd_input", before=tuple(own.before for own in window.slides), tiles=tiles
     )
     rows = spread.reshape(SPAN * SPAN, x.shape[0] * math.prod(tiles), channels)
-    products = rows.apply("matmul", x.builder.constant(taps.reshape(-1, channels, filters)))
+    products = rows.apply("matmul", taps.reshape(-1, channels, filters))
     return products.reshape(*spread.shape[:-1], filters).apply("winograd_output", plane=plane)

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
-from autotune.compiler.errors import Error
+import numpy as np
+
+from autotune.compiler.errors import Error, InvalidValueError
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.assumptions import Assumptions
 from autotune.compiler.ir.dtypes import Array, ArrayType, DType
@@ -53,6 +55,13 @@ class Problem(NamedTuple):
         return {"operator": self.operator, "node": self.node, "cause": self.cause}
 
 
+class UnsupportedModelError(InvalidValueError):
+    @classmethod
+    def of(cls, problems: Sequence[Problem], inputs: str = "") -> UnsupportedModelError:
+        heading = f"the model cannot be run{inputs and ' on ' + inputs}:"
+        return cls("\n  ".join([heading, *listed(problems)]))
+
+
 @dataclass(frozen=True)
 class Reading:
     """An imported graph. The module returns a tuple, and can run only if there are no problems."""
@@ -61,6 +70,12 @@ class Reading:
     problems: tuple[Problem, ...]
     # The first value of each variable. They follow the module's inputs, and its outputs too.
     state: Mapping[Hashable, Array] = field(default_factory=dict)
+    unseeded: frozenset[Hashable] = frozenset()  # those that each load fills with `random_state`
+
+
+def random_state(seed: int | None = None) -> Array:
+    """Of a random generator."""
+    return np.random.SeedSequence(seed).generate_state(3, np.uint64)
 
 
 class Source(Protocol):
@@ -69,6 +84,7 @@ class Source(Protocol):
     operators: Counter[str]
     optional: frozenset[str] = frozenset()  # further inputs, for which the file has a default
     quantization: Mapping[str, tuple[float, int]] = MappingProxyType({})  # see `Model`
+    data_files: Sequence[str] = ()  # others that it has read, relative to its file's folder
 
     def also_taking(self, names: frozenset[str]) -> Source:
         """The same model, with these `optional` inputs among its `inputs`."""
@@ -78,8 +94,13 @@ class Source(Protocol):
         """The problems that show whatever the shapes are."""
 
     def read(
-        self, types: Sequence[ArrayType | None], assumptions: Assumptions | None = None
-    ) -> Reading: ...
+        self,
+        types: Sequence[ArrayType | None],
+        assumptions: Assumptions | None = None,
+        *,
+        rewrites: bool = True,
+    ) -> Reading:
+        """Without `rewrites`, a float convolution keeps the file's layout and algorithm."""
 
 
 def listed(problems: Iterable[Problem]) -> list[str]:

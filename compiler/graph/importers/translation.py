@@ -9,13 +9,15 @@ from functools import partial
 from typing import Any, cast
 
 from autotune.compiler.errors import Error, InvalidValueError
-from autotune.compiler.graph import ir
+from autotune.compiler.graph import convolutions, ir
 from autotune.compiler.graph.assumptions import Assumptions, UnmeasuredError
 from autotune.compiler.graph.building import Builder, Node, NotStaticError
-from autotune.compiler.graph.composites import control
-from autotune.compiler.graph.importers.source import ModelFileError, Problem, Reading
+from autotune.compiler.graph.composites import control, windows
+from autotune.compiler.graph.composites.windows import Window
+from autotune.compiler.graph.importers.source import ModelFileError, Problem, Reading, random_state
 from autotune.compiler.graph.importers.variables import Variables
-from autotune.compiler.ir.dtypes import Array, ArrayType
+from autotune.compiler.graph.quantization.nodes import Quantized
+from autotune.compiler.ir.dtypes import Array, ArrayType, DType
 from autotune.compiler.ir.extents import UnknownExtentError
 
 MAX_OPERATORS = 250_000  # to translate; a large language model has about ten thousand
@@ -42,10 +44,12 @@ def plain(function: Translate | str, *more: Any) -> Translate:
 
 
 class Translation:
+    rewrites = True  # see `Source.read`
+
     def __init__(self, assumptions: Assumptions | None) -> None:
         self.builder, self.problems = Builder(assumptions), dict[Problem, None]()
         self.variables = Variables(self.builder)
-        self._count, self._depth = 0, 0
+        self._count, self._depth, self._unseeded = 0, 0, set[Hashable]()
         self.expansion_depth = 0  # the depth of operators that are being expanded into others
 
     def reading(self, types: Sequence[ArrayType | None], body: control.Body) -> Reading:
@@ -59,7 +63,9 @@ class Translation:
 
         main = builder.closed("main", [own or LOST for own in types], results)
         main = ir.Function.of("main", (*main.parameters, *variables.parameters.values()), main.body)
-        return Reading(ir.Module((main,)), tuple(self.problems), variables.initial)
+        return Reading(
+            ir.Module((main,)), tuple(self.problems), variables.initial, frozenset(self._unseeded)
+        )
 
     def attempt(
         self,
@@ -108,9 +114,18 @@ class Translation:
         finally:
             self.builder.label, self._depth = label, self._depth - 1
 
-    def drawn(self, key: Hashable, first: Array, draw: Callable[..., Any], *given: Any) -> Node:
-        """Random numbers from a generator whose state is a variable."""
-        self.variables.declare(key, first)
+    def conv(self, x: Node, weight: Node, window: Window) -> Node:
+        """Quantised operands have rules of their own. Only images are known to gain."""
+        is_float = x.dtype is DType.f32 and not isinstance(weight, Quantized)
+        gains = self.rewrites and is_float and x.rank == 4 and weight.is_constant
+        return (convolutions.conv if gains else windows.conv)(x, weight, window)
+
+    def drawn(
+        self, key: Hashable, first: Array | None, draw: Callable[..., Any], *given: Any
+    ) -> Node:
+        """Random numbers from a generator whose state is a variable. `first` is its seed."""
+        self._unseeded |= {key} if first is None else set()
+        self.variables.declare(key, random_state() if first is None else first)
         found, after = draw(self.variables.read(key), *given)
         self.variables.write(key, after)
         return cast(Node, found)

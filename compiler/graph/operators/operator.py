@@ -24,4 +24,5 @@ class Operator:
     define: Callable[..., Any]  # on te's tensors; for a MAP, on single values
     exact: bool = False  # its results are among its operands' values, or need no rounding
     built_in: bool = False  # unfused, it is the operator of this name, and shares its records
+    at_load: bool = False  # on constants it is not folded: a kernel runs it once, in an export too
     view: Callable[..., Any] | None = None  # the same on NumPy's arrays, if it only moves elements

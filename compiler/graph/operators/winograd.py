@@ -32,6 +32,19 @@ def _input(x: Tensor, before: Sequence[int], tiles: Sequence[int]) -> Any:
     return compute((SPAN, SPAN, x.shape[0], *tiles, x.shape[3]), element)
 
 
+def _weights(weight: Tensor) -> Any:
+    """By product, channel and filter. Along an axis: g0, (g0 + g2 ± g1) / 2 and g2."""
+
+    def spread(product: Value, g0: Any, g1: Any, g2: Any) -> Any:
+        middle = (g0 + g2 + where(product == 1, g1, -g1)) * 0.5
+        return where(product == 0, g0, where(product == SPAN - 1, g2, middle))
+
+    def element(a: Value, b: Value, c: Value, f: Value) -> Any:
+        return spread(a, *(spread(b, *(weight[y, x, c, f] for x in range(3))) for y in range(3)))
+
+    return compute((SPAN, SPAN, *weight.shape[2:]), element)
+
+
 def _output(products: Tensor, plane: Sequence[int]) -> Any:
     """Along an axis, a tile's results are m0 + m1 + m2 and m1 - m2 - m3."""
 
@@ -58,5 +71,6 @@ def _signed_sum(terms: Sequence[tuple[Any, Any]]) -> Any:
 
 OPERATORS = {
     "winograd_input": Operator(Kind.ALONE, _input),
+    "winograd_weights": Operator(Kind.ALONE, _weights, at_load=True),
     "winograd_output": Operator(Kind.CONTRACT, _output),
 }

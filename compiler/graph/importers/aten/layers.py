@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from autotune.compiler.graph import convolutions
 from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.channels import ChannelsLast, channels_last
-from autotune.compiler.graph.composites import lookups, rows, shapes, windows, winograd
+from autotune.compiler.graph.composites import lookups, rows, shapes, windows
 from autotune.compiler.graph.composites.windows import Window
 from autotune.compiler.graph.importers.aten.context import Context
 from autotune.compiler.graph.importers.translation import Translate, UnsupportedError
@@ -76,10 +77,7 @@ def _convolution(op: Context, x: Node, weight: Node, bias: Node | None, *options
         window = _window([batch, *plane, channels], size, *steps, layout="nhwc")
         found: Node = ChannelsLast(windows.transposed_conv(channels_last(x, x.rank), taps, window))
     else:
-        x, weight = (channels_last(own, x.rank) for own in (x, weight))
-        window = _window(x.shape, weight.shape[1:-1], *steps, layout="nhwc")
-        conv = winograd.conv if winograd.pays(x, weight, window) else windows.conv
-        found = ChannelsLast(conv(x, weight, window))
+        found = convolutions.conv(x, weight, _window(x.shape, weight.shape[2:], *steps))
     return found + shapes.along(bias, 1, x.rank) if bias else found
 
 

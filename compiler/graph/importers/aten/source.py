@@ -38,7 +38,11 @@ class AtenSource(Source):
         ]
 
     def read(
-        self, types: Sequence[ArrayType | None], assumptions: Assumptions | None = None
+        self,
+        types: Sequence[ArrayType | None],
+        assumptions: Assumptions | None = None,
+        *,
+        rewrites: bool = True,
     ) -> Reading:
         importer = _Importer(_symbols(self.inputs, types))
 

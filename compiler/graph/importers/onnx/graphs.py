@@ -31,7 +31,7 @@ Scope = ChainMap[str, Any]
 
 class OnnxSource(Source):
     def __init__(self, file: File) -> None:
-        self._file, self.outputs = file, file.graph.outputs
+        self._file, self.outputs, self.data_files = file, file.graph.outputs, file.data_files
         self.inputs = [spec for spec in file.specs if spec.name in file.graph.inputs]
         self.optional = frozenset(spec.name for spec in file.specs).difference(file.graph.inputs)
         graphs = [own for graph in (file.graph, *file.functions.values()) for own in _graphs(graph)]
@@ -52,9 +52,14 @@ class OnnxSource(Source):
         return [Problem(own.kind, own.name, cause) for own, cause in causes if cause]
 
     def read(
-        self, types: Sequence[ArrayType | None], assumptions: Assumptions | None = None
+        self,
+        types: Sequence[ArrayType | None],
+        assumptions: Assumptions | None = None,
+        *,
+        rewrites: bool = True,
     ) -> Reading:
         importer, main = _Importer(self._file, self._read, assumptions), self._file.graph
+        importer.rewrites = rewrites
         return importer.reading(types, partial(importer.graph, Scope(), {}, main.opset, main))
 
 

@@ -32,15 +32,16 @@ def gemm(
     return (product + (c if beta == 1 else c * beta) if c and beta else product).astype(a.dtype)
 
 
-def conv(_: Context, x: Node, weight: Node, bias: Any = None, **attributes: Any) -> Node:
-    return _biased(x.apply("conv", weight, **conv_options(x, weight, **attributes)), bias)
+def conv(op: Context, x: Node, weight: Node, bias: Any = None, **attributes: Any) -> Node:
+    window = conv_window(x, weight, **attributes)
+    return _biased(op.importer.conv(x, weight, window), bias)
 
 
-def conv_options(
+def conv_window(
     x: Node, weight: Node, *, group: int = 1, kernel_shape: Any = None, **sliding: Any
-) -> dict[str, Any]:
+) -> Window:
     _check_weight(x.shape[1] == weight.shape[1] * group, weight, group, kernel_shape)
-    return windows.conv_options(x, weight, _window(x.shape, weight.shape[2:], **sliding))
+    return _window(x.shape, weight.shape[2:], **sliding)
 
 
 def transposed_conv(

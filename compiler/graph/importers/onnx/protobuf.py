@@ -67,6 +67,7 @@ class File:
     specs: list[TensorSpec]  # of the inputs, including those that have an initializer
     functions: dict[tuple[str, str], Graph]  # by kind and overload
     four_bit_types: dict[str, int]  # of the initializers that have one, by name
+    data_files: tuple[str, ...]
 
 
 def decoded(path: Path) -> File:
@@ -83,7 +84,7 @@ def decoded(path: Path) -> File:
     functions = {
         (_kind(f.domain, f.name), f.overload): decoding.function(f) for f in model.functions
     }
-    return File(graph, specs, functions, decoding.four_bit_types)
+    return File(graph, specs, functions, decoding.four_bit_types, (*decoding.data_files,))
 
 
 def spec_of(value: Any) -> TensorSpec:
@@ -109,6 +110,7 @@ class Decoding:
     def __init__(self, path: Path) -> None:
         self._path, self._contents = path, cache(Path.read_bytes)
         self.four_bit_types: dict[str, int] = {}
+        self.data_files: dict[str, None] = {}
 
     def graph(
         self, graph: Any, opset: int | None = None, weights: Mapping[int, Array] = {}
@@ -198,6 +200,7 @@ class Decoding:
         offset, length = int(where.get("offset", 0)), int(where.get("length", 0)) or size
         if length != size or not 0 <= offset <= file.stat().st_size - length:
             raise ModelFileError(f"{location!r} is truncated, or does not hold {name!r}, {own}.")
+        self.data_files[location] = None
         return np.frombuffer(self._contents(file), np.uint8, size, offset)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.graph.building import Node
-from autotune.compiler.graph.composites import lookups, maths, rows, shapes
+from autotune.compiler.graph.composites import lookups, maths, rows, shapes, windows
 from autotune.compiler.graph.importers.onnx import layers, moving, reducing
 from autotune.compiler.graph.importers.onnx.context import Context, dtype_of
 from autotune.compiler.graph.importers.onnx.protobuf import DTYPES, FOUR_BITS
@@ -183,7 +183,8 @@ def _conv_integer(
     zero: Node | None = None,
     **attributes: Any,
 ) -> Node:
-    one, options = x.builder.constant(1, DType.f32), layers.conv_options(x, weight, **attributes)
+    options = windows.conv_options(x, weight, layers.conv_window(x, weight, **attributes))
+    one = x.builder.constant(1, DType.f32)
     left, right = (
         _real(x, one, x_zero and _shaped(x_zero, "data's zero point")),
         _real(weight, one, zero),

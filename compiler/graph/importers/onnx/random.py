@@ -11,14 +11,14 @@ from autotune.compiler.graph.building import Node
 from autotune.compiler.graph.composites import random
 from autotune.compiler.graph.importers.onnx.context import Context, dtype_of
 from autotune.compiler.graph.importers.onnx.schemas import NUMBERS
+from autotune.compiler.graph.importers.source import random_state
 from autotune.compiler.graph.importers.translation import Translate
 
 FLOAT, INT32 = 1, 6  # ONNX's numbers for these dtypes
 
 
 def _drawn(op: Context, seed: float | None, draw: Callable[..., Any], *given: Any) -> Node:
-    entropy = None if seed is None else np.float64(seed).view(np.uint64).item()
-    state = np.random.SeedSequence(entropy).generate_state(3, np.uint64)
+    state = None if seed is None else random_state(np.float64(seed).view(np.uint64).item())
     found: Node = op.importer.drawn((op.operator.name, *op.operator.outputs), state, draw, *given)
     return found
 

@@ -65,7 +65,8 @@ def batch_matmul(op: Context, a: Node, b: Node) -> Node:
 
 
 def conv(op: Context, x: Node, weight: Node, bias: Node | None = None) -> Node:
-    return _biased(windows.conv(x, weight, _window(op.options, x.shape, weight.shape[1:-1])), bias)
+    window = _window(op.options, x.shape, weight.shape[1:-1])
+    return _biased(op.importer.conv(x, weight, window), bias)
 
 
 def depthwise_conv(op: Context, x: Node, weight: Node, bias: Node | None = None) -> Node:

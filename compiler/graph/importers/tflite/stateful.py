@@ -55,5 +55,4 @@ def _drawn(op: Context, draw: Callable[..., Any], *given: Any) -> Any:
     """With both seeds at 0, each model that is loaded draws other numbers."""
     state: Any = np.array([op.options.Seed(), 0, op.options.Seed2()], np.int64)
     state = state.astype(np.int32).astype(np.uint64)  # LiteRT keeps 32 bits of each
-    state = state if state.any() else np.random.SeedSequence().generate_state(3, np.uint64)
-    return op.importer.drawn(op.key, state, draw, *given)
+    return op.importer.drawn(op.key, state if state.any() else None, draw, *given)

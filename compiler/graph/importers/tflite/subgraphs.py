@@ -51,9 +51,14 @@ class TfliteSource(Source):
         return [Problem(own.kind, _name(main, n), cause) for n, own, cause in causes if cause]
 
     def read(
-        self, types: Sequence[ArrayType | None], assumptions: Assumptions | None = None
+        self,
+        types: Sequence[ArrayType | None],
+        assumptions: Assumptions | None = None,
+        *,
+        rewrites: bool = True,
     ) -> Reading:
         importer = _Importer(self._graphs, assumptions)
+        importer.rewrites = rewrites
         return importer.reading(types, partial(importer.subgraph, 0))
 
 

@@ -1,0 +1,150 @@
+"""Compiles a model for inputs of certain types: for their whole bucket, if one graph serves it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import cache
+
+import numpy as np
+
+from autotune.applying.dispatch import Dispatch
+from autotune.compiler.errors import Error, NotTunedError
+from autotune.compiler.graph.assumptions import Assumptions
+from autotune.compiler.graph.importers.source import Source
+from autotune.compiler.ir.dtypes import Array, symbols_of
+from autotune.compiler.runtime.arrays import aligned
+from autotune.compiler.targets.cpu import CpuTarget
+from autotune.compiler.workloads.signatures import is_among, matched
+from autotune.compiler.workloads.workload import Workload
+from autotune.models.backends.base import Backend
+from autotune.models.executor import CompiledModel
+from autotune.models.misses import LayerMisses
+from autotune.models.network import (
+    Network,
+    fixed_network,
+    network_around,
+    network_at,
+    networks_over,
+)
+from autotune.models.parallel import KernelBuilder
+from autotune.models.planning import PlannedModel, WeightRecipe, planned, tuned_sizes
+from autotune.models.ranges import Types, generalized
+from autotune.models.weights import WeightPool
+
+
+def checked_plan(network: Network, dispatch: Dispatch, misses: LayerMisses | None) -> PlannedModel:
+    """It raises if the network cannot run, or lacks a record that `misses` insists on."""
+    network.check()
+    found = planned(_as_recorded(network, dispatch), dispatch)
+    if misses:
+        misses.of(found.plan, [spec.name for spec in network.source.inputs], dispatch.target.key)
+    return found
+
+
+def _as_recorded(network: Network, dispatch: Dispatch) -> Network:
+    """The network in an earlier release's layers, if the records are for those and not today's."""
+    if all(_is_tuned(each, dispatch) for each in network.calls if dispatch.has_records):
+        return network
+    for other in network.earlier_forms():
+        new, old = network.calls.keys() - other.calls, other.calls.keys() - network.calls
+        if not any(_is_tuned(n, dispatch) for n in new) and any(
+            _is_tuned(n, dispatch) for n in old
+        ):
+            network = other
+    return network
+
+
+def _is_tuned(layer: Workload, dispatch: Dispatch) -> bool:
+    return dispatch.choose(layer, sized=True).origin == "tuned"
+
+
+class ModelCompiler:
+    def __init__(
+        self,
+        source: Source,
+        backend: Backend,
+        pool: WeightPool,
+        dispatch: Dispatch,
+        misses: LayerMisses | None,
+    ) -> None:
+        self._source, self._backend, self._pool = source, backend, pool
+        self._dispatch, self._misses = dispatch, misses
+        self._refused = set[Types]()  # signatures that no one graph serves
+
+    def for_types(self, types: Types, assumptions: Assumptions, *, fixed: bool) -> CompiledModel:
+        """With `fixed`, it is for these very shapes."""
+        dynamic = None if fixed else self._dynamic(types, assumptions)
+        return dynamic or self.compiled(fixed_network(self._source, types, assumptions))
+
+    def for_ranges(self, signature: Types) -> Iterator[CompiledModel]:
+        return map(self.compiled, networks_over(self._source, signature))
+
+    def for_typical_sizes(self, signature: Types) -> CompiledModel:
+        sizes = {own: own.typical for own in symbols_of(signature)}
+        return self.compiled(network_at(self._source, signature, sizes))
+
+    def compiled(self, network: Network) -> CompiledModel:
+        target = self._backend.target
+        is_simulated = not isinstance(target, CpuTarget) and target.simulated
+        with closing(KernelBuilder(target, 0 if is_simulated else len(network.calls))) as builder:
+            model = checked_plan(network, self._dispatch, self._misses)
+            self._backend.check_room(model.plan.memory_bytes)
+            codes = model.kernels if is_simulated else builder.build(model.kernels)
+        loaded = cache(lambda number: self._backend.loaded(codes[number]))
+
+        def prepared(recipe: WeightRecipe) -> Array:
+            array = recipe.constant.value
+            if recipe.transform is not None:
+                shape = model.kernels[recipe.transform].definition.output.shape
+                given, array = np.ascontiguousarray(array), aligned(shape, array.dtype)
+                self._backend.run_once(codes[recipe.transform], given, array)
+            if recipe.packer:
+                kernel, place = recipe.packer
+                array = loaded(kernel).packed(place, np.ascontiguousarray(array))
+            return array
+
+        weights = [self._pool.add(prepared(own)) for own in model.weights]
+        return CompiledModel(model.plan, codes, weights)
+
+    def _dynamic(self, types: Types, assumptions: Assumptions) -> CompiledModel | None:
+        if None in types or not symbols_of(signature := generalized(self._source.inputs, types)):
+            return None
+        if signature in self._refused:
+            return None
+        is_guess = False  # of a size in the data, which a run will show
+        try:
+            network = self._best_tuned(signature, types, assumptions)
+            is_guess = bool(network.measured.keys() - assumptions.seen.keys())
+            sizes = matched(network.signature, types) or {}
+            if is_among(sizes, tuned_sizes(network, self._dispatch)):
+                return None
+            if not network.problems:
+                return self.compiled(network)
+        except NotTunedError:
+            raise
+        except Error:  # the fixed shapes will work, or show the real cause
+            pass
+        if not is_guess:
+            self._refused.add(signature)
+        return None
+
+    def _best_tuned(self, signature: Types, types: Types, assumptions: Assumptions) -> Network:
+        """Equal sizes are taken for one extent, unless there are more records for them apart."""
+        guessed = network_around(self._source, signature, types, assumptions)
+        if not self._dispatch.has_records:
+            return guessed
+        guessed = _as_recorded(guessed, self._dispatch)
+        apart = generalized(self._source.inputs, types, guesses=False)
+        if apart == signature or not (untuned := self._untuned(guessed)):
+            return guessed
+        with suppress(Error):
+            other = network_around(self._source, apart, types, assumptions)
+            other = _as_recorded(other, self._dispatch)
+            if not other.problems and self._untuned(other) < untuned:
+                return other
+        return guessed
+
+    def _untuned(self, network: Network) -> float:
+        untuned = sum(not _is_tuned(each, self._dispatch) for each in network.calls)
+        return untuned / max(len(network.calls), 1)

@@ -1,0 +1,92 @@
+"""Builds a model's kernels on all cores. Lowering is Python, so that takes processes."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from importlib import import_module
+
+from autotune.compiler.codegen.binary import Binary
+from autotune.compiler.runtime.binaries import binary_of, stored_binary
+from autotune.compiler.schedule.plan import Plan
+from autotune.compiler.targets import Target
+from autotune.compiler.targets.cpu import usable_cores
+from autotune.measure.workers.worker import Worker
+
+KERNELS_PER_WORKER = 12  # which take about twice as long to build as a worker takes to start
+MAX_WORKERS = 15  # each takes about 130 MB
+BUILD_SECONDS = 120.0
+
+
+class KernelBuilder:
+    """Its workers start at once, and import the compiler while the caller makes the plans."""
+
+    def __init__(self, target: Target, kernels: int) -> None:
+        self._target, self._plans = target, list[Plan]()
+        self._waiting, self._built = deque[int](), dict[int, Binary]()
+        self._has_plans, self._helpers = threading.Event(), list[_Helper]()
+        with suppress(OSError):  # no more processes are allowed
+            for _ in range(min(usable_cores() - 1, MAX_WORKERS, kernels // KERNELS_PER_WORKER)):
+                self._helpers.append(_Helper(self))
+
+    def build(self, plans: Sequence[Plan]) -> list[Binary]:
+        """This process builds too. That includes what failed in a worker, which shows the cause."""
+        target, built = self._target, self._built
+        built |= {n: own for n, plan in enumerate(plans) if (own := stored_binary(plan, target))}
+        self._plans += plans
+        self._waiting += (n for n in range(len(plans)) if n not in built)
+        self._has_plans.set()
+        for number in self._taken():
+            built[number] = binary_of(plans[number], target, True)
+        for helper in self._helpers:
+            helper.finish()
+        return [built.get(n) or binary_of(plan, target, True) for n, plan in enumerate(plans)]
+
+    def close(self) -> None:
+        self._waiting.clear()
+        self._has_plans.set()
+        for helper in self._helpers:
+            helper.close()
+
+    def feed(self, worker: Worker) -> None:
+        self._has_plans.wait()
+        for number in self._taken():
+            found = worker.call(BUILD_SECONDS, binary_of, self._plans[number], self._target, True)
+            if not isinstance(found, Binary):
+                return
+            self._built[number] = found
+
+    def _taken(self) -> Iterator[int]:
+        with suppress(IndexError):
+            while True:
+                yield self._waiting.popleft()
+
+
+def _import_compiler() -> None:
+    import_module("autotune.compiler.codegen.pipeline")
+
+
+class _Helper:
+    """A worker, and the thread that feeds it."""
+
+    def __init__(self, builder: KernelBuilder) -> None:
+        self._worker, self._is_ready = Worker(), False
+        self._thread = threading.Thread(target=self._run, args=[builder], daemon=True)
+        self._thread.start()
+
+    def finish(self) -> None:
+        """Wait for its last kernel. One that is still starting has none."""
+        if self._is_ready:
+            self._thread.join()
+
+    def close(self) -> None:
+        self._worker.kill()
+        self._thread.join()
+        self._worker.close()
+
+    def _run(self, builder: KernelBuilder) -> None:
+        if not self._worker.call(BUILD_SECONDS, _import_compiler):
+            self._is_ready = True
+            builder.feed(self._worker)
