@@ -1,5 +1,6 @@
 """The verbs that take records to where they are used: export and rollback."""
 
+from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -7,43 +8,56 @@ from typing import Annotated
 from typer import Option
 
 from autotune import exporting
+from autotune.applying.dispatch import ORIGINS
 from autotune.applying.kernel_cache import KernelCache
 from autotune.cli import options
 from autotune.cli.output import print_heading, print_json, print_message, print_table
 from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.graph.importers import is_model
 from autotune.compiler.graph.workloads import is_layer
-from autotune.compiler.ir.loopir import STATIC_SHARED_BYTES
 from autotune.compiler.runtime.devices import find_target
-from autotune.compiler.targets.cuda import CudaTarget
 from autotune.compiler.workloads.buckets import buckets
 from autotune.compiler.workloads.workload import Workload
 from autotune.db.records import Best, Key
-from autotune.formats import format_config, format_seconds
+from autotune.exporting.model_parts import ModelExport
+from autotune.exporting.targets import export_target
+from autotune.formats import format_config, format_count, format_seconds
+from autotune.models.shapes import parse_shapes
 from autotune.modules import load_modules
 from autotune.records import key_for, open_store, read_bests, upgraded
 from autotune.search_space.users import template_of
 
 
 def export(
-    workload: options.WorkloadText,
+    workload: options.WorkloadOrModel,
     name: Annotated[str, Option(help="Of the C function and its files.")],
     output: Annotated[Path, Option("--output", "-o", help="The folder for the files.")] = Path(),
     db: options.OptionalDb = None,
-    target: options.TargetText = "cpu",
+    target: Annotated[
+        str,
+        Option(help="cpu or cuda; or another one, as cpu:aarch64, cpu:x86-64-v3 or cuda:sm_80."),
+    ] = "cpu",
     threads: options.Threads = None,
+    shapes: options.Shapes = None,
     strict: Annotated[bool, Option("--strict", help="Refuse all but an exact record.")] = False,
     batch_invariant: options.BatchInvariant = False,
     modules: options.Modules = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write a kernel as a C header and an object file; for a GPU, as PTX and its launches."""
+    """Write a kernel or a model as a C header and an object file; a GPU's kernel, as PTX."""
     load_modules(modules)
-    parsed, resolved = options.one_workload(workload), find_target(target, threads)
-    if isinstance(resolved, CudaTarget):  # a launch in an export asks for no dynamic shared memory
-        resolved = replace(resolved, shared_bytes=min(resolved.shared_bytes, STATIC_SHARED_BYTES))
-    kernel_cache = KernelCache(
-        read_bests(options.db_to_read(db)), resolved, strict=strict, invariant=batch_invariant
-    )
+    resolved, records = export_target(target, threads), read_bests(options.db_to_read(db))
+    kernel_cache = KernelCache(records, resolved, strict=strict, invariant=batch_invariant)
+    if is_model(workload):
+        if batch_invariant:
+            raise InvalidValueError("--batch-invariant is for one workload, not a model.")
+        given = Path(workload), parse_shapes(shapes or ()), kernel_cache.dispatch
+        return _report_model(
+            workload, *exporting.export_model(*given, name, output, strict=strict), as_json
+        )
+    if shapes:
+        raise InvalidValueError("--shape is for a model's file. A workload has its own shapes.")
+    parsed = options.one_workload(workload)
     found, paths = exporting.export(kernel_cache, parsed, name, output)
     if as_json:
         kernels = [part.choice.summary() for part in found.parts]
@@ -51,6 +65,19 @@ def export(
         return
     for part in found.parts:
         print_message(f"{part.choice.origin}: {part.choice.reason}")
+    print(*paths, sep="\n")
+
+
+def _report_model(file: str, found: ModelExport, paths: list[Path], as_json: bool) -> None:
+    segments = (own for part in found.parts for own in part.model.plan.segments.values())
+    choices = {layer.key: layer.choice for own in segments for layer in own.layers}
+    if as_json:
+        kernels = [{"workload": key, **choice} for key, choice in choices.items()]
+        print_json({"model": file, "files": [*map(str, paths)], "kernels": kernels})
+        return
+    origins = Counter(choice["origin"] for choice in choices.values())
+    counts = (f"{origins[own]} {own}" for own in ORIGINS)
+    print_message(f"{format_count(len(choices), 'workload')}: {', '.join(counts)}")
     print(*paths, sep="\n")
 
 

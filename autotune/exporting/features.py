@@ -1,10 +1,11 @@
 """The instructions that an export may use: only those that it can ask the processor about."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from autotune.compiler.ir.loopir import Program
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.targets.dot_products import DOT_PRODUCTS
-from autotune.exporting.parts import Export
 
 # The words that cpuid.ll reads: CPUID 1's ECX, 7's EBX and ECX, 0x80000001's ECX, 7.1's EAX, and
 # XCR0. On AArch64, hwcap.ll reads Linux's AT_HWCAP and AT_HWCAP2 as the first two.
@@ -29,11 +30,9 @@ def needed_features(target: CpuTarget) -> list[str]:
     return [name for name in _BITS | _ON_DEMAND if name in target.features]
 
 
-def checkable(target: CpuTarget, export: Export) -> CpuTarget:
+def checkable(target: CpuTarget, programs: Iterable[Program]) -> CpuTarget:
     """The target without the features that nothing here checks."""
-    used = {
-        DOT_PRODUCTS[name].feature for part in export.parts for name in part.program.instructions
-    }
+    used = {DOT_PRODUCTS[name].feature for own in programs for name in own.instructions}
     kept = target.features & {*_BITS, *_EVERYWHERE, *used}
     if not target.is_x86:  # its features are not all listed, so the processor's name must go too
         return replace(target, cpu="generic", features=kept, lacks=frozenset())

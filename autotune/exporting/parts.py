@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from autotune.applying.dispatch import Choice
 from autotune.applying.kernel_cache import KernelCache
@@ -11,6 +12,7 @@ from autotune.compiler.lowering import lower
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.buckets import checked_at
 from autotune.compiler.workloads.workload import Workload
+from autotune.exporting.interface import Interface
 from autotune.kernels import guard_plan
 
 TRACED_SIZES = 1024  # at which a definition whose rows were inferred is compared with the export
@@ -29,6 +31,10 @@ class Export:
     name: str
     workload: Workload
     parts: list[Part]
+
+    @cached_property
+    def interface(self) -> Interface:
+        return Interface.of(self.name, self.workload)
 
 
 def export_of(kernel_cache: KernelCache, workload: Workload, name: str) -> Export:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 from autotune.compiler.codegen.binary import entry_name
@@ -14,7 +13,6 @@ from autotune.compiler.codegen.pipeline import llvm_ir
 from autotune.compiler.ir.extents import evaluated, grain
 from autotune.compiler.ir.loopir import GPU_LOAD_BYTES, Chunks, For
 from autotune.compiler.targets.cuda import CudaTarget
-from autotune.exporting.header import parameters, size_names, text_of
 from autotune.exporting.parts import Export, Part
 
 VERSIONS = (1, 2)  # the second is for ranges other than one of rows
@@ -34,11 +32,19 @@ def ptx_files(export: Export, target: CudaTarget) -> dict[str, bytes]:
         "workload": str(workload),
         "architecture": target.cpu,
         "alignment": GPU_LOAD_BYTES,
-        "arrays": [asdict(each) | {"dtype": each.dtype.name} for each in parameters(workload)],
+        "arrays": [
+            {
+                "name": own.name,
+                "dtype": own.type.dtype.name,
+                "shape": [*map(export.interface.text_of, own.type.shape)],
+                "is_output": own.is_output,
+            }
+            for own in export.interface.arrays
+        ],
         "scalars": workload.scalars,
     }
     if is_general:
-        facts["symbols"] = {name: [s.low, s.high] for s, name in size_names(workload).items()}
+        facts["symbols"] = {name: [s.low, s.high] for s, name in export.interface.sizes.items()}
     else:
         facts["rows"] = rows and [rows.low, rows.high]
     describe = _kernel if is_general else _kernel_of_rows
@@ -51,15 +57,15 @@ def _kernel(export: Export, part: Part, entry: str) -> dict[str, Any]:
     sizes = dict(zip(part.program.symbols, part.choice.sizes, strict=True))
 
     def described(axis: Chunks) -> dict[str, Any]:
-        extent = text_of(evaluated(axis.extent, sizes), export.workload)
+        extent = export.interface.text_of(evaluated(axis.extent, sizes))
         return {"extent": extent, "tile": axis.tile, "stride": axis.stride, "grain": axis.grain}
 
     def blocks(loop: For) -> dict[str, Any]:
         return {"blocks": loop.extent.offset, "chunks": [*map(described, loop.chunks)]}
 
     return {
-        "most": dict(zip(size_names(export.workload).values(), part.highs, strict=True)),
-        "sizes": [text_of(size, export.workload) for size in part.choice.sizes],
+        "most": dict(zip(export.interface.sizes.values(), part.highs, strict=True)),
+        "sizes": [*map(export.interface.text_of, part.choice.sizes)],
         **_launches(part, entry, blocks),
     }
 

@@ -116,3 +116,33 @@ done:
   call void @free(ptr %flags)
   ret i32 %result
 }
+
+; The rest is for models, whose kernels share one block of memory in each call.
+
+@spare = internal global ptr null  ; the last call's block, whose pages are already there
+
+declare ptr @aligned_alloc(i64, i64)
+
+define ptr @take_memory(i64 %bytes) {
+entry:
+  %kept = atomicrmw xchg ptr @spare, ptr null acq_rel
+  %none = icmp eq ptr %kept, null
+  br i1 %none, label %allocate, label %reuse
+reuse:
+  ret ptr %kept
+allocate:
+  %new = call ptr @aligned_alloc(i64 64, i64 %bytes)
+  ret ptr %new
+}
+
+define void @return_memory(ptr %memory) {
+  %other = atomicrmw xchg ptr @spare, ptr %memory acq_rel
+  call void @free(ptr %other)
+  ret void
+}
+
+define void @run_kernel(ptr %kernel, ptr %arguments, ptr %workspace) {
+  %threads = load i64, ptr @threads
+  call void %kernel(ptr %arguments, ptr %workspace, ptr @pool, i64 %threads)
+  ret void
+}
