@@ -11,7 +11,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from transformers import AutoModelForCausalLM, DynamicCache
 
-from benchmarks.exports import resnet
+from benchmarks.exports import mobilenet_v3, resnet
 
 DECODERS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
@@ -59,13 +59,19 @@ def export_decoder(name: str, path: Path) -> None:
     )
 
 
+def export_image_models(folder: Path) -> None:
+    modules = resnet([2, 2, 2, 2]), resnet([3, 4, 6, 3], bottleneck=True), mobilenet_v3()
+    for name, module in zip(("resnet-18", "resnet-50", "mobilenet-v3"), modules, strict=True):
+        image = torch.zeros(1, 3, 224, 224)
+        torch.onnx.export(module, (image,), folder / f"{name}.onnx", dynamo=False)
+
+
 def main() -> None:
     folder = Path(sys.argv[1])
     for source, suffix in (("model", ""), ("model_quantized", "-int8")):
         minilm = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{source}.onnx")
         shutil.copyfile(minilm, folder / f"all-MiniLM-L6-v2{suffix}.onnx")
-    image = torch.zeros(1, 3, 224, 224)
-    torch.onnx.export(resnet([2, 2, 2, 2]), (image,), folder / "resnet-18.onnx", dynamo=False)
+    export_image_models(folder)
     for name in DECODERS:
         export_decoder(name, folder / f"{name.partition('/')[2]}.onnx")
 

@@ -1,4 +1,4 @@
-"""Whole models beside LiteRT with XNNPACK, or ONNX Runtime, on equal threads.
+"""Whole models beside LiteRT with XNNPACK, or ONNX Runtime and OpenVINO, on equal threads.
 
 python -m benchmarks.models pretrainedResnet.tflite vww_96_float.tflite ad01_fp32.tflite
 python -m benchmarks.models model.onnx --shape batch_size=1 --shape sequence_length=128
@@ -9,10 +9,12 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
@@ -23,62 +25,54 @@ from autotune.compiler.ir.dtypes import Array
 from autotune.compiler.targets.cpu import cpu_target
 from autotune.models.profile import sample_input
 from autotune.models.shapes import input_types, parse_shapes
+from benchmarks.model_peers import PEERS, openvino
 from benchmarks.turns import take_turns
 
-TARGETS = {".tflite": 1.0, ".onnx": 0.9}  # the peer's time over ours, as a geometric mean
-QUANTIZED_TARGETS, QUANTIZED_FLOOR = {".tflite": 1.1, ".onnx": 1.2}, 0.8
-LOAD_SECONDS = (10, 1)  # for an MLPerf Tiny model: untuned, and from the code cache
+# The peer's time over ours: as a geometric mean, and for the worst model.
+TARGETS = {".tflite": (1.3, 0.0), ".onnx": (1.15, 1.0)}
+QUANTIZED_TARGETS = {".tflite": (1.1, 0.8), ".onnx": (1.2, 0.8)}
+COLD_SECONDS, CACHED_OVER_PEER = 5.0, 2.0  # to a first result; the second is for ONNX Runtime
+STARTS = 5  # of which the median counts
 SPARE_BYTES = 300e6  # of memory, beyond twice the weights
 
-_LOADING = """
-import time; start = time.perf_counter()
-import ast, os, sys
-os.environ["AUTOTUNE_CACHE_DIR"] = sys.argv[3]
-import autotune, numpy as np
-model = autotune.load_model(sys.argv[1], sys.argv[4] or None, shapes=ast.literal_eval(sys.argv[2]))
-seconds = time.perf_counter() - start
-model.run(*np.load(sys.argv[5]).values())
-print(seconds, next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
+_START = """
+import ast, sys, numpy as np
+path, shapes, db, threads, arrays = sys.argv[1:]
+inputs = list(np.load(arrays).values())
+{}
+print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1], flush=True)
 """
+_OURS = """import autotune
+shapes, target = ast.literal_eval(shapes), f"cpu:threads={threads}"
+autotune.load_model(path, db or None, target, shapes=shapes).run(*inputs)"""
+_PEER = "from benchmarks.model_peers import {0}; {0}(path, inputs, int(threads))()"
 
 
-def litert(path: Path, inputs: Sequence[Array], threads: int) -> Callable[[], Any]:
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(str(path), num_threads=threads)
-    interpreter.allocate_tensors()
-    given = [(p["index"], x) for p, x in zip(interpreter.get_input_details(), inputs, strict=True)]
-    results = [port["index"] for port in interpreter.get_output_details()]
-
-    def run() -> list[Array]:
-        for place, array in given:
-            interpreter.set_tensor(place, array)
-        interpreter.invoke()
-        return [interpreter.get_tensor(place) for place in results]
-
-    return run
-
-
-def onnx_runtime(path: Path, inputs: Sequence[Array], threads: int) -> Callable[[], Any]:
-    import onnxruntime
-
-    (settings := onnxruntime.SessionOptions()).intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
-    given = {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)}
-    return lambda: session.run(None, given)
-
-
-def loading(path: Path, shapes: dict[str, Any], db: Path, inputs: Sequence[Array]) -> list[float]:
-    """In fresh processes, imports included: seconds untuned and cached, and peak bytes tuned."""
+def starts(
+    path: Path, shapes: dict[str, Any], db: Path, threads: int, inputs: Sequence[Array]
+) -> tuple[dict[str, float], int]:
+    """Seconds from the start of Python to one result; and our cold peak bytes."""
     with tempfile.TemporaryDirectory() as cache:
         np.savez(arrays := Path(cache, "inputs.npz"), *inputs)
-        command = [sys.executable, "-c", _LOADING, path, repr(shapes), cache]
-        settings = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as an install has its bytecode
-        lines = [
-            subprocess.check_output([*command, own, arrays], env=settings).split()
-            for own in ("", "", db)
-        ]
-    return [float(lines[0][0]), float(lines[1][0]), 1024 * float(lines[2][1])]
+        # An install has its bytecode.
+        settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "AUTOTUNE_CACHE_DIR": cache}
+        given = [path, repr(shapes), db if db.exists() else "", str(threads), arrays]
+
+        def start(script: str) -> tuple[float, int]:
+            command, before = (
+                [sys.executable, "-c", _START.format(script), *given],
+                time.monotonic(),
+            )
+            with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE) as process:
+                assert process.stdout
+                peak = int(process.stdout.readline())
+                return time.monotonic() - before, 1024 * peak
+
+        cold, peak = start(_OURS)
+        peer = _PEER.format(PEERS[path.suffix].__name__)
+        turns = [(start(peer)[0], start(_OURS)[0]) for _ in range(STARTS)]
+    theirs, cached = map(median, zip(*turns, strict=True))
+    return {"peer": theirs, "cached": cached, "cold": cold}, peak
 
 
 def check(ours: Array, theirs: Array, *, quantized: bool) -> None:
@@ -89,25 +83,28 @@ def check(ours: Array, theirs: Array, *, quantized: bool) -> None:
 
 
 def compare(
-    path: Path, title: str, shapes: dict[str, Any], db: Path, threads: int, *, quantized: bool
-) -> float:
+    path: Path, title: str, shapes: dict[str, Any], db: Path, given: argparse.Namespace
+) -> tuple[float, dict[str, float]]:
+    """The peer's time over ours, and the seconds to a first result."""
     inputs = [sample_input(own) for own in input_types(open_model(path).inputs, shapes) if own]
-    cold, warm, peak = loading(path, shapes, db, inputs)
-    runs = {"peer": (litert if path.suffix == ".tflite" else onnx_runtime)(path, inputs, threads)}
-    for name, records in (("default", None), ("tuned", db)):
-        model = autotune.load_model(path, records, f"cpu:threads={threads}", shapes=shapes)
-        runs[name] = lambda run=model.run: run(*inputs)
-        for ours, theirs in zip(runs[name](), runs["peer"](), strict=True):
-            check(ours, theirs, quantized=quantized)
+    first, peak = starts(path, shapes, db, given.threads, inputs)
+    runs = {"peer": PEERS[path.suffix](path, inputs, given.threads)}
+    runs |= {"openvino": openvino(path, inputs, given.threads)} if given.openvino else {}
+    for name, records in (("default", None), ("tuned", db if db.exists() else None)):
+        model = autotune.load_model(path, records, f"cpu:threads={given.threads}", shapes=shapes)
+        runs[name] = partial(model.run, *inputs)
+    for run in runs.values():
+        for ours, theirs in zip(run(), runs["peer"](), strict=True):
+            check(ours, theirs, quantized=given.quantized)
     times = take_turns(runs)
-    cells = [f"{seconds * 1e6:,.0f}" for seconds in times.values()]
-    cells += [f"{times['peer'] / times['tuned']:.2f}", f"{cold:.1f}", f"{warm:.2f}"]
-    allowed = 2 * path.stat().st_size + SPARE_BYTES
-    print(
-        f"| {title} | {' | '.join(cells)} | {peak / 1e6:,.0f} of {allowed / 1e6:,.0f} |",
-        flush=True,
-    )
-    return times["peer"] / times["tuned"]
+    ratio, allowed = times["peer"] / times["tuned"], 2 * path.stat().st_size + SPARE_BYTES
+    cells = [*(f"{seconds * 1e6:,.0f}" for seconds in times.values()), f"{ratio:.2f}"]
+    cells += [
+        *(f"{own:.2f}" for own in first.values()),
+        f"{peak / 1e6:,.0f} of {allowed / 1e6:,.0f}",
+    ]
+    print(f"| {title} | {' | '.join(cells)} |", flush=True)
+    return ratio, first
 
 
 def main() -> None:
@@ -119,10 +116,12 @@ def main() -> None:
     parser.add_argument("--time-limit", default="5m", help="of tuning, for each model; or 0")
     parser.add_argument("--threads", type=int, default=cpu_target().threads)
     parser.add_argument("--db", type=Path, help="keep the trials here")
+    parser.add_argument("--openvino", action="store_true", help="time that too")
     given = parser.parse_args()
-    ratios, targets = [], QUANTIZED_TARGETS if given.quantized else TARGETS
-    print("| Model | Peer | default | tuned | Peer / tuned | Load, s | Cached, s | Peak MB |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    titles = ["Peer", *(["OpenVINO"] if given.openvino else []), "default", "tuned", "Peer / tuned"]
+    titles += ["Peer's start, s", "Cached, s", "Cold, s", "Peak MB"]
+    print(f"| Model | {' | '.join(titles)} |\n|---|{'--:|' * len(titles)}")
+    results = []
     with tempfile.TemporaryDirectory() as folder:
         db = given.db or Path(folder, "tuned.db")
         for path, shape in product(given.models, given.each):
@@ -132,15 +131,22 @@ def main() -> None:
                 autotune.tune(
                     path, db=db, time_limit=given.time_limit, threads=given.threads, shapes=shapes
                 )
-            ratios.append(
-                compare(path, title, shapes, db, given.threads, quantized=given.quantized)
-            )
-    target = max(targets[path.suffix] for path in given.models)
-    print(f"\nGeometric mean {geometric_mean(ratios):.2f}, target {target}.")
-    if given.quantized:
-        print(f"The worst is {min(ratios):.2f}, and should be {QUANTIZED_FLOOR} or more.")
-    elif any(path.suffix == ".tflite" for path in given.models):
-        print("A tiny model should load in {} s, and in {} s from the cache.".format(*LOAD_SECONDS))
+            results.append(compare(path, title, shapes, db, given))
+    (ratios, firsts), kind = zip(*results, strict=True), given.models[0].suffix
+    mean, worst = geometric_mean(ratios), min(ratios)
+    target, floor = (QUANTIZED_TARGETS if given.quantized else TARGETS)[kind]
+    verdicts = {f"a mean of {target}": mean >= target}
+    verdicts |= {f"none under {floor}": worst >= floor} if floor else {}
+    verdicts[f"{COLD_SECONDS:.0f} s cold"] = all(own["cold"] <= COLD_SECONDS for own in firsts)
+    if kind == ".onnx":
+        is_quick = all(own["cached"] <= CACHED_OVER_PEER * own["peer"] for own in firsts)
+        verdicts[f"{CACHED_OVER_PEER:.0f}x the peer's start from the cache"] = is_quick
+    print(f"\nGeometric mean {mean:.2f}, worst {worst:.2f}. Targets:")
+    print(
+        *(f"{own}, {'met' if met else 'missed'}" for own, met in verdicts.items()),
+        sep="; ",
+        end=".\n",
+    )
 
 
 if __name__ == "__main__":

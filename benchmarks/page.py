@@ -41,6 +41,7 @@ LISTS = {
     "scans": "Scans and scatters",
 }
 TINY = " ".join(f"MODELS/{n}.tflite" for n in ("pretrainedResnet", "vww_96_float", "ad01_fp32"))
+IMAGES = " ".join(f"RESULTS/{n}.onnx" for n in ("resnet-18", "resnet-50", "mobilenet-v3"))
 _INT8 = ("pretrainedResnet_quant", "vww_96_int8", "kws_ref_model", "ad01_int8")
 TINY_INT8 = " ".join(f"MODELS/quantised/{name}.tflite" for name in _INT8)
 # What follows `python -m benchmarks.`; MODELS, SPACES and RESULTS stand for folders.
@@ -48,7 +49,10 @@ COMMANDS = {name: f"compare benchmarks/{name}.txt --json RESULTS/{name}.json" fo
     "tiny": f"models {TINY} --time-limit 1m",
     "minilm": "models RESULTS/all-MiniLM-L6-v2.onnx --time-limit 1m "
     "--shape batch_size=1 --shape sequence_length=128",
-    "resnet": "models RESULTS/resnet-18.onnx --time-limit 1m",
+    "images": f"models {IMAGES} --openvino --time-limit 1m",
+    "pytorch_inference": "pytorch inference --time-limit 20s",
+    "pytorch_training": "pytorch training --time-limit 1m",
+    "pytorch_gradients": "pytorch gradients --time-limit 15s",
     "quantized": "quantized --trials 64",
     "tiny_int8": f"models {TINY_INT8} --quantized --time-limit 1m",
     "minilm_int8": "models RESULTS/all-MiniLM-L6-v2-int8.onnx --quantized --time-limit 1m "

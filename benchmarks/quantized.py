@@ -22,7 +22,7 @@ import autotune
 from autotune import te
 from autotune.compiler.ir.dtypes import Array
 from autotune.compiler.targets.cpu import cpu_target
-from benchmarks.models import onnx_runtime
+from benchmarks.model_peers import onnx_runtime
 from benchmarks.turns import take_turns
 
 INT8_TARGET, INT4_TARGET = 1.1, 1.2

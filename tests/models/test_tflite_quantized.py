@@ -159,7 +159,7 @@ def by_floats(case, encodings, results):
         return [stored(found, dtype, **wanted)]
 
 
-@pytest.mark.parametrize("dtype", ["i1", "u1", "i2"])
+@pytest.mark.parametrize("dtype", ["i1", in_soak("u1"), "i2"])
 def test_each_operator_is_within_one_step_of_litert(dtype, tmp_path):
     failures, compared = [], set()
     for place, case in enumerate(float_cases()):
@@ -275,7 +275,7 @@ def public(name):
     ],
 )
 def test_a_public_model_matches_litert(name):
-    from benchmarks.models import litert
+    from benchmarks.model_peers import litert
 
     path, x = public(name)
     (found,), (expected,) = autotune.load_model(path).run(x), litert(path, [x], 1)()
