@@ -23,11 +23,11 @@ lint: $(VENV)/dev.stamp
 matrix: $(VENV)/matrix.stamp
 	$(BIN)/python -m tests.matrix --steps $(STEPS) --tests $(TESTS)
 
-# About an hour on two cores.
+# About three hours on two cores.
 soak: $(VENV)/peers.stamp $(VENV)/dev.stamp
 	AUTOTUNE_EXAMPLES=100 $(MAKE) test
 	AUTOTUNE_EXAMPLES=500 $(BIN)/python -m pytest tests/models
-	$(BIN)/python -m tests.soak.pairs cpu 20000
+	$(BIN)/python -m tests.soak.pairs cpu 100000
 	$(BIN)/python -m tests.soak.pairs cuda-sim 2000
 	$(BIN)/python -m tests.soak.graphs 5000
 	$(BIN)/python -m tests.pytorch.opinfo

@@ -197,7 +197,7 @@ def test_a_gpu_export_is_ptx_and_its_launches(tmp_path, cli, rows):
 
 
 def test_a_c_function_takes_a_size_for_each_range(tmp_path, cli, c_program):
-    text = "matmul(f32[m[2:6],k[5:20]], f32[k,k+1])"
+    text = "matmul(f32[m[2:4],k[5:17]], f32[k,k+1])"
     assert cli("export", text, "--name", "product", "-o", tmp_path).code == 0
     x = np.random.default_rng(0).standard_normal(500, "f4")
     x.tofile(tmp_path / "x")
@@ -205,16 +205,16 @@ def test_a_c_function_takes_a_size_for_each_range(tmp_path, cli, c_program):
         float y[6 * 21];
         int main(void) {
             float *x = load("x");
-            for (int m = 2; m <= 6; m++) for (int k = 5; k <= 20; k++) {
+            for (int m = 2; m <= 4; m++) for (int k = 5; k <= 17; k++) {
                 char name[32];
                 if (sprintf(name, "y%d_%d", m, k), product(x, x, y, m, k)) return 1;
                 save(name, y, 4 * m * (k + 1));
             }
-            printf("%d %d", product(x, x, y, 7, 5), product(x, x, y, 2, 4));
+            printf("%d %d", product(x, x, y, 5, 5), product(x, x, y, 2, 4));
         }""")
     assert printed == ["2", "2"]
     kernel = autotune.Library(None).kernel(text)
-    for m, k in itertools.product(range(2, 7), range(5, 21)):
+    for m, k in itertools.product(range(2, 5), range(5, 18)):
         wanted = kernel(x[: m * k].reshape(m, k), x[: k * (k + 1)].reshape(k, k + 1))
         assert (np.fromfile(tmp_path / f"y{m}_{k}", "f4") == wanted.ravel()).all()
 

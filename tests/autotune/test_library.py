@@ -23,7 +23,7 @@ from autotune.db.records import Trial
 from autotune.records import key_for, open_store
 from autotune.search_space.built_in import template_for
 from autotune.search_space.users import template_of
-from tests.support import bound_by_permissions, run
+from tests.support import THOROUGH, bound_by_permissions, run
 
 WORKLOAD = autotune.workload("argmax(f32[20,300], axis=1)")
 TEMPLATE = template_for(WORKLOAD.definition, find_target())
@@ -122,7 +122,7 @@ def test_batches_of_1_to_256_rows_compile_a_handful_of_kernels(plans):
     library, rng = autotune.Library(None), np.random.default_rng(0)
     x, w = rng.standard_normal((256, 96), "f4"), rng.standard_normal(96, "f4")
     expected = x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-3) * w
-    for rows in range(1, 257):
+    for rows in range(1, 257, 1 if THOROUGH else 3):
         assert np.allclose(library.rms_norm(x[:rows], w, eps=1e-3), expected[:rows], atol=1e-5)
     for batch, tokens in ((1, 7), (3, 50), (1, 1)):
         result = library.rms_norm(x[: batch * tokens].reshape(batch, tokens, 96), w, 1e-3)

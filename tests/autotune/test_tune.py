@@ -27,7 +27,7 @@ from autotune.tuner.budget import Budget
 from autotune.tuner.loop import Tuner
 from autotune.tuner.run import make_task
 from autotune.tuner.transfer import make_problem
-from tests.support import HANG, ROOT, SEGFAULT, command, handmade, run, wait_until
+from tests.support import HANG, ROOT, SEGFAULT, command, handmade, in_soak, run, wait_until
 
 TEXT = "argmax(f32[37,2003], axis=1)"
 SPACE = autotune.space(TEXT)
@@ -269,7 +269,7 @@ def test_nothing_is_timed_while_another_tuner_holds_the_device(db):
         assert tune_with(Scripted(lambda _: 1.0), db, 9, seconds=1).trials == []
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
+@pytest.mark.parametrize("stop", [signal.SIGINT, in_soak(signal.SIGTERM), signal.SIGKILL], ids=str)
 def test_a_stopped_tuner_leaves_a_usable_best_and_no_worker_and_then_resumes(db, stop):
     argv = command("tune", TEXT, "--trials", 5000, "--db", db)
     with psutil.Popen(argv, stderr=subprocess.PIPE, text=True) as tuner:
@@ -311,12 +311,13 @@ def test_a_worker_in_a_hung_kernel_dies_with_its_tuner():
     wait_until(lambda: is_gone(worker), 20)
 
 
-def test_eight_tuners_start_at_once_on_one_new_file(db):
-    texts = [f"sum(f32[{40 + n},300], axis=1)" for n in range(8)]
+@pytest.mark.parametrize("count", [3, in_soak(8)])
+def test_tuners_start_at_once_on_one_new_file(db, count):
+    texts = [f"sum(f32[{40 + n},300], axis=1)" for n in range(count)]
     argvs = [command("tune", text, "--trials", 4, "--db", db) for text in texts]
     tuners = [subprocess.Popen(argv, stdout=subprocess.DEVNULL) for argv in argvs]
-    assert [tuner.wait() for tuner in tuners] == [0] * 8
-    assert (len(stored(db)), len(read_bests(db))) == (32, 8)
+    assert [tuner.wait() for tuner in tuners] == [0] * count
+    assert (len(stored(db)), len(read_bests(db))) == (4 * count, count)
 
 
 def test_a_script_needs_no_main_guard_and_hears_nothing(tmp_path):

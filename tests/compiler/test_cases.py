@@ -12,7 +12,7 @@ from autotune.compiler.ir.dtypes import ArrayType, DType
 from autotune.compiler.ir.expr import Const
 from autotune.compiler.ir.reducers.folds import total
 from autotune.compiler.schedule import Schedule
-from tests.support import NUMPYS, in_soak, kernels, numpy_result, run_plan, workload_of
+from tests.support import NUMPYS, THOROUGH, in_soak, kernels, numpy_result, run_plan, workload_of
 
 
 def f32(values):
@@ -78,7 +78,7 @@ def test_case(target, name, x, expected):
 @pytest.mark.parametrize("axis", [0, 1])
 def test_ties_go_to_the_first_in_every_layout(target, axis):
     x = np.random.default_rng(0).integers(0, 3, (517, 301)).astype(np.float32)
-    for kernel in kernels(target, "argmax", x, samples=12, axis=axis):
+    for kernel in kernels(target, "argmax", x, samples=12 if THOROUGH else 4, axis=axis):
         assert_array_equal(kernel(x), x.argmax(axis))
 
 

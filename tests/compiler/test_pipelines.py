@@ -16,7 +16,7 @@ from autotune.compiler.ir.formula import MAX_DEPTH, MAX_TENSORS, walk
 from autotune.compiler.reference.evaluate import evaluate
 from autotune.compiler.schedule.plan import Plan
 from tests.pipelines import box_blur, repeated, two_taps
-from tests.support import run_plan, run_traced, workload_for
+from tests.support import in_soak, run_plan, run_traced, workload_for
 
 X = np.random.default_rng(0).standard_normal((84, 140), np.float32)
 
@@ -63,7 +63,7 @@ def test_tensors_that_are_read_once_add_to_their_readers_depth():
         workload_for(repeated(lambda x: x + 1, MAX_DEPTH), X)
 
 
-@pytest.mark.parametrize("shape", ["chain", "tree"])
+@pytest.mark.parametrize("shape", ["chain", in_soak("tree")])
 def test_a_million_operations_are_refused_long_before_they_are_traced(shape):
     traced = itertools.count()
 

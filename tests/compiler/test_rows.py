@@ -47,7 +47,12 @@ def results(target, name, *arrays, **options):
 @pytest.mark.parametrize("name", TRUTHS)
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype"),
-    [((9, 301), 1, "f4"), ((3, 21, 40), 1, "f2"), ((70, 5), -1, "f8"), ((4, 3, 10), (0, 2), "f4")],
+    [
+        ((9, 301), 1, "f4"),
+        ((3, 21, 40), 1, "f2"),
+        pytest.param((70, 5), -1, "f8", marks=pytest.mark.soak),
+        ((4, 3, 10), (0, 2), "f4"),
+    ],
 )
 def test_any_axis_matches_numpy(target, name, shape, axis, dtype):
     x = (3 * np.random.default_rng(0).standard_normal(shape)).astype(dtype)

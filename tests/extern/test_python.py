@@ -17,7 +17,7 @@ import pytest
 import autotune
 from autotune.measure.local import LocalMeasurer
 from autotune.records import open_store
-from tests.support import run, wait_until
+from tests.support import in_soak, run, wait_until
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -308,7 +308,7 @@ print([trial.status for trial in autotune.tune(twice.workload("f32[4]")).trials]
 """
 
 
-@pytest.mark.parametrize("how", [["script.py"], ["-c", SCRIPT], ["-c", "import script"]])
+@pytest.mark.parametrize("how", [["script.py"], ["-c", SCRIPT], in_soak(["-c", "import script"])])
 def test_it_works_with_no_main_guard_and_with_no_file(how, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = run([sys.executable, *how], cwd=tmp_path)

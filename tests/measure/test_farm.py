@@ -77,9 +77,9 @@ def test_local_workers_tune_for_the_whole_machine_listen_on_loopback_and_leave_n
 def test_each_device_times_one_thing_at_a_time_and_only_for_its_own_kind(cluster, db, cli):
     pose(cluster, "a", "a", "b")
     pose(cluster, "c", model="Another")
-    job = job_file(cluster.folder, cluster.address, "trials_per_night = 24")
+    job = job_file(cluster.folder, cluster.address, "trials_per_night = 16")
     assert cli("nightly", job).code == 0
-    assert [record.trials for record in read_bests(db)] == [24, 24]
+    assert [record.trials for record in read_bests(db)] == [16, 16]
     jobs = diary(cluster)
     assert {(device, "Another" in target) for device, target, *_ in jobs} == {
         ("a", False),

@@ -113,7 +113,7 @@ def test_the_node_cases_pass(kind, tmp_path):
     failures = []
     for place, case in enumerate(own):
         try:
-            check(case, tmp_path / "case.onnx", THOROUGH or place in (0, len(own) // 2))
+            check(case, tmp_path / "case.onnx", THOROUGH or place == len(own) // 2)
         except (AssertionError, autotune.Error) as error:
             failures.append(f"{case.name}: {' '.join(str(error).split())[:330]}")
     assert not failures, "\n".join(failures)

@@ -48,6 +48,8 @@ def faults(name, dtype, most, taken):
     for info in (own for own in op_db if own.name == name and own.supports_dtype(dtype, "cpu")):
         torch.manual_seed(0)
         samples = [*info.sample_inputs("cpu", dtype)]
+        for sample in samples:  # a pool whose indices are read would stay in PyTorch
+            sample.kwargs |= {"return_indices": False} if "return_indices" in sample.kwargs else {}
         for sample in samples[:: -(-len(samples) // most) or 1]:
             with mock.patch.object(backend.Model, "on_handles", counting):
                 if fault := _fault(info, sample, dtype):

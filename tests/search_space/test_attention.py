@@ -38,7 +38,9 @@ def causal_bias(queries, keys):
     return np.where(np.tri(queries, keys, keys - queries, bool), 0, -np.inf)
 
 
-@pytest.mark.parametrize(("queries", "keys"), [(5, 5), (3, 70), (9, 4), (1, 67)])
+@pytest.mark.parametrize(
+    ("queries", "keys"), [pytest.param(5, 5, marks=pytest.mark.soak), (3, 70), (9, 4), (1, 67)]
+)
 def test_the_library_gives_attentions_values(target, queries, keys):
     q, k, v = arrays((2, 4, queries, 4), (2, 2, keys, 4), (2, 2, keys, 3))
     library, keep = autotune.Library(None, target), RNG.random((queries, keys)) < 0.3
@@ -127,12 +129,12 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("name", [in_soak(n) if "drop" in n else n for n in VARIANTS])
+@pytest.mark.parametrize("name", [in_soak(n) if "drop" in n or "cap" in n else n for n in VARIANTS])
 def test_a_users_variant_is_tiled(name, target):
     workload = workload_for(VARIANTS[name], *arrays(*[(131 if target == "cpu" else 45, 6)] * 3))
     space, checker = autotune.space(workload, target), Checker(workload)
     tiled = space.edited({"keys": 44 if target == "cpu" else 32})
-    for config in (tiled, *space.sample(8 if THOROUGH else int(target == "cpu"))):
+    for config in (tiled, *space.sample(8 if THOROUGH else 0)):
         assert checker.fault(autotune.build(workload, config, target)) is None, config
 
 

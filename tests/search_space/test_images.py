@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from autotune import te
 from autotune.compiler.schedule.plan import Role
 from autotune.search_space.built_in import template_for
-from tests.support import AVX2, AVX512, run_plan, workload_for
+from tests.support import AVX2, AVX512, THOROUGH, run_plan, workload_for
 
 RNG = np.random.default_rng(0)
 
@@ -109,7 +109,7 @@ def default_plan(function, *arrays):
 )
 def test_the_default_and_other_configs_are_right(function, numpys, arrays, target):
     template, expected = template_of(function, arrays, target), numpys(*arrays)
-    for config in (template.space.default, *template.space.sample(2)):
+    for config in (template.space.default, *template.space.sample(2 if THOROUGH else 1)):
         found = run_plan(template.plan(config), *arrays).reshape(expected.shape)
         assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
 

@@ -1,6 +1,6 @@
 """Random workloads with random configs, on inputs that lie against guard pages.
 
-    python -m tests.soak.pairs cpu 20000
+    python -m tests.soak.pairs cpu 100000
     python -m tests.soak.pairs cuda-sim 2000
 
 A quarter of the workloads have dynamic extents. Each fault is printed with its seed, and

@@ -174,9 +174,9 @@ def aligned(array):
     ("text", "root", "rows", "columns", "parts"),
     [
         ("argmax(f32[2,1500], axis=1)", "choose", 1, 64, 2),
-        ("argmin(i8[1,4000], axis=1)", "choose", 1, 64, 1),
-        ("var(f64[70,6], axis=0)", "finish", 4, 16, 2),
-        ("max(bf16[33,40], axis=0)", "finish", 8, 8, 1),
+        pytest.param("argmin(i8[1,4000], axis=1)", "choose", 1, 64, 1, marks=pytest.mark.soak),
+        pytest.param("var(f64[70,6], axis=0)", "finish", 4, 16, 2, marks=pytest.mark.soak),
+        pytest.param("max(bf16[33,40], axis=0)", "finish", 8, 8, 1, marks=pytest.mark.soak),
         ("sum(u16[3,5], axis=1)", "finish", 4, 4, 1),
     ],
 )
