@@ -17,7 +17,8 @@ from pydantic_core import core_schema as schema
 from autotune.db.files import File
 from autotune.db.records import STATUSES, Decision, Key, TaskRecords, Trial, config_text, time_text
 
-VERSION = 2  # a line has the oldest format that can hold it: 2 only for a float in a config
+# A line has the oldest format that can hold it: 2 for a float in a config, 3 for cold weights.
+VERSION = 3
 MAX_LINE = 1 << 20  # characters; a trial with all its features takes about 2,000
 SPARE_BYTES = 16 << 20  # of memory that must be free while a log is read
 SPARE_EVERY = 64  # lines between checks of it; that many usual lines take under 1 MB
@@ -46,11 +47,11 @@ _VALUE = schema.union_schema(
 )
 _CONFIG = schema.dict_schema(_TEXT, _VALUE)
 _SHARED = {
-    "version": schema.literal_schema([1, VERSION]),
+    "version": schema.literal_schema([1, 2, VERSION]),
     "kind": _TEXT,
     "workload": _TEXT,
     "target": _TEXT,
-    "cache": schema.literal_schema(["warm", "cold"]),
+    "cache": schema.literal_schema(["warm", "cold", "cold-weights"]),
     "template": _TEXT,
     "template_version": _WHOLE,
     "config": _CONFIG,
@@ -100,7 +101,8 @@ def log_lines(all_records: Iterable[TaskRecords], *, everything: bool = False) -
             record["config"] = dict(sorted(record["config"].items()))
             configs = (record["config"], *record.get("barred", ()))
             has_float = any(type(value) is float for own in configs for value in own.values())
-            yield json.dumps({"version": 2 if has_float else 1, "kind": kind} | key | record) + "\n"
+            version = 3 if key["cache"] == "cold-weights" else 2 if has_float else 1
+            yield json.dumps({"version": version, "kind": kind} | key | record) + "\n"
 
 
 def read_log(file: File, *, with_trials: bool) -> list[TaskRecords]:

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import chain
 
 from autotune.applying.signatures import Signature, target_distance, threads_of
 from autotune.compiler.errors import Error
@@ -20,7 +21,7 @@ from autotune.compiler.operators import BUILT_IN
 from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.schedule.variants import batched
 from autotune.compiler.targets import Target
-from autotune.compiler.targets.cpu import CpuTarget
+from autotune.compiler.targets.cpu import COLD_WEIGHTS, CpuTarget
 from autotune.compiler.workloads.buckets import agrees, bucketed, flattened, size_count
 from autotune.compiler.workloads.signatures import matched, solved
 from autotune.compiler.workloads.workload import Workload, call_of, parse_workload
@@ -65,19 +66,26 @@ class Choice:
 
 
 class Dispatch:
-    """Chooses configs from records. One that was timed in the other cache state beats none."""
+    """Chooses configs from records. One that was timed in another cache state beats none."""
 
     def __init__(self, records: Iterable[Best], target: Target, cache: str | None = None) -> None:
-        self.target, self._cache = target, cache or target.usual_cache
+        self.target, cache = target, cache or target.usual_cache
         self._by_name: dict[str, list[Best]] = defaultdict(list)
         # Tuning goes on under today's key if a workload also has an earlier release's.
         by_age = sorted(records, key=lambda r: (r.key.template, r.key.version) in RELEASED)
-        for record in sorted(by_age, key=lambda record: record.key.cache != self._cache):
+        for record in sorted(
+            by_age, key=lambda r: (r.key.cache != cache, r.key.cache != target.usual_cache)
+        ):
             self._by_name[record.key.workload.partition("(")[0]].append(record)
         self.has_records = bool(by_age)
         self._stored = lru_cache(None)(self._read)
         self._space_of = lru_cache(256)(self._lenders_space)
         self._template = lru_cache(256)(lambda workload: template_of(workload, target))
+
+    @cached_property
+    def for_models(self) -> Dispatch:
+        """With the same records. Those that were timed with cold weights come first."""
+        return Dispatch(chain(*self._by_name.values()), self.target, COLD_WEIGHTS)
 
     def choose(self, workload: Workload, *, sized: bool = False) -> Choice:
         """Choose a config. Unless `sized`, its code may serve a whole bucket of batch sizes."""

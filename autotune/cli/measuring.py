@@ -80,7 +80,7 @@ def tune(
             open_store(db, write=True) as store,
         ):
             if network:
-                layers = TaskScheduler.of(backend, task, network.calls, store, strategy, seed)
+                layers = TaskScheduler.of(backend, task, network, store, strategy, seed, cache)
                 return tune_model(workload, network, layers, budget, as_json)
             for tuner, share in tuners_for(
                 backend, task, budget, store, strategy, seed, whole=batch_invariant

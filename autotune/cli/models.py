@@ -99,6 +99,7 @@ def _facts(scheduled: ScheduledTask) -> dict[str, Any]:
     result = scheduled.result
     return {
         "workload": scheduled.workload.key,
+        "cache": scheduled.tuner.measurer.task.cache,
         "calls": int(scheduled.estimate.weight),
         "best": result and trial_facts(result.best),
         "default": result and trial_facts(result.default),

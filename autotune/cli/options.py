@@ -36,7 +36,9 @@ TargetText = Annotated[
 ]
 Threads = Annotated[int | None, Option(help="Threads for the kernel. Default: every usable core.")]
 Device = Annotated[int | None, Option(help="The number of the GPU. Default: 0.")]
-Cache = Annotated[str | None, Option(help="warm or cold. Default: warm on a CPU, cold on a GPU.")]
+Cache = Annotated[
+    str | None, Option(help="warm, cold or cold-weights. Default: warm on a CPU, cold on a GPU.")
+]
 BatchInvariant = Annotated[
     bool, Option("--batch-invariant", help="One config for a whole range, so rows keep their bits.")
 ]

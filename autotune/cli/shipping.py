@@ -51,7 +51,7 @@ def export(
     if is_model(workload):
         if batch_invariant:
             raise InvalidValueError("--batch-invariant is for one workload, not a model.")
-        given = Path(workload), parse_shapes(shapes or ()), kernel_cache.dispatch
+        given = Path(workload), parse_shapes(shapes or ()), kernel_cache.dispatch.for_models
         return _report_model(
             workload, *exporting.export_model(*given, name, output, strict=strict), as_json
         )

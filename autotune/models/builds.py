@@ -155,4 +155,6 @@ class Builds:
         from autotune.models.compiling import ModelCompiler
 
         own = self._settings
-        return ModelCompiler(self._source, own.backend, self._pool, own.dispatch(), own.misses)
+        return ModelCompiler(
+            self._source, own.backend, self._pool, own.dispatch().for_models, own.misses
+        )

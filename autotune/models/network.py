@@ -97,6 +97,12 @@ class Network:
                 found[self.workloads[let.var]] += count
         return found
 
+    @cached_property
+    def weight_bytes(self) -> int:
+        """Of the constants that the products of one run read."""
+        calls = self.calls.items()
+        return sum(n * sum(own.inputs[c].nbytes for c in own.constants) for own, n in calls)
+
     def check(self) -> None:
         """Raise if it cannot run."""
         if self.problems:
@@ -141,6 +147,7 @@ class Network:
                     each[:2], each._replace(cause=each.cause + ("" if is_general else sizes))
                 )
         whole.problems = [*problems.values()]
+        whole.weight_bytes = max(own.weight_bytes for own in every)
         whole.calls = sum((own.calls for own in every), Counter[Workload]())
         return whole
 

@@ -120,7 +120,7 @@ class Job(_Table):
     report: Place | None = None
     summary: Place | None = None
     prune_after_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
-    cache: Annotated[Literal["warm", "cold"], Lower] | None = None
+    cache: Annotated[Literal["warm", "cold", "cold-weights"], Lower] | None = None
     strategy: Annotated[str, Lower] = "default"
     seed: int = 0
     farm: Farm | None = None

@@ -15,7 +15,7 @@ from autotune.db.records import Best
 from autotune.db.store import Store
 from autotune.measure.errors import FarmError, NoDeviceError
 from autotune.measure.measurer import MeasureBackend, Measurer
-from autotune.measure.workers.jobs import Task
+from autotune.measure.workers.jobs import Task, cache_state
 from autotune.nightly.clock import Clock
 from autotune.nightly.job import Job
 from autotune.nightly.task import NightlyTask
@@ -125,7 +125,8 @@ class NightScheduler:
             records[call_of(best.key.workload), best.key.target, best.key.cache].append(best)
         for target in targets.values():
             for weighted in (each for each in task_list.tasks.values() if each.weight(target.key)):
-                task = Task(weighted.workload, target, self.job.cache or target.usual_cache)
+                usual = cache_state(weighted.workload, target, weighted.model_bytes)
+                task = Task(weighted.workload, target, self.job.cache or usual)
                 result = self._result(
                     weighted.workload.key, target.key, weighted.weight(target.key)
                 )

@@ -31,6 +31,7 @@ class WeightedTask:
     calls: Counter[str] = field(default_factory=Counter)  # by "cpu", "cuda", or "" for both
     sources: set[str] = field(default_factory=set)
     uses: list[tuple[str, Layer]] = field(default_factory=list)  # in models, by the same kinds
+    model_bytes: int = 0  # the weights of the largest of those models
 
     def weight(self, target: str) -> float:
         if _kind(target) not in self.workload.operator.targets:
@@ -70,7 +71,8 @@ class TaskList:
             for kind, count in runs.items():
                 layer = Layer(name, count, own, network.calls[workload], len(network.problems))
                 self.add(workload, count * layer.calls, source, kind)
-                self.tasks[workload.key].uses.append((kind, layer))
+                (task := self.tasks[workload.key]).uses.append((kind, layer))
+                task.model_bytes = max(task.model_bytes, network.weight_bytes)
 
 
 def read_task_list(job: Job, path: Path) -> TaskList:

@@ -68,7 +68,8 @@ def tune(
         open_store(db, write=True) as store,
     ):
         if network:
-            return TaskScheduler.of(backend, task, network.calls, store, strategy, seed).run(budget)
+            layers = TaskScheduler.of(backend, task, network, store, strategy, seed, cache)
+            return layers.run(budget)
         tuners = tuners_for(backend, task, budget, store, strategy, seed, whole=batch_invariant)
         results = {tuner.measurer.task.workload.key: tuner.run(share) for tuner, share in tuners}
     *_, last = results.values()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from autotune.compiler.errors import Error
@@ -13,7 +13,8 @@ from autotune.db.store import Store
 from autotune.measure.checker.memory import check_fits
 from autotune.measure.errors import FarmError, MeasureError, NoDeviceError
 from autotune.measure.measurer import MeasureBackend
-from autotune.measure.workers.jobs import Task
+from autotune.measure.workers.jobs import Task, cache_state
+from autotune.models.network import Network
 from autotune.records import DatabaseError
 from autotune.tuner.allocation import SLICE, GainEstimate, guessed_seconds, saving_rate
 from autotune.tuner.budget import PATIENCE, Budget
@@ -43,12 +44,17 @@ class TaskScheduler:
     def of(
         backend: MeasureBackend,
         task: Task,
-        calls: Mapping[Workload, int],
+        network: Network,
         store: Store,
         strategy: str,
         seed: int,
+        cache: str | None = None,
     ) -> TaskScheduler:
-        tasks = [replace(task, workload=workload) for workload in calls]
+        """With no `cache`, each layer is timed in the state in which the model finds it."""
+        calls, size = network.calls, network.weight_bytes
+        tasks = [
+            Task(own, task.target, cache or cache_state(own, task.target, size)) for own in calls
+        ]
         tuners = (Tuner(store, backend.measurer(own), strategy, int(seed)) for own in tasks)
         estimates = (GainEstimate(count, guessed_seconds(own)) for own, count in calls.items())
         return TaskScheduler([*map(ScheduledTask, calls, tuners, estimates)])

@@ -15,6 +15,7 @@ from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.system.quotas import cpu_quota
 from autotune.compiler.targets.machine import MODELS, MachineModel
 
+COLD_WEIGHTS = "cold-weights"  # a cache state: only the constants have left the caches
 MAX_THREADS = 256  # the pool has a slot for each
 
 # The features that name a kind of machine in its records. LLVM's own list grows with its version.

@@ -18,14 +18,15 @@ from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.workload import Workload
 from autotune.extern.operator import ExternBinary
 from autotune.measure.checker.checker import BaseChecker
+from autotune.measure.runners.cold_weights import ColdWeights
 from autotune.measure.timing.microbenchmarks import evictor
 from autotune.measure.timing.runner import Built
 from autotune.measure.timing.timer import Run, Timer
 
 
 class CpuRunner:
-    def __init__(self, target: CpuTarget) -> None:
-        self.target = target
+    def __init__(self, target: CpuTarget, *, cold_weights: bool = False) -> None:
+        self.target, self._cold_weights = target, cold_weights
         self._extern_kernel = functools.cache(self._loaded)  # since a library is never unloaded
 
     def check_room(self, workload: Workload) -> None:
@@ -44,7 +45,8 @@ class CpuRunner:
             return functools.partial(self._kernel(workload, binary), *inputs)
         inputs = [frozen(a) if n in workload.constants else a for n, a in enumerate(inputs)]
         out = outputs if workload.computation.several else outputs[0]
-        return functools.partial(self._kernel(workload, binary), *inputs, out=out)
+        kernel = self._kernel(workload, binary, cold_weights=self._cold_weights)
+        return functools.partial(kernel, *inputs, out=out)
 
     def evictor(self) -> Run:
         program, arrays = evictor(self.target, self.target.caches[-1])
@@ -53,11 +55,15 @@ class CpuRunner:
     def timer(self, evict: Run | None) -> Timer:
         return Timer(evict)
 
-    def _kernel(self, workload: Workload, binary: Built) -> BaseKernel:
+    def _kernel(
+        self, workload: Workload, binary: Built, *, cold_weights: bool = False
+    ) -> BaseKernel:
         if isinstance(binary, ExternBinary):
             return self._extern_kernel(workload, binary)
-        sizes = workload.sizes_of(binary.symbols)
-        return Kernel(workload, load(binary, self.target.threads), sizes)
+        call = load(binary, self.target.threads)
+        if cold_weights and workload.constants:
+            call = ColdWeights(call, workload.constants, self.target)
+        return Kernel(workload, call, workload.sizes_of(binary.symbols))
 
     def _loaded(self, workload: Workload, binary: ExternBinary) -> BaseKernel:
         kernel = binary.recipe.kernel(workload, self.target, binary.code)

@@ -24,7 +24,7 @@ from autotune.compiler.operators.reductions import NumpyReduction
 from autotune.compiler.runtime.arrays import aligned
 from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.targets import Target
-from autotune.compiler.targets.cpu import CpuTarget
+from autotune.compiler.targets.cpu import COLD_WEIGHTS, CpuTarget
 from autotune.compiler.workloads.workload import Workload
 from autotune.extern.operator import ExternBinary
 from autotune.measure.checker import Checker
@@ -37,6 +37,7 @@ from autotune.measure.timing.runner import Built
 from autotune.measure.timing.timer import Run, Timer, Timing, is_loser
 from autotune.measure.workers.peers import Peer, checked_run
 
+SHARE_OF_CACHE = 0.25  # of the last level, which weights share with activations and other programs
 SUDDEN_DRIFT = 1.15  # if the baseline seems to have slowed by this factor, it is timed once more
 BASELINE_SHARE = 0.05  # of the tuning time, at most; a user's default may be very slow
 
@@ -49,6 +50,12 @@ class Task:
     target: Target
     cache: str = "warm"
     source: Workload | None = None  # the range or other shape whose space the configs come from
+
+
+def cache_state(workload: Workload, target: Target, model_bytes: int) -> str:
+    """The usual state for a workload, which may be a layer of a model with so many weights."""
+    is_large = isinstance(target, CpuTarget) and model_bytes > target.caches[-1] * SHARE_OF_CACHE
+    return COLD_WEIGHTS if is_large and workload.constants else target.usual_cache
 
 
 @dataclass(frozen=True)
@@ -173,12 +180,14 @@ class _Bench:
 
     def __init__(self, task: Task) -> None:
         self._peer_runs: dict[Peer, Run | Failure] = {}
-        self.workload, self.runner = task.workload, runner_for(task.target)
+        self.workload, self.runner = task.workload, runner_for(task.target, task.cache)
         self.runner.check_room(task.workload)
         self._baseline: Baseline | None = None
         self._drift, self._drift_due = 1.0, 0.0
         self._called: set[ExternBinary] = set()  # Python functions, whose JIT compilers are done
-        self.timer = self.runner.timer(self.runner.evictor() if task.cache == "cold" else None)
+        is_cpu = isinstance(task.target, CpuTarget)  # a GPU's weights go cold with all the rest
+        evicts = task.cache == "cold" or (task.cache == COLD_WEIGHTS and not is_cpu)
+        self.timer = self.runner.timer(self.runner.evictor() if evicts else None)
         self.outputs = [aligned(each.shape, each.dtype.numpy) for each in task.workload.outputs]
         for output in self.outputs:
             output.fill(0)  # untouched pages would all map to the one zero page
