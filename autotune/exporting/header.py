@@ -8,7 +8,7 @@ from enum import IntEnum
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.exporting.features import needed_features
-from autotune.exporting.interface import STATE, Interface
+from autotune.exporting.interface import STATE, Interface, aside
 
 
 class Status(IntEnum):
@@ -29,7 +29,7 @@ def header(interface: Interface, target: CpuTarget) -> str:
     ]
     signature += [f"int64_t {own}" for own in interface.sizes.values()]
     shapes = [*map(interface.described, arrays)]
-    shapes += [f"{own}: from {s.low} to {s.high}" for s, own in interface.sizes.items()]
+    shapes += [f"{own}: from {s.low} to {s.high}{aside(s.name, own)}" for s, own in interface.sizes.items()]
     if state:
         signature.append(f"void *{STATE}")
         shapes.append(f"{STATE}: {name}_STATE_BYTES that last between calls. Zero them to start.")

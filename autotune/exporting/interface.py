@@ -50,6 +50,7 @@ class Parameter:
     name: str
     type: ArrayType
     is_output: bool
+    label: str = ""  # what a model's file calls it
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,13 @@ class Interface:
 
     def described(self, array: Parameter) -> str:
         shape = ",".join(str(self.text_of(extent)) for extent in array.type.shape)
-        return f"{array.name}: {array.type.dtype.name}[{shape}]"
+        return f"{array.name}: {array.type.dtype.name}[{shape}]{aside(array.label, array.name)}"
+
+
+def aside(label: str, name: str) -> str:
+    """For a comment: the name in the model's file, with nothing that could end the comment."""
+    plain = re.sub(r"[^A-Za-z0-9_.:/ -]", "_", label)
+    return f', called "{plain}"' if label and label != name else ""
 
 
 def parameters(

@@ -19,7 +19,7 @@ from autotune.compiler.graph.importers.source import ModelFileError, Problem, Re
 from autotune.models.model_cache import MAX_MODEL_BYTES, ModelCache
 from autotune.models.weights import WeightPool
 
-_FACTS = ("inputs", "outputs", "operators", "optional", "quantization", "data_files")
+_FACTS = ("inputs", "outputs", "operators", "optional")
 MAX_FILES = 16  # of one model, since each is held open
 
 
@@ -29,18 +29,19 @@ def opened(path: Path) -> tuple[Source, object]:
     if not (main := _held(path.parent, [path.name])):
         return open_model(path), None
     cache = ModelCache(identity := (path.suffix.lower(), main[path.name].digest))
-    if facts := cache.get("facts", WeightPool()):
-        others = _held(path.parent, facts["data_files"])
-        if others is not None and _digests(others) == facts["digests"]:
-            return _Unparsed(path, main | others, facts), (identity, facts["digests"])
+    if (names := cache.get("data files", WeightPool())) is not None:
+        others = _held(path.parent, names)
+        if others is not None and (facts := cache.get(_digests(others), WeightPool())):
+            return _Unparsed(path, main | others, facts), (identity, _digests(others))
     source = open_model(path)
     others = _held(path.parent, source.data_files)
     if others is None or not all(own.is_as_at(start) for own in (main | others).values()):
         return source, None
     facts = {name: getattr(source, name) for name in _FACTS}
-    facts |= {"quantization": dict(source.quantization), "digests": _digests(others)}
-    cache.put("facts", facts | {"problems": source.unsupported()})
-    return source, (identity, facts["digests"])
+    facts |= {"quantization": dict(source.quantization), "problems": source.unsupported()}
+    cache.put("data files", source.data_files)
+    cache.put(_digests(others), facts)
+    return source, (identity, _digests(others))
 
 
 class _HeldFile:

@@ -31,7 +31,9 @@ class DiskCache:
             raise OSError(error) from None
         root.mkdir(0o700, parents=True, exist_ok=True)
         facts = root.stat()
-        if facts.st_uid != os.geteuid() or facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        if facts.st_uid != os.geteuid():
+            raise PermissionError(f"{root} belongs to another user, and what it holds is run")
+        if facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
             raise PermissionError(f"other users can write to {root}, and what it holds is run")
         path = root / f"{int(key[:2], 16) % self._shards:x}" / key
         with suppress(OSError):

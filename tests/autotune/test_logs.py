@@ -118,7 +118,7 @@ def test_how_a_log_was_saved_makes_no_difference(log, save, name):
         (lambda line: "[" * 100_000, "not JSON"),
         (lambda line: "[1]", "no record"),
         (lambda line: line + " " * 2**20 + "1", "the limit is"),
-        (lambda line: line.replace('"version": 1', '"version": 3'), "a newer autotune"),
+        (lambda line: line.replace('"version": 1', '"version": 4'), "a newer autotune"),
         (lambda line: line.replace('"seconds": 1.0', '"seconds": NaN'), "'seconds'"),
         (lambda line: line.replace('"seconds": 1.0', '"seconds": "1"'), "'seconds'"),
         (lambda line: line.replace('"cache": "warm", ', ""), "'cache': field required"),

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -19,6 +20,7 @@ from tests.matrix.test_aarch64_exports import MAIN
 from tests.models.freeze_tflite import In, f
 from tests.models.test_free_extents import DECODER, ENCODER
 from tests.models.test_onnx import saved  # noqa: F401
+from tests.models.test_onnx_quantized import saved as written
 from tests.models.test_onnx_state import freed, one_node
 from tests.models.test_tflite import CASES, PUBLIC, frozen
 from tests.support import in_soak, run
@@ -111,6 +113,15 @@ def test_a_range_serves_each_length_and_no_other(saved, exported, tmp_path):  # 
     for given in ((x, out, out, out, 0), (x, out, out, out, 13), (x, out, None, out, 3)):
         assert net(*given) == Status.BAD_ARGUMENT
     assert not out.any()
+
+
+def test_the_header_has_the_files_names_as_text(exported, tmp_path):
+    name = "a*/b\\\n??/"
+    node = onnx.helper.make_node("Neg", [name], ["scores"])
+    exported(written(tmp_path / "net.onnx", [node], {name: f(3)}, {}, ["scores"]))
+    text = (tmp_path / "net.h").read_text()
+    assert 'in0: f32[3], called "a_/b____/"' in text
+    assert 'out: f32[3], called "scores"' in text
 
 
 def test_a_cache_grows_by_two_sizes(saved, exported):  # noqa: F811

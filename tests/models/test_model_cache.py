@@ -1,5 +1,6 @@
 """A model that was compiled once starts from the disk cache, and never from a stale entry."""
 
+from autotune.compiler.graph.importers.onnx.graphs import OnnxSource
 import os
 import sys
 import threading
@@ -89,10 +90,11 @@ def test_other_weights_records_threads_or_templates_miss(saved, dense, db, compi
 
 def test_external_weights_are_part_of_the_key(saved, compiled):  # noqa: F811
     onnx.save(onnx.load(path := saved(DENSE, w=W)), path, save_as_external_data=True, location="w")
-    for weight in (W, W, -W):
+    for weight in (W, -W, W, -W):
         path.with_name("w").write_bytes(weight.tobytes())
         check(autotune.load_model(path, shapes=ONE), weight=weight)
     assert len(compiled) == 2
+    assert not isinstance(autotune.load_model(path)._source, OnnxSource)
 
 
 def test_a_model_outlives_its_file_and_the_cache(saved, dense, folder):  # noqa: F811
@@ -113,7 +115,7 @@ def test_a_model_outlives_its_file_and_the_cache(saved, dense, folder):  # noqa:
 def test_any_damaged_file_is_made_again(damage, dense, folder, compiled):
     autotune.load_model(dense, shapes=ONE)
     files = [*folder.glob("*/*")]
-    assert len(files) == 3  # its facts, its build and its weight
+    assert len(files) == 4  # its list of files, its facts, its build and its weight
     for file in files:
         data = damage(file.read_bytes())
         file.unlink()
