@@ -43,6 +43,8 @@ LONG_SUM = 2048  # terms, beyond which a panel no longer stays in the L2 cache b
 PACKED_DEPTH = 256  # on a Skylake, 1.2x as fast as packing a large operand whole
 TASKS_PER_THREAD = 2
 UNEVEN = 1.05  # the busiest thread's columns over the mean, beyond which tasks are halved
+UNEVEN_ROWS = 1.2  # the same for a small layer's rows
+SMALL_WINDOW = 5  # a small depthwise layer's time over its estimate, which leaves out its copies
 LARGE_COPY = 64 << 20  # bytes; a larger whole copy takes too much memory for each call
 MAX_PANEL_BYTES = 320 << 10  # what a task's copies may take of its stack
 SHORT_SUM = 8  # words, such as a block of weights, that are unrolled whole
@@ -221,9 +223,9 @@ def preferences(sketch: Sketch, contraction: Contraction) -> Preferences:
     # Dot products are so quick that with few rows, reading the weights takes longer.
     read = [own.narrowest for own in contraction.operands if contraction.dot_product]
     size = sum(int(own.elements) * own.value.dtype.size for own in read)
-    parallel = target.threads > 1 and target.machine.pays_to_share(
-        cycles(contraction, axes, shape, target), size
-    )
+    is_small, work = _is_small_layer(sketch, contraction), cycles(contraction, axes, shape, target)
+    work *= SMALL_WINDOW if is_small and not contraction.sides else 1
+    parallel = target.threads > 1 and target.machine.pays_to_share(work, size)
     around = (
         s for s in sketch.inside(sketch.root_of(contraction.stage)) if s is not contraction.stage
     )
@@ -252,9 +254,22 @@ def preferences(sketch: Sketch, contraction: Contraction) -> Preferences:
             across > 1 and ceil_div(columns, across * threads) * across * threads > UNEVEN * columns
         ):
             across //= 2
+    if is_small and others == 1 and ceil_div(rows, threads) * threads <= UNEVEN_ROWS * rows:
+        down, across = ceil_div(rows, threads), columns
     steps = spread(tiles, sides[0], down) | spread(tiles, sides[1], across)
     wanted.task = {axis: steps.get(axis, 1) * own.tile(axis) for axis in tiles}
     return wanted
+
+
+def _is_small_layer(sketch: Sketch, contraction: Contraction) -> bool:
+    """Whether it has constant weights, and its arrays stay in the L2 caches from layer to layer.
+
+    Moving them between cores then costs as much as the arithmetic. If every such layer gives each
+    thread one run of rows, a thread reads what it has just written.
+    """
+    weights = [own for own in contraction.operands if is_constant(sketch, own)]
+    size, room = sum(o.elements * o.value.dtype.size for o in weights), sketch.cpu.caches[1]
+    return bool(weights) and size <= room // 4 and sketch.bytes <= room
 
 
 def spread(tiles: Sizes, axes: Sequence[str], count: int) -> Sizes:
