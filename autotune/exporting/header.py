@@ -29,7 +29,8 @@ def header(interface: Interface, target: CpuTarget) -> str:
     ]
     signature += [f"int64_t {own}" for own in interface.sizes.values()]
     shapes = [*map(interface.described, arrays)]
-    shapes += [f"{own}: from {s.low} to {s.high}{aside(s.name, own)}" for s, own in interface.sizes.items()]
+    for symbol, own in interface.sizes.items():
+        shapes.append(f"{own}: from {symbol.low} to {symbol.high}{aside(symbol.name, own)}")
     if state:
         signature.append(f"void *{STATE}")
         shapes.append(f"{STATE}: {name}_STATE_BYTES that last between calls. Zero them to start.")

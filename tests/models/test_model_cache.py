@@ -1,6 +1,5 @@
 """A model that was compiled once starts from the disk cache, and never from a stale entry."""
 
-from autotune.compiler.graph.importers.onnx.graphs import OnnxSource
 import os
 import sys
 import threading
@@ -13,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import autotune
 from autotune import te
+from autotune.compiler.graph.importers.onnx.graphs import OnnxSource
 from autotune.compiler.runtime.binaries import binary_of
 from autotune.compiler.runtime.devices import find_target
 from autotune.models import compiling, model_cache, parallel

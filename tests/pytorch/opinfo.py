@@ -12,6 +12,7 @@ from collections import Counter
 from unittest import mock
 
 import torch
+from torch.nn import functional
 from torch.testing._internal.common_methods_invocations import op_db
 
 from autotune.compiler.graph.importers.aten.table import TABLE
@@ -33,6 +34,9 @@ cross_entropy elu embedding gelu group_norm hardtanh interpolate layer_norm leak
 max_pool2d max_pool3d pad relu scaled_dot_product_attention
 """
 NAMES = [*_OF_TORCH.split(), *(f"nn.functional.{name}" for name in _FUNCTIONAL.split())]
+# OpInfo wraps it in a function that sets a seed, and which torch.compile would skip.
+UNWRAPPED = {"nn.functional.scaled_dot_product_attention": functional.scaled_dot_product_attention}
+NO_SAMPLES = {"copy", "scatter.value"}  # test_backend.py has those
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
 
@@ -59,7 +63,7 @@ def faults(name, dtype, most, taken):
 def _fault(info, sample, dtype):
     def call(*given, **named):
         """A view by itself would stay in PyTorch, so it is copied."""
-        found = info.op(*given, **named)
+        found = UNWRAPPED.get(info.name, info.op)(*given, **named)
         return torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, found)
 
     def through(function):
@@ -93,7 +97,7 @@ def main():
             for fault in faults(name, getattr(torch, dtype), given.samples, taken):
                 count += 1
                 print(fault, flush=True)
-    missed = [] if given.names else sorted(TABLE.keys() - taken.keys())
+    missed = [] if given.names else sorted(TABLE.keys() - taken.keys() - NO_SAMPLES)
     print(f"{count} faults. Kernels ran {taken.total()} calls, and none of {missed}.")
     sys.exit(bool(count or missed))
 

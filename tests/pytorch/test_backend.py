@@ -57,6 +57,15 @@ def test_a_wide_convolution_takes_winograds_transforms(shape, padding, builds):
     assert any("winograd" in layer.name for layer in builds[0].calls)
 
 
+def test_the_operators_that_opinfo_has_no_samples_of(builds):
+    def written(x, y, index):
+        return (x + 1).copy_(y) * 2, x.scatter(1, index, 2.5)
+
+    given = torch.randn(3, 4), torch.arange(4), torch.tensor([[3, 0], [1, 1]])
+    same(compiled(written)(*given), written(*given))
+    assert {"copy", "scatter.value"} <= builds[0].source.operators.keys()
+
+
 def test_what_kernels_lack_stays_in_pytorch_in_its_order(builds):
     def mixed(x):
         first = F.dropout(x.exp(), 0.5)
