@@ -16,9 +16,9 @@ from autotune.compiler.ir.dtypes import Array, symbols_of
 from autotune.compiler.runtime.arrays import aligned
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.signatures import is_among, matched
-from autotune.compiler.workloads.workload import Workload
 from autotune.models.backends.base import Backend
 from autotune.models.executor import CompiledModel
+from autotune.models.forms import as_recorded, tuned_sizes, untuned_share
 from autotune.models.misses import LayerMisses
 from autotune.models.network import (
     Network,
@@ -28,7 +28,7 @@ from autotune.models.network import (
     networks_over,
 )
 from autotune.models.parallel import KernelBuilder
-from autotune.models.planning import PlannedModel, WeightRecipe, planned, tuned_sizes
+from autotune.models.planning import PlannedModel, WeightRecipe, planned
 from autotune.models.ranges import Types, generalized
 from autotune.models.weights import WeightPool
 
@@ -36,27 +36,10 @@ from autotune.models.weights import WeightPool
 def checked_plan(network: Network, dispatch: Dispatch, misses: LayerMisses | None) -> PlannedModel:
     """It raises if the network cannot run, or lacks a record that `misses` insists on."""
     network.check()
-    found = planned(_as_recorded(network, dispatch), dispatch)
+    found = planned(as_recorded(network, dispatch), dispatch)
     if misses:
         misses.of(found.plan, [spec.name for spec in network.source.inputs], dispatch.target.key)
     return found
-
-
-def _as_recorded(network: Network, dispatch: Dispatch) -> Network:
-    """The network in an earlier release's layers, if the records are for those and not today's."""
-    if all(_is_tuned(each, dispatch) for each in network.calls if dispatch.has_records):
-        return network
-    for other in network.earlier_forms():
-        new, old = network.calls.keys() - other.calls, other.calls.keys() - network.calls
-        if not any(_is_tuned(n, dispatch) for n in new) and any(
-            _is_tuned(n, dispatch) for n in old
-        ):
-            network = other
-    return network
-
-
-def _is_tuned(layer: Workload, dispatch: Dispatch) -> bool:
-    return dispatch.choose(layer, sized=True).origin == "tuned"
 
 
 class ModelCompiler:
@@ -114,7 +97,7 @@ class ModelCompiler:
             return None
         is_guess = False  # of a size in the data, which a run will show
         try:
-            network = self._best_tuned(signature, types, assumptions)
+            network = as_recorded(self._best_tuned(signature, types, assumptions), self._dispatch)
             is_guess = bool(network.measured.keys() - assumptions.seen.keys())
             sizes = matched(network.signature, types) or {}
             if is_among(sizes, tuned_sizes(network, self._dispatch)):
@@ -132,19 +115,13 @@ class ModelCompiler:
     def _best_tuned(self, signature: Types, types: Types, assumptions: Assumptions) -> Network:
         """Equal sizes are taken for one extent, unless there are more records for them apart."""
         guessed = network_around(self._source, signature, types, assumptions)
-        if not self._dispatch.has_records:
-            return guessed
-        guessed = _as_recorded(guessed, self._dispatch)
         apart = generalized(self._source.inputs, types, guesses=False)
-        if apart == signature or not (untuned := self._untuned(guessed)):
+        if apart == signature or not self._dispatch.has_records:
+            return guessed
+        if not (untuned := untuned_share(guessed, self._dispatch)):
             return guessed
         with suppress(Error):
             other = network_around(self._source, apart, types, assumptions)
-            other = _as_recorded(other, self._dispatch)
-            if not other.problems and self._untuned(other) < untuned:
+            if not other.problems and untuned_share(other, self._dispatch) < untuned:
                 return other
         return guessed
-
-    def _untuned(self, network: Network) -> float:
-        untuned = sum(not _is_tuned(each, self._dispatch) for each in network.calls)
-        return untuned / max(len(network.calls), 1)

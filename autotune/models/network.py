@@ -54,14 +54,11 @@ class Network:
         rewrites: bool = True,
         attention: bool = True,
     ) -> None:
-        self.source, self._assumptions, self._is_latest = (
-            source,
-            assumptions,
-            rewrites and attention,
-        )
+        self.source, self._assumptions = source, assumptions
         self.signature: Any = tuple(types)
         reading = source.read(types, assumptions, rewrites=rewrites)
         self.state, self.unseeded = reading.state, reading.unseeded
+        self._is_rewritten = reading.is_rewritten
         self.seen = dict(assumptions.seen if assumptions else {})
         self.module = optimized(reading.module, attention=attention)
         self.problems = list(reading.problems)
@@ -111,26 +108,21 @@ class Network:
             blames_shapes = not self.source.unsupported()
             raise UnsupportedModelError.of(self.problems, ", ".join(free) if blames_shapes else "")
 
-    def earlier_forms(self) -> Iterator[Network]:
+    @cached_property
+    def earlier_forms(self) -> list[Network]:
         """The same model in the layers of earlier releases, the latest first.
 
         Convolutions kept the file's layout and algorithm. Before that, attention was three layers.
         """
-        forms = (
-            [{"rewrites": False}]
-            if any("conv" in w.name or "winograd" in w.name for w in self.calls)
-            else []
-        )
-        if not symbols_of(filter(None, self.signature)) and any(
-            attention_in(w.definition) for w in self.calls
-        ):
+        forms = [{"rewrites": False}] if self._is_rewritten else []
+        layers = (each for each in self.calls if not each.symbols)
+        if any(attention_in(each.definition) for each in layers):
             forms.append({"rewrites": False, "attention": False})
-        for form in forms if self._is_latest else ():
+        found = []
+        for form in forms:
             with suppress(Error):
-                if not (
-                    other := Network(self.source, self.signature, self._assumptions, **form)
-                ).problems:
-                    yield other
+                found.append(Network(self.source, self.signature, self._assumptions, **form))
+        return [own for own in found if not own.problems]
 
     def joined(self, others: Sequence[Network]) -> Network:
         """With the workloads and the calls of other buckets too, for tuning. It cannot be run."""

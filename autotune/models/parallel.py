@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -27,8 +28,10 @@ class KernelBuilder:
         self._target, self._plans = target, list[Plan]()
         self._waiting, self._built = deque[int](), dict[int, Binary]()
         self._has_plans, self._helpers = threading.Event(), list[_Helper]()
+        count = min(usable_cores() - 1, MAX_WORKERS, kernels // KERNELS_PER_WORKER)
+        has_python = sys.executable and not hasattr(sys, "frozen")  # that would start the app again
         with suppress(OSError):  # no more processes are allowed
-            for _ in range(min(usable_cores() - 1, MAX_WORKERS, kernels // KERNELS_PER_WORKER)):
+            for _ in range(count if has_python else 0):
                 self._helpers.append(_Helper(self))
 
     def build(self, plans: Sequence[Plan]) -> list[Binary]:

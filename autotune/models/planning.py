@@ -12,7 +12,6 @@ from autotune.compiler.graph import ir
 from autotune.compiler.graph.memory import MemoryPlan
 from autotune.compiler.graph.passes.outlining import each_block
 from autotune.compiler.graph.passes.segmenting import segmented
-from autotune.compiler.ir.extents import Sizes
 from autotune.compiler.runtime.cpu.chain import Given
 from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.workloads.workload import Workload
@@ -29,6 +28,7 @@ from autotune.models.execution_plan import (
     Untuned,
     Weight,
 )
+from autotune.models.forms import tuned_sizes
 from autotune.models.network import Network
 
 
@@ -78,10 +78,6 @@ def planned(network: Network, dispatch: Dispatch) -> PlannedModel:
         tuned_sizes(network, dispatch),
     )
     return PlannedModel(plan, planner.kernels, [*planner.weights])
-
-
-def tuned_sizes(network: Network, dispatch: Dispatch) -> list[Sizes]:
-    return [own for each in network.calls for own in dispatch.tuned_sizes(each)]
 
 
 class _Planner:

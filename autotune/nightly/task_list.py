@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 
 from autotune.compiler.errors import Error, InvalidValueError
@@ -195,7 +194,7 @@ def _entry_for(miss: Miss, job: Job, folder: Path) -> ListedModel:
 def _runs(network: Network, misses: list[Miss]) -> Mapping[str, float]:
     """Estimate a model's runs for each kind of target, from the calls of its most missed layer."""
     runs = defaultdict[str, float](float)
-    for form in chain([network], network.earlier_forms()):  # an earlier release may have run it
+    for form in _forms(network):
         in_one_run = Counter[str]()
         for workload, calls in form.calls.items():
             in_one_run[str(workload.call)] += calls
@@ -205,6 +204,12 @@ def _runs(network: Network, misses: list[Miss]) -> Mapping[str, float]:
         if runs:
             return runs
     raise InvalidValueError("it has none of the missed layers, so the file has changed since.")
+
+
+def _forms(network: Network) -> Iterator[Network]:
+    """An earlier release may have written the misses."""
+    yield network
+    yield from network.earlier_forms
 
 
 def _counted(misses: Iterable[Miss]) -> Counter[tuple[str, str]]:

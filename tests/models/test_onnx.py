@@ -3,6 +3,7 @@ import warnings
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 
@@ -234,3 +235,17 @@ def test_scripted_loops_from_pytorch(tmp_path):
 
     module, inputs = scripted_loop(8), (torch.from_numpy(f(5, 8)), torch.tensor(9))
     assert_matches(exported(tmp_path, module, *inputs), module, *inputs)
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_images_stay_channels_last_and_a_wide_window_takes_winograds_transforms(saved, target):
+    text = """g (float[1,3,7,8] x) => (float[1,48,3,4] y) {
+        a = Conv(x, v)  b = Relu(a)  c = Conv<pads = [1, 0, 1, 2]>(b, w, bias)  d = Add(c, a)
+        y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(d)
+    }"""
+    path, x = saved(text, v=f(48, 3, 1, 1), w=f(48, 48, 3, 3) / 20, bias=f(48)), f(1, 3, 7, 8)
+    names = [own.name.removeprefix("fused_") for own in tunable(path, {}).calls]
+    assert ["transpose" in name for name in names] == [True, *[False] * (len(names) - 2), True]
+    assert "winograd_input" in names
+    expected = onnxruntime.InferenceSession(path).run(None, {"x": x})
+    assert_same(autotune.load_model(path, target=target).run(x), expected, 1e-4, 1e-4)

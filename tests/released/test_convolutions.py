@@ -24,8 +24,8 @@ MODEL, RECORDS = HERE / "convolutions.onnx", read_bests(HERE / "convolutions.jso
 def released(db):
     """The log's keys, for this machine. Its configs may be for other vectors."""
     forms = [
-        *tunable(MODEL, {"n": 1}).earlier_forms(),
-        *tunable(MODEL, {"n": "2:4"}).earlier_forms(),
+        *tunable(MODEL, {"n": 1}).earlier_forms,
+        *tunable(MODEL, {"n": "2:4"}).earlier_forms,
     ]
     layers = {each.key: each for own in forms for each in own.calls}
     for own in RECORDS:
@@ -57,3 +57,13 @@ def test_a_miss_of_such_a_layer_still_names_its_model(tmp_path):
     (tmp_path / "misses.jsonl").write_text(json.dumps(miss | more))
     (job := tmp_path / "job.toml").write_text('db = "tuned.db"\nmisses = ["misses.jsonl"]\n')
     assert len(read_task_list(read_job(job), job).tasks) == len(tunable(MODEL, {"n": 1}).calls)
+
+
+def test_those_of_one_fixed_batch_apply_to_a_model_that_leaves_it_free(db):
+    (old,) = tunable(MODEL, {"n": 7}).earlier_forms
+    for layer in old.calls:
+        key = replace(RECORDS[0].key, workload=layer.key, target=find_target().key)
+        record(db, key, autotune.space(layer).default)
+    model = autotune.load_model(MODEL, db, strict=True)
+    model.run(np.ones((7, 3, 8, 8), np.float32))
+    assert keys_of(model) == {layer.key for layer in old.calls}

@@ -71,6 +71,7 @@ class Reading:
     # The first value of each variable. They follow the module's inputs, and its outputs too.
     state: Mapping[Hashable, Array] = field(default_factory=dict)
     unseeded: frozenset[Hashable] = frozenset()  # those that each load fills with `random_state`
+    is_rewritten: bool = False  # whether `rewrites` changed anything
 
 
 def random_state(seed: int | None = None) -> Array:

@@ -12,7 +12,7 @@ from autotune.compiler.errors import Error, InvalidValueError
 from autotune.compiler.graph import convolutions, ir
 from autotune.compiler.graph.assumptions import Assumptions, UnmeasuredError
 from autotune.compiler.graph.building import Builder, Node, NotStaticError
-from autotune.compiler.graph.composites import control, windows
+from autotune.compiler.graph.composites import control, windows, winograd
 from autotune.compiler.graph.composites.windows import Window
 from autotune.compiler.graph.importers.source import ModelFileError, Problem, Reading, random_state
 from autotune.compiler.graph.importers.variables import Variables
@@ -49,7 +49,8 @@ class Translation:
     def __init__(self, assumptions: Assumptions | None) -> None:
         self.builder, self.problems = Builder(assumptions), dict[Problem, None]()
         self.variables = Variables(self.builder)
-        self._count, self._depth, self._unseeded = 0, 0, set[Hashable]()
+        self._count, self._depth = 0, 0
+        self._unseeded, self._is_rewritten = set[Hashable](), False
         self.expansion_depth = 0  # the depth of operators that are being expanded into others
 
     def reading(self, types: Sequence[ArrayType | None], body: control.Body) -> Reading:
@@ -64,7 +65,11 @@ class Translation:
         main = builder.closed("main", [own or LOST for own in types], results)
         main = ir.Function.of("main", (*main.parameters, *variables.parameters.values()), main.body)
         return Reading(
-            ir.Module((main,)), tuple(self.problems), variables.initial, frozenset(self._unseeded)
+            ir.Module((main,)),
+            tuple(self.problems),
+            variables.initial,
+            frozenset(self._unseeded),
+            self._is_rewritten,
         )
 
     def attempt(
@@ -118,7 +123,10 @@ class Translation:
         """Quantised operands have rules of their own. Only images are known to gain."""
         is_float = x.dtype is DType.f32 and not isinstance(weight, Quantized)
         gains = self.rewrites and is_float and x.rank == 4 and weight.is_constant
-        return (convolutions.conv if gains else windows.conv)(x, weight, window)
+        if not (gains and (window.layout == "nchw" or winograd.pays(x, weight, window))):
+            return windows.conv(x, weight, window)
+        self._is_rewritten = True
+        return convolutions.conv(x, weight, window)
 
     def drawn(
         self, key: Hashable, first: Array | None, draw: Callable[..., Any], *given: Any
