@@ -9,9 +9,10 @@ demo: $(VENV)/core.stamp
 	$(BIN)/autotune tune "argmax(f32[64,128256], axis=1)" --trials 64 --db tuned.db
 	$(BIN)/python examples/01_tune_and_apply.py
 
-# The tests start hundreds of processes, and each would compile our source again without bytecode.
+# The tests start hundreds of processes, and each would compile our source again without bytecode,
+# and spin BLAS threads that it has no use for.
 test: $(VENV)/dev.stamp
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ import pytest
 from benchmarks import gpu
 
 
+@pytest.mark.soak
 def test_a_step_that_fails_or_hangs_hides_no_other(monkeypatch, tmp_path, capsys):
     hangs = "import time; print('so far'); time.sleep(60)"
     scripts = {"fails": "exit(1)", "hangs": hangs, "works": "print('done')"}

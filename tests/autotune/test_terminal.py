@@ -109,6 +109,7 @@ def test_a_run_is_reported_though_its_last_comparison_never_gets_the_device(cli,
     assert code == 0 and "stored times" in out and "process 77" in out
 
 
+@pytest.mark.soak
 def test_the_bar_moves_and_says_why_while_the_first_trial_is_slow(db, tmp_path):
     (module := tmp_path / "slow.py").write_text(
         "import time\n"

@@ -190,6 +190,7 @@ def test_a_name_or_a_target_that_cannot_be_is_refused(flip):
         autotune.space(TEXT, "cuda")
 
 
+@pytest.mark.soak
 def test_a_night_tunes_it_and_reports_an_edit(folder, cli):
     (job := folder / "job.toml").write_text('db = "n.db"\nmodules = "mine.py"\nreport = "r.html"')
     for _ in range(2):

@@ -165,6 +165,7 @@ def test_errors_are_tried_again_if_nothing_has_worked(db, monkeypatch):
     assert [trial.status for trial in result.trials] == ["ok", "ok"]
 
 
+@pytest.mark.soak
 def test_a_huge_space_is_not_listed_and_another_shape_starts_from_the_winner(db):
     tested = []
     knobs = {"pause": (0.003, 0), "a": range(1000), "b": np.linspace(-1, 1, 1000), "c": range(1000)}
@@ -315,6 +316,7 @@ def test_it_works_with_no_main_guard_and_with_no_file(how, tmp_path):
     assert done.stdout == "ran\n['ok', 'ok']\n", done.stderr
 
 
+@pytest.mark.soak
 def test_a_worker_that_hangs_holding_the_gil_does_not_outlive_its_tuner(tmp_path):
     script = (
         "import ctypes, pathlib, autotune\n"

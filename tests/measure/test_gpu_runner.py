@@ -203,6 +203,7 @@ class InProcess:
         return function(*args)
 
 
+@pytest.mark.soak
 def test_tune_and_apply_on_the_chosen_device(fake_cuda, monkeypatch, db):
     monkeypatch.setattr(pool, "Worker", InProcess)
     monkeypatch.setattr(pool, "MAX_WORKERS", 1)

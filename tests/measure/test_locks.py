@@ -142,6 +142,7 @@ def test_a_wait_with_no_time_limit_still_ends(db, monkeypatch):
         autotune.tune(TEXT, trials=2, db=db)
 
 
+@pytest.mark.soak
 def test_a_night_behind_a_stopped_holder_fails_and_names_it(cli, tmp_path):
     job = f'workloads = ["{TEXT}"]\ndb = "tuned.db"\ntime_limit = "8s"\n'
     (tmp_path / "job.toml").write_text(job)

@@ -15,6 +15,7 @@ from autotune.models.network import Network, tunable
 from tests.models.freeze_tflite import f
 from tests.models.support import assert_same
 from tests.models.test_onnx import exported, saved  # noqa: F401
+from tests.support import THOROUGH
 
 # It adds a slice of a table of positions, splits heads by shape arithmetic, and divides by a size.
 ENCODER = """g (float[1,length,8] x) => (float[2,length,4] y, float[1,8] pooled, int64[3] shape) {
@@ -68,7 +69,9 @@ def test_a_few_builds_serve_every_length(encoder, target):
     checked(model, encoder, f(1, 12, 8))
 
 
-@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu(real=not THOROUGH))]
+)
 def test_a_cache_grows_with_one_copy_and_few_builds(decoder, target):
     model, cache = autotune.load_model(decoder, None, target), f(1, 2, 0, 4)
     for new in (5, *[1] * 14):
