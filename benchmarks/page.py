@@ -50,6 +50,7 @@ COMMANDS = {name: f"compare benchmarks/{name}.txt --json RESULTS/{name}.json" fo
     "minilm": "models RESULTS/all-MiniLM-L6-v2.onnx --time-limit 1m "
     "--shape batch_size=1 --shape sequence_length=128",
     "images": f"models {IMAGES} --openvino --time-limit 1m",
+    "exported": "exported RESULTS/resnet-18.onnx MODELS/quantised/vww_96_int8.tflite",
     "pytorch_inference": "pytorch inference --time-limit 20s",
     "pytorch_training": "pytorch training --time-limit 1m",
     "pytorch_gradients": "pytorch gradients --time-limit 15s",
