@@ -43,7 +43,7 @@ def running(combine: Combine, dtypes: list[DType], state: State) -> State:
     even = join(_part(odd, 0, (count - 1) // 2), _part(state, 2, count, 2))
     order = np.argsort(np.r_[0:count:2, 1:count:2], kind="stable")
     parts = zip(_part(state, 0, 1), even, odd, strict=True)
-    return [joined(own).moved(itemgetter(order)) for own in parts]
+    return _carried([joined(own).moved(itemgetter(order)) for own in parts])
 
 
 def shifted(identity: State, state: State) -> State:
@@ -56,12 +56,29 @@ def _part(state: State, *ends: int) -> State:
     return [field.moved(itemgetter(slice(*ends))) for field in state]
 
 
+def _carried(state: State) -> State:
+    """A kernel may pass through any of these states, so what overflows there reaches the rest."""
+    lost = sum(np.broadcast_to(~np.isfinite(own.atol), own.value.shape) for own in state)
+    if not np.any(lost):
+        return state
+    spoiled = np.where(np.logical_or.accumulate(lost, 0), math.inf, 0)
+    return [Estimate(own.value, own.rtol, own.atol + spoiled, own.limit, False) for own in state]
+
+
 def _in_any_order(state: State, dtypes: list[DType]) -> State:
     """A kernel groups the elements otherwise, so a field's overflow can reach the other fields.
 
-    A product may also underflow there, before later factors would have raised it again.
+    A product may also underflow there, before later factors would have raised it again. If they
+    raise that small error beyond the root of the largest float, they overflow by themselves.
     """
-    unbounded: Array = sum(~np.isfinite(field.atol) for field in state)  # type: ignore[assignment]
+
+    def is_unbounded(field: Estimate, dtype: DType) -> Any:
+        if not (dtype.is_float and field.has_atol):
+            return ~np.isfinite(field.atol)
+        root = math.sqrt(np.finfo(dtype.computed.numpy).max)
+        return ~np.isfinite(field.atol) | (field.atol > np.maximum(root, abs(field.value)))
+
+    unbounded: Array = sum(map(is_unbounded, state, dtypes))
     spoiled = np.where(unbounded, math.inf, 0) if np.any(unbounded) else 0.0
 
     def widened(field: Estimate, dtype: DType) -> Estimate:

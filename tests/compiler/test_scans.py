@@ -193,3 +193,13 @@ def test_operands_broadcast_along_a_range():
 
     kernel = autotune.Library(None).kernel("weighted(i64[2,n[1:4]])")
     assert kernel(np.ones((2, 4), "i8")).tolist() == [[0, 1, 3, 6]] * 2
+
+
+def test_factors_after_a_zero_may_overflow_in_a_kernels_order():
+    def decay(x):
+        return linear(x.astype("f32") * 0.5, x.astype("f32") + 1, axis=1)
+
+    workload = workload_for(decay, np.zeros((5, 257, 32), np.uint8))
+    checker = Checker(workload, 3000588)
+    for parts in (2, 32):
+        assert checker.fault(autotune.build(workload, {"scan.parts": parts})) is None

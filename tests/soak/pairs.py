@@ -12,6 +12,7 @@ import sys
 import warnings
 from dataclasses import replace
 
+from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.ir.dtypes import ArrayType, DType
 from autotune.compiler.runtime.building import build_kernel
 from autotune.compiler.runtime.devices import find_target
@@ -84,7 +85,12 @@ def check(seed, target):
     if target == "cpu":
         planned_for = replace(draw.pick([machine, NEON, *CPUS.values()]), threads=3)
         machine = replace(machine, threads=draw.pick([1, 2, 3]))
-    template, checker = template_for(workload.definition, planned_for), Checker(workload, seed)
+    try:
+        template, checker = template_for(workload.definition, planned_for), Checker(workload, seed)
+    except InvalidValueError as error:
+        if "cannot be checked" in str(error):  # as when it compares a rounded value with itself
+            return
+        raise
     configs = template.space.sample(CONFIGS, seed)
     if template.space.default not in configs and draw.chance(0.5):
         configs[-1] = template.space.default

@@ -9,7 +9,7 @@ from operator import add
 from typing import Any
 
 from autotune.compiler.frontend.functions import where
-from autotune.compiler.frontend.values import Tensor, Value, asarray, compute
+from autotune.compiler.frontend.values import Tensor, Value, compute
 from autotune.compiler.graph.operators.operator import Kind, Operator
 
 TILE, SPAN = 2, 4  # a tile's results and its inputs, along each axis
@@ -19,9 +19,10 @@ def _input(x: Tensor, before: Sequence[int], tiles: Sequence[int]) -> Any:
     """By product, image, tile and channel. Along an axis: d0 - d2, d1 + d2, d2 - d1 and d1 - d3."""
 
     def terms(product: Value, tile: Value, margin: int) -> list[tuple[Any, Any]]:
-        first, second = (asarray(own, "i32")[product] for own in ([0, 1, 2, 1], [2, 2, 1, 3]))
-        start = tile * TILE - margin
-        return [(start + first, None), (start + second, asarray([-1, 1, -1, -1], "f32")[product])]
+        first = where(product == SPAN - 1, 1, product)
+        second = where(product < 2, 2, 2 * product - 3)
+        start, sign = tile * TILE - margin, where(product == 1, 1.0, -1.0)
+        return [(start + first, None), (start + second, sign)]
 
     def element(a: Value, b: Value, n: Value, i: Value, j: Value, c: Value) -> Any:
         def row(y: Value) -> Any:
