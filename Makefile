@@ -24,7 +24,7 @@ lint: $(VENV)/dev.stamp
 matrix: $(VENV)/matrix.stamp
 	$(BIN)/python -m tests.matrix --steps $(STEPS) --tests $(TESTS)
 
-# About three hours on two cores.
+# About four hours on two cores.
 soak: $(VENV)/peers.stamp $(VENV)/dev.stamp
 	AUTOTUNE_EXAMPLES=100 $(MAKE) test
 	AUTOTUNE_EXAMPLES=500 $(BIN)/python -m pytest tests/models
