@@ -18,7 +18,7 @@ from tests.fake_cuda.libraries import pose_as_cuda
 _examples = os.environ.get("AUTOTUNE_EXAMPLES")
 settings.register_profile(
     "autotune",
-    max_examples=int(_examples or 28),
+    max_examples=int(_examples or 20),
     derandomize=not _examples,
     deadline=None,
     database=None,

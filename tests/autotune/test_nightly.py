@@ -172,6 +172,7 @@ def test_every_bad_workload_is_named_at_once(job, cli):
     )
 
 
+@pytest.mark.soak
 def test_sigterm_stops_it_with_a_report_a_second_copy_exits_and_it_resumes(
     job, cli, night, db, tmp_path
 ):

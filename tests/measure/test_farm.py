@@ -60,6 +60,7 @@ def job_file(folder, address, *more):
     return folder / "job.toml"
 
 
+@pytest.mark.soak
 def test_local_workers_tune_for_the_whole_machine_listen_on_loopback_and_leave_nothing(db):
     settings = {"trials": 12, "db": str(db), "farm": {"local_workers": 2}}
     script = f"import autotune; autotune.tune({TEXT!r}, **{settings})"

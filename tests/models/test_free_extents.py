@@ -154,6 +154,7 @@ def test_a_bad_range_is_refused(encoder, cli, shape):
     assert "range" in done.err or "1:512" in done.err
 
 
+@pytest.mark.soak
 def test_pytorchs_attention_is_one_layer_for_any_batch_and_length(tmp_path):
     torch = pytest.importorskip("torch")
 

@@ -34,6 +34,7 @@ REFUSED = {
 }
 # Those of sequences take or give one: see test_onnx.py. Another domain has none.
 # Random numbers cannot match: see test_onnx_state.py.
+SLOW_TO_BUILD = "NonMaxSuppression"  # test_onnx_state.py runs its kernels
 NO_CASES = r"^Sequence|(From|To)Sequence|^com\.|^Random|Bernoulli|Multinomial"
 MEASURING = ("Compress", "NonMaxSuppression", "NonZero")  # the interpreter has no dynamic extents
 DISPUTED = {
@@ -113,7 +114,11 @@ def test_the_node_cases_pass(kind, tmp_path):
     failures = []
     for place, case in enumerate(own):
         try:
-            check(case, tmp_path / "case.onnx", THOROUGH or place == len(own) // 2)
+            check(
+                case,
+                tmp_path / "case.onnx",
+                THOROUGH or (place == len(own) // 2 and kind != SLOW_TO_BUILD),
+            )
         except (AssertionError, autotune.Error) as error:
             failures.append(f"{case.name}: {' '.join(str(error).split())[:330]}")
     assert not failures, "\n".join(failures)

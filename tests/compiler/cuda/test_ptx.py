@@ -206,9 +206,10 @@ def test_the_emitted_code_is_right_and_its_counters_reset(text, root, rows, colu
             | {"stage2.column_threads": 32, "sum.unroll": 1, "sum.parts": 2}
             | {"stage8.column_threads": 32, "sum1.unroll": 1, "sum1.parts": 2},
         ),
-        (
+        pytest.param(
             "topk(f32[1,130], k=40)",
             {"leaders.cache.row_threads": 32, "leaders.cache.column_threads": 1},
+            marks=pytest.mark.soak,
         ),
         (
             "topk(i16[1,60], k=3)",

@@ -19,10 +19,10 @@ from autotune.compiler.targets.cuda import CudaTarget
 from autotune.measure.checker import Checker
 from autotune.search_space.built_in import template_for
 from tests.compiler.cuda.samples import CONTRACTIONS, contraction
-from tests.support import ROOT, assemble, of_stage, run
+from tests.support import ROOT, THOROUGH, assemble, of_stage, run
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(real=not THOROUGH)
 @pytest.mark.parametrize("name", CONTRACTIONS)
 def test_a_contraction_is_right(name):
     if (kernel := contraction(name)) is None:
