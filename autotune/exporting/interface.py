@@ -89,21 +89,22 @@ def parameters(
     inputs: Sequence[ArrayType],
     outputs: Sequence[ArrayType],
     sizes: Mapping[Symbol, str],
+    taken: Sequence[str] = (),
 ) -> list[Parameter]:
     """The inputs keep their names if C allows them all."""
     outs = [f"out{n}" for n in range(len(outputs))] if len(outputs) > 1 else ["out"]
     usable = all(
-        _is_free(own) and own not in (ROWS, STATE, *sizes.values(), *outs) for own in names
+        _is_free(own) and own not in (ROWS, *taken, *sizes.values(), *outs) for own in names
     )
     ins = names if usable and len({*names}) == len(names) else [f"in{n}" for n in range(len(names))]
     pairs = enumerate(zip([*ins, *outs], [*inputs, *outputs], strict=True))
     return [Parameter(name, own, place >= len(inputs)) for place, (name, own) in pairs]
 
 
-def size_names(symbols: Sequence[Symbol]) -> dict[Symbol, str]:
+def size_names(symbols: Sequence[Symbol], taken: Sequence[str] = ()) -> dict[Symbol, str]:
     """The symbols keep their names if C allows them all."""
-    taken = rf"(in|out)\d*|{STATE}"
-    usable = all(_is_free(own.name) and not re.fullmatch(taken, own.name) for own in symbols)
+    others = "|".join([r"(in|out)\d*", *taken])
+    usable = all(_is_free(own.name) and not re.fullmatch(others, own.name) for own in symbols)
     return {own: own.name if usable else f"size{place}" for place, own in enumerate(symbols)}
 
 

@@ -18,7 +18,7 @@ from autotune.compiler.ir.extents import Sizes, least, most
 from autotune.compiler.ir.loopir import Program
 from autotune.compiler.lowering import lower
 from autotune.compiler.workloads.signatures import solved
-from autotune.exporting.interface import Interface, parameters, size_names
+from autotune.exporting.interface import STATE, Interface, parameters, size_names
 from autotune.models.compiling import checked_plan
 from autotune.models.misses import LayerMisses
 from autotune.models.network import Network, fixed_network, networks_over
@@ -47,8 +47,10 @@ class ModelExport:
 
     @cached_property
     def interface(self) -> Interface:
-        sizes, last = size_names(symbols_of(self.signature)), self._outputs(self.parts[-1])
-        arrays = parameters([spec.name for spec in self.source.inputs], self.signature, last, sizes)
+        sizes, last = size_names(symbols_of(self.signature), [STATE]), self._outputs(self.parts[-1])
+        arrays = parameters(
+            [spec.name for spec in self.source.inputs], self.signature, last, sizes, [STATE]
+        )
         labels = [*(spec.name for spec in self.source.inputs), *self.source.outputs]
         arrays = [replace(own, label=label) for own, label in zip(arrays, labels, strict=True)]
         state_bytes = 1 + sum(own.nbytes for own in self.state.values()) if self.state else 0

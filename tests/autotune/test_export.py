@@ -230,3 +230,12 @@ def test_a_gpu_export_says_how_its_launches_follow_from_the_sizes(tmp_path, cli)
         assert (kernel["sizes"], launch["blocks"]) == (["q", "n"], 2)
         assert launch["chunks"] == [{"extent": "q", "tile": 1, "stride": 64, "grain": 1}]
     assemble((tmp_path / "attend.ptx").read_bytes(), "sm_90", tmp_path)
+
+
+def test_a_kernels_input_may_be_called_state(tmp_path):
+    @autotune.operator
+    def decayed(state):
+        return state * 0.5
+
+    export(KernelCache([], NEON), decayed.workload("f32[4]"), "decay", tmp_path)
+    assert "int decay(const float *state, float *out);" in (tmp_path / "decay.h").read_text()
