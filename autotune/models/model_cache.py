@@ -101,4 +101,5 @@ def _has_users_templates() -> bool:
 def _version() -> object:
     package = Path(__file__).parents[1]
     others = [source_digest(package / name) for name in ("search_space", "applying", "models")]
-    return compiler_version(), others, np.__version__, sys.version
+    guards = hashlib.sha256((package / "kernels.py").read_bytes()).hexdigest()
+    return compiler_version(), others, guards, np.__version__, sys.version
