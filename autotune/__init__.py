@@ -4,9 +4,9 @@ The names in `__all__` are public. Every module but `te` is internal.
 
 To follow one kernel, read `api` and `kernels`, then `compiler` and `search_space`. For tuning, read
 `tuner`, which joins `search`, `measure` and `db`. `applying` runs the stored winners, `models` does
-so for whole networks, `compiling` for torch.compile, and `exporting` writes them for C.
- `tunables` and `extern` take in the
-kernels that users have written themselves. `nightly`, `report` and `cli` sit on top.
+so for whole networks, `compiling` for torch.compile, and `exporting` writes them for C. `tunables`
+and `extern` take in the kernels that users have written themselves. `nightly`, `report` and `cli`
+sit on top.
 """
 
 import importlib

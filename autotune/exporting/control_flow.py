@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 from autotune.compiler.codegen.operations import I64, POINTER, Value
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.graph import ir
+from autotune.compiler.graph.control_flow import Scope
 from autotune.compiler.ir.dtypes import ArrayType
 from autotune.exporting.function import BYTE
-
-Scope = dict[ir.Var, Any]
 
 
 class _Closure(NamedTuple):

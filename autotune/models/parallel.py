@@ -14,11 +14,11 @@ from autotune.compiler.runtime.binaries import binary_of, stored_binary
 from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import usable_cores
+from autotune.measure.workers.pool import BUILD_SECONDS
 from autotune.measure.workers.worker import Worker
 
 KERNELS_PER_WORKER = 12  # which take about twice as long to build as a worker takes to start
 MAX_WORKERS = 15  # each takes about 130 MB
-BUILD_SECONDS = 120.0
 
 
 class KernelBuilder:

@@ -2,6 +2,6 @@
 
 Read `ir`, `operators`, `checking` and `building` first. `importers` turn a file into that IR, with
 the help of `composites`; `passes` fuse it; and `workloads` makes each fused group a workload.
-`control_flow` and `interpreter` run a module,
- `counting` counts its calls, and `memory` plans its buffers.
+`control_flow` and `interpreter` run a module, `counting` counts its calls, and `memory` plans its
+buffers.
 """
