@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 Path = Place
 FROM_ENVIRONMENT: Any = object()  # in place of a path: whatever AUTOTUNE_DB names
-CACHE_STATES = ("warm", "cold", "cold-weights")
 
 
 class DatabaseError(Error, OSError):

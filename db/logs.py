@@ -15,7 +15,16 @@ from pydantic_core import SchemaValidator, ValidationError
 from pydantic_core import core_schema as schema
 
 from autotune.db.files import File
-from autotune.db.records import STATUSES, Decision, Key, TaskRecords, Trial, config_text, time_text
+from autotune.db.records import (
+    CACHE_STATES,
+    STATUSES,
+    Decision,
+    Key,
+    TaskRecords,
+    Trial,
+    config_text,
+    time_text,
+)
 
 # A line has the oldest format that can hold it: 2 for a float in a config, 3 for cold weights.
 VERSION = 3
@@ -51,7 +60,7 @@ _SHARED = {
     "kind": _TEXT,
     "workload": _TEXT,
     "target": _TEXT,
-    "cache": schema.literal_schema(["warm", "cold", "cold-weights"]),
+    "cache": schema.literal_schema([*CACHE_STATES]),
     "template": _TEXT,
     "template_version": _WHOLE,
     "config": _CONFIG,

@@ -5,8 +5,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal, get_args
 
+CacheState = Literal["warm", "cold", "cold-weights"]
+CACHE_STATES: tuple[str, ...] = get_args(CacheState)
 STATUSES = ("ok", "wrong", "crashed", "timeout", "error")
 # The reasons that the measurer gives for a crash that the code need not have caused.
 _FROM_OUTSIDE = ("the worker died of SIGKILL", "it lost ")

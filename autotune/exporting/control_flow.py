@@ -10,12 +10,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from autotune.compiler.codegen.operations import I64, POINTER, Value
+from autotune.compiler.codegen.operations import I8, I64, POINTER, Value
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.control_flow import Scope
 from autotune.compiler.ir.dtypes import ArrayType
-from autotune.exporting.function import BYTE
 
 
 class _Closure(NamedTuple):
@@ -103,8 +102,8 @@ class ControlFlowEmitter(ABC):
     ) -> Any:
         builder, ends = self.builder, []
         *starts, after = (builder.append_basic_block() for _ in range(3))
-        flag = builder.load(test, typ=BYTE)
-        builder.cbranch(builder.icmp_unsigned("!=", flag, BYTE(0)), *starts)
+        flag = builder.load(test, typ=I8)
+        builder.cbranch(builder.icmp_unsigned("!=", flag, I8(0)), *starts)
         for start, side in zip(starts, sides, strict=True):
             builder.position_at_end(start)
             if (found := self._block(side, scope, loop)) is not None:

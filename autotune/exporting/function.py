@@ -8,6 +8,7 @@ from functools import reduce
 
 from llvmlite import ir
 
+from autotune.compiler.codegen.cpu import KERNEL_TYPE
 from autotune.compiler.codegen.operations import I32, I64, POINTER, Value
 from autotune.compiler.ir.extents import Atom, Symbol, terms_of
 from autotune.compiler.ir.loopir import Program
@@ -19,8 +20,7 @@ from autotune.exporting.interface import Interface
 
 FUNCTION = "exported"  # a temporary name, so that no symbol of ours clashes with the user's
 BASELINE = '"target-cpu"="x86-64" "target-features"="+sse2"'
-BIT, BYTE, VOID = ir.IntType(1), ir.IntType(8), ir.VoidType()
-_KERNEL = ir.FunctionType(VOID, [POINTER] * 3 + [I64])
+BIT, VOID = ir.IntType(1), ir.VoidType()
 
 
 class ExportedFunction:
@@ -82,7 +82,7 @@ class ExportedFunction:
         return name
 
     def kernel(self, name: str) -> Value:
-        function = self.module.globals.get(name) or ir.Function(self.module, _KERNEL, name)
+        function = self.module.globals.get(name) or ir.Function(self.module, KERNEL_TYPE, name)
         return self.builder.bitcast(function, POINTER)
 
     def local(self, kind: Value, count: int) -> Value:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from autotune.compiler.codegen.emitter import workspace_layout
-from autotune.compiler.codegen.operations import I32, I64, POINTER, Value
+from autotune.compiler.codegen.operations import I8, I32, I64, POINTER, Value
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.memory import ALIGNMENT
 from autotune.compiler.ir.dtypes import ArrayType
@@ -15,7 +15,7 @@ from autotune.compiler.ir.extents import least, most
 from autotune.compiler.runtime.cpu.chain import Given
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.exporting.control_flow import ControlFlowEmitter
-from autotune.exporting.function import BIT, BYTE, VOID, ExportedFunction
+from autotune.exporting.function import BIT, VOID, ExportedFunction
 from autotune.exporting.header import Status
 from autotune.exporting.model_parts import ModelExport, ModelPart
 from autotune.exporting.model_weights import ModelWeights
@@ -47,7 +47,7 @@ class ModelFunction(ExportedFunction):
         self.builder.ret(I32(status.value))
 
     def offset(self, pointer: Value, start: Value) -> Value:
-        return self.builder.gep(pointer, [start], source_etype=BYTE)
+        return self.builder.gep(pointer, [start], source_etype=I8)
 
     def _run(self, export: ModelExport, part: ModelPart, emitter: _PartEmitter) -> None:
         plan, builder, count = part.model.plan, self.builder, len(export.signature)
@@ -56,7 +56,7 @@ class ModelFunction(ExportedFunction):
             kept[key], start = self.offset(self.state, I64(start)), start + first.nbytes
         given = [*self.arrays[:count]]
         for key, first in plan.state.items():
-            is_new = builder.icmp_unsigned("==", builder.load(self.state, typ=BYTE), BYTE(0))
+            is_new = builder.icmp_unsigned("==", builder.load(self.state, typ=I8), I8(0))
             source = builder.select(is_new, emitter.constant(ir.Constant(first)), kept[key])
             given.append(emitter.allocate(array := ArrayType.of(first)))
             emitter.copy(given[-1], source, array)
@@ -65,7 +65,7 @@ class ModelFunction(ExportedFunction):
         for pointer, own, array in zip(results, found, plan.results, strict=True):
             emitter.copy(pointer, own, array)
         if plan.state:
-            builder.store(BYTE(1), self.state)
+            builder.store(I8(1), self.state)
 
 
 class _PartEmitter(ControlFlowEmitter):
@@ -107,8 +107,8 @@ class _PartEmitter(ControlFlowEmitter):
             code = function.kernel(self._name_of(kernel))
             function.call("run_kernel", VOID, code, self._slots, function.memory)
         for number in range(len(plan.guarded)):
-            flag = builder.load(self._at(self._flags + number), typ=BYTE)
-            with builder.if_then(builder.icmp_unsigned("!=", flag, BYTE(0))):
+            flag = builder.load(self._at(self._flags + number), typ=I8)
+            with builder.if_then(builder.icmp_unsigned("!=", flag, I8(0))):
                 function.leave(Status.BAD_INDEX)
         return self._argument(plan.result, given)
 

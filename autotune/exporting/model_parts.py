@@ -23,6 +23,7 @@ from autotune.models.compiling import checked_plan
 from autotune.models.misses import LayerMisses
 from autotune.models.network import Network, fixed_network, networks_over
 from autotune.models.planning import PlannedModel
+from autotune.models.ranges import has_ranges
 from autotune.models.shapes import Shapes, input_types
 
 
@@ -92,7 +93,7 @@ def model_export_of(
         served = solved(signature, network.signature) or {}
         return ModelPart(served, model, [*map(lower, model.kernels)])
 
-    if None in signature or not symbols_of(signature):
+    if not has_ranges(signature):
         parts = [part(fixed_network(source, signature, Assumptions()))]
     else:
         parts = [*map(part, networks_over(source, signature))]

@@ -11,12 +11,12 @@ from llvmlite import ir
 
 from autotune.compiler.codegen.binary import packer_name
 from autotune.compiler.codegen.emitter import workspace_layout
-from autotune.compiler.codegen.operations import I32, I64, POINTER, Value
+from autotune.compiler.codegen.operations import I8, I32, I64, POINTER, Value
 from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.ir.dtypes import Array
 from autotune.compiler.ir.fingerprint import fingerprint
 from autotune.compiler.ir.loopir import CACHE_LINE, Program
-from autotune.exporting.function import BYTE, VOID, ExportedFunction
+from autotune.exporting.function import VOID, ExportedFunction
 from autotune.models.planning import WeightRecipe
 
 MAX_BYTES = 2000 << 20  # as they lie and as packed, since code reaches 2 GiB from itself
@@ -34,7 +34,7 @@ class ModelWeights:
         self._known: dict[object, Place] = {}
         self._steps: list[tuple[str, Place, Place]] = []  # a kernel, its input and its result
         self._arrays = {
-            name: ir.GlobalVariable(function.module, BYTE, name) for name in ("data", *self._sizes)
+            name: ir.GlobalVariable(function.module, I8, name) for name in ("data", *self._sizes)
         }
         for own in self._arrays.values():
             own.type, own.align = POINTER, CACHE_LINE
@@ -68,7 +68,7 @@ class ModelWeights:
 
     def address(self, place: Place) -> Value:
         start = [I64(place.start)]
-        return self._function.builder.gep(self._arrays[place.array], start, source_etype=BYTE)
+        return self._function.builder.gep(self._arrays[place.array], start, source_etype=I8)
 
     def emit_call(self) -> None:
         """Emit the call that prepares the weights, once in a process."""
@@ -97,7 +97,7 @@ class ModelWeights:
         function.builder.ret_void()
         for name, size in self._sizes.items():
             own = self._arrays[name]
-            own.value_type = ir.ArrayType(BYTE, max(size, 1))
+            own.value_type = ir.ArrayType(I8, max(size, 1))
             own.initializer = own.value_type(None)
 
     def _grow(self, array: str, size: int) -> None:

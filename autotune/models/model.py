@@ -16,7 +16,7 @@ from autotune.compiler.errors import InvalidTypeError, InvalidValueError, OutOfM
 from autotune.compiler.graph.assumptions import OtherSizeError
 from autotune.compiler.graph.importers import open_model
 from autotune.compiler.graph.importers.source import Source, TensorSpec, UnsupportedModelError
-from autotune.compiler.ir.dtypes import Array, ArrayType, symbols_of
+from autotune.compiler.ir.dtypes import Array, ArrayType
 from autotune.compiler.ir.extents import Sizes
 from autotune.compiler.ir.fingerprint import fingerprint
 from autotune.compiler.runtime.cpu.loader import conformity
@@ -32,6 +32,7 @@ from autotune.models.executor import Executor
 from autotune.models.misses import LayerMisses
 from autotune.models.model_cache import ModelCache
 from autotune.models.opening import opened
+from autotune.models.ranges import has_ranges
 from autotune.models.shapes import FreeShapeError, Shapes, check_shape, input_types
 from autotune.records import FROM_ENVIRONMENT, read_bests
 
@@ -157,7 +158,7 @@ class Model:
 
     def prepare(self, signature: Any) -> Executor:
         """The executor for inputs of these types, ready to run the typical size of each range."""
-        if None in signature or not symbols_of(signature):
+        if not has_ranges(signature):
             return self._builds.for_types(signature, fixed=True)[0].executor
         build = self._builds.for_typical_sizes(signature)
         build.executor.resize(build.matcher([own.typical.shape for own in signature]) or {})
@@ -171,7 +172,7 @@ class Model:
         return self._last.build.executor, [*arrays, *self._last.build.state.values()]
 
     def prepare_all(self, signature: Any) -> None:
-        if None in signature or not symbols_of(signature):
+        if not has_ranges(signature):
             self.prepare(signature)
         else:
             self._builds.for_ranges(signature)

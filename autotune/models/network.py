@@ -36,7 +36,7 @@ from autotune.compiler.workloads.buckets import MAX_BUCKETS
 from autotune.compiler.workloads.signatures import matched, solved
 from autotune.compiler.workloads.workload import Workload
 from autotune.db.paths import path_of
-from autotune.models.ranges import Types, narrowed
+from autotune.models.ranges import Types, has_ranges, narrowed
 from autotune.models.shapes import Shapes, input_types
 
 MAX_NARROWINGS = 8  # of one bucket; each reads the model again
@@ -225,7 +225,7 @@ def networks_over(source: Source, signature: Types, seen: Seen = NONE_SEEN) -> I
 def whole_network(source: Source, shapes: Shapes, seen: Seen = NONE_SEEN) -> Network:
     """The network for these shapes, or those for all the buckets of their ranges together."""
     signature: Any = input_types(source.inputs, shapes)
-    if None in signature or not symbols_of(signature):
+    if not has_ranges(signature):
         return fixed_network(source, signature, Assumptions(seen))
     first, *others = networks_over(source, signature, seen)
     return first.joined(others)

@@ -11,7 +11,7 @@ from typing import Any
 
 from autotune.compiler.graph.importers.sizes import Size
 from autotune.compiler.graph.importers.source import TensorSpec
-from autotune.compiler.ir.dtypes import ArrayType
+from autotune.compiler.ir.dtypes import ArrayType, symbols_of
 from autotune.compiler.ir.extents import (
     Sizes,
     Symbol,
@@ -30,6 +30,11 @@ def identifier(name: str) -> str:
     """A file's name for an extent, as a symbol's."""
     own = re.sub("[^a-z0-9]+", "_", name.lower()).strip("_")
     return own if own[:1].isalpha() else f"n{own}"
+
+
+def has_ranges(signature: Types) -> bool:
+    """With an input of unknown type it has none, since such a model is built for fixed shapes."""
+    return None not in signature and bool(symbols_of(signature))
 
 
 def generalized(specs: Sequence[TensorSpec], types: Types, *, guesses: bool = True) -> Types:

@@ -6,7 +6,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +21,7 @@ from pydantic import (
 
 from autotune.backends import farm_settings
 from autotune.compiler.errors import Error, InvalidValueError, require, unknown
+from autotune.db.records import CacheState
 from autotune.measure.devices import check_target
 from autotune.measure.farm.settings import FarmSettings
 from autotune.search import check_search
@@ -120,7 +121,7 @@ class Job(_Table):
     report: Place | None = None
     summary: Place | None = None
     prune_after_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
-    cache: Annotated[Literal["warm", "cold", "cold-weights"], Lower] | None = None
+    cache: Annotated[CacheState, Lower] | None = None
     strategy: Annotated[str, Lower] = "default"
     seed: int = 0
     farm: Farm | None = None

@@ -17,6 +17,7 @@ from autotune.compiler.targets import Target
 from autotune.compiler.targets.cuda import CudaTarget
 from autotune.compiler.workloads.buckets import buckets, checked_at
 from autotune.compiler.workloads.workload import Workload, parse_workload
+from autotune.db.records import CACHE_STATES
 from autotune.db.store import Store
 from autotune.measure.checker.memory import check_fits
 from autotune.measure.devices import check_target
@@ -24,7 +25,7 @@ from autotune.measure.measurer import MeasureBackend
 from autotune.measure.workers.jobs import Task
 from autotune.models.network import Network, tunable
 from autotune.models.shapes import Shapes
-from autotune.records import CACHE_STATES, Path, open_store
+from autotune.records import Path, open_store
 from autotune.search import check_search
 from autotune.tuner.allocation import guessed_seconds
 from autotune.tuner.budget import Budget

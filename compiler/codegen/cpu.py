@@ -33,7 +33,7 @@ from autotune.compiler.ir.loopir import (
 
 MIN_STREAMED_BYTES = 16
 
-_KERNEL = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, POINTER, I64])
+KERNEL_TYPE = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, POINTER, I64])
 _TASK = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, I64, I64])
 _RUN = ir.FunctionType(ir.VoidType(), [POINTER, _TASK.as_pointer(), POINTER, POINTER, I64, I64])
 
@@ -41,7 +41,7 @@ _RUN = ir.FunctionType(ir.VoidType(), [POINTER, _TASK.as_pointer(), POINTER, POI
 def emit_cpu(program: Program) -> str:
     module = ir.Module("autotune")
     for name, each in ((ENTRY, program), *((packer_name(n), own) for n, own in program.packers)):
-        emitter = _CpuEmitter(ir.Function(module, _KERNEL, name), each)
+        emitter = _CpuEmitter(ir.Function(module, KERNEL_TYPE, name), each)
         emitter.block(each.body)
         emitter.finish()
     return str(module)

@@ -33,6 +33,12 @@ def top(x: Node, k: int, axis: int) -> list[Node]:
     return [lookups.gather_elements(x, indices, axis), indices]
 
 
+def bottom(x: Node, k: int, axis: int) -> list[Node]:
+    """As `top`, for the k smallest: ascending, with NaN last."""
+    values, indices = top(~(x.apply("ordinal") if x.dtype.is_float else x), k, axis)
+    return [lookups.gather_elements(x, indices, axis) if x.dtype.is_float else ~values, indices]
+
+
 def keys_of(x: Node) -> Node:
     """Unsigned integers that sort as the values do, with NaN last."""
     whole = x.astype(x.dtype.computed).apply("ordinal") if x.dtype.is_float else x

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autotune.compiler.graph.building import Node
-from autotune.compiler.graph.composites import lookups, maths, rows, shapes
+from autotune.compiler.graph.composites import maths, rows, shapes, sorting
 from autotune.compiler.graph.importers.aten.context import Context, axes_of
 from autotune.compiler.graph.importers.translation import Translate, UnsupportedError
 from autotune.compiler.ir.dtypes import DType
@@ -66,11 +66,7 @@ def _along(name: str) -> Translate:
 def _topk(op: Context, x: Node, k: int, dim: int, largest: bool, in_order: bool) -> list[Node]:
     if k > MAX_COUNT:
         raise UnsupportedError(f"its k is more than {MAX_COUNT}")
-    if largest:
-        return x.apply("topk", k=k, axis=x.axis(dim)).items()
-    keys = ~(x.apply("ordinal") if x.dtype.is_float else x)
-    _, indices = keys.apply("topk", k=k, axis=x.axis(dim)).items()
-    return [lookups.gather_elements(x, indices, dim), indices]
+    return (sorting.top if largest else sorting.bottom)(x, k, dim)
 
 
 def _normalized(op: Context, x: Node, axes: Sequence[int], eps: float) -> list[Any]:

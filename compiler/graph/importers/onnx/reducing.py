@@ -152,8 +152,4 @@ def location(name: str) -> Translate:
 def top(
     _: Context, x: Node, k: Node, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Node]:
-    if largest:
-        return sorting.top(x, k.value.item(), axis)
-    reversed_order = ~(x.apply("ordinal") if x.dtype.is_float else x)
-    values, indices = sorting.top(reversed_order, k.value.item(), axis)
-    return [lookups.gather_elements(x, indices, axis) if x.dtype.is_float else ~values, indices]
+    return (sorting.top if largest else sorting.bottom)(x, k.value.item(), axis)
