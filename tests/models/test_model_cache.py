@@ -1,7 +1,6 @@
 """A model that was compiled once starts from the disk cache, and never from a stale entry."""
 
 import os
-import shutil
 import sys
 import threading
 from contextlib import closing
@@ -21,7 +20,7 @@ from autotune.search_space.users import TEMPLATES, template_of
 from tests.autotune.test_library import stored
 from tests.models.freeze_tflite import f
 from tests.models.test_onnx import saved  # noqa: F401
-from tests.support import ROOT, run
+from tests.support import run
 
 DENSE = "g (float[n,128] x) => (float[n,160] y) { p = MatMul(x, w)  y = Softmax(p) }"
 CPU = find_target()
@@ -91,12 +90,14 @@ def test_other_weights_records_threads_or_templates_miss(saved, dense, db, compi
 
 @pytest.mark.parametrize("file", ["kernels.py", "models/executor.py", "applying/dispatch.py"])
 def test_our_own_source_is_part_of_the_key(file, monkeypatch, tmp_path):
-    package = tmp_path / "package"
-    shutil.copytree(ROOT / "autotune", package, ignore=shutil.ignore_patterns("compiler", "*.pyc"))
-    monkeypatch.setattr(model_cache, "__file__", package / "models" / "model_cache.py")
-    before = model_cache._version.__wrapped__()
-    (package / file).write_text("")
-    assert model_cache._version.__wrapped__() != before
+    def version(text):
+        (path := tmp_path / text / file).parent.mkdir(parents=True)
+        (tmp_path / text / "kernels.py").touch()
+        path.write_text(text)
+        monkeypatch.setattr(model_cache, "__file__", tmp_path / text / "models" / "model_cache.py")
+        return model_cache._version.__wrapped__()
+
+    assert version("before") != version("after")
 
 
 def test_external_weights_are_part_of_the_key(saved, compiled):  # noqa: F811
