@@ -152,4 +152,5 @@ def stage_of(knob: str) -> str:
 
 def shares_work(knob: str) -> bool:
     """Whether a knob says how work is shared among cores or blocks."""
-    return not {"parallel", "parts", "task"}.isdisjoint(knob.split(".")[1:] or [knob])
+    sharing = {"parallel", "parts", "task", "share", "ranges"}
+    return not sharing.isdisjoint(knob.split(".")[1:] or [knob])

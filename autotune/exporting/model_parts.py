@@ -10,7 +10,6 @@ from typing import Any
 
 from autotune.applying.dispatch import Dispatch
 from autotune.compiler.errors import InvalidValueError
-from autotune.compiler.graph.assumptions import Assumptions
 from autotune.compiler.graph.importers import open_model
 from autotune.compiler.graph.importers.source import Source
 from autotune.compiler.ir.dtypes import Array, ArrayType, symbols_of
@@ -21,9 +20,8 @@ from autotune.compiler.workloads.signatures import solved
 from autotune.exporting.interface import STATE, Interface, parameters, size_names
 from autotune.models.compiling import checked_plan
 from autotune.models.misses import LayerMisses
-from autotune.models.network import Network, fixed_network, networks_over
+from autotune.models.network import Network, networks_over
 from autotune.models.planning import PlannedModel
-from autotune.models.ranges import has_ranges
 from autotune.models.shapes import Shapes, input_types
 
 
@@ -93,8 +91,5 @@ def model_export_of(
         served = solved(signature, network.signature) or {}
         return ModelPart(served, model, [*map(lower, model.kernels)])
 
-    if not has_ranges(signature):
-        parts = [part(fixed_network(source, signature, Assumptions()))]
-    else:
-        parts = [*map(part, networks_over(source, signature))]
+    parts = [*map(part, networks_over(source, signature))]
     return ModelExport(name, source, signature, parts)

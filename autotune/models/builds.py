@@ -117,9 +117,9 @@ class Builds:
             for each in models:
                 self._add(each)
 
-    def for_typical_sizes(self, signature: Types) -> Build:
+    def for_typical_sizes(self, signature: Types) -> None:
         with _building(self._settings.backend):
-            return self._add(self._compiler.for_typical_sizes(signature))
+            self._add(self._compiler.for_typical_sizes(signature))
 
     def _compiled(self, types: Types, shapes: Shapes, seen: Seen, fixed: bool) -> CompiledModel:
         """The first build in a bucket is stored for all of it, and later ones for their types."""

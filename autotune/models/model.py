@@ -51,7 +51,7 @@ def load_model(
     strict: bool = False,
     record_misses: Place | None = None,
 ) -> Model:
-    """Read a .tflite or .onnx file, and build its kernels with the records of a database or a log.
+    """Read a .tflite, .onnx or .pt2 file, and build its kernels with a database's or log's records.
 
     `shapes` gives inputs' shapes, or named extents, each a number or a range such as "1:512". An
     extent that stays free is a run-time value, and the first run in each bucket builds that.
@@ -83,7 +83,7 @@ def _loaded(path: str, settings: Settings, shapes: Shapes | None) -> Model:
     model = Model(source, BuildSettings(backend_for(target), dispatch, misses, stored))
     model._arguments = file, settings, shapes
     try:
-        model.prepare_all(input_types(source.inputs, shapes or {}))
+        model.prepare(input_types(source.inputs, shapes or {}))
     except FreeShapeError:
         if problems := source.unsupported():
             raise UnsupportedModelError.of(problems) from None
@@ -153,29 +153,26 @@ class Model:
         inputs, named = ((), {**inputs[0], **named}) if in_dict else (inputs, named)
         if fed := frozenset(self._source.optional.intersection(named)):
             other: Model = self._also_taking(fed)
-            return other.run(dict(zip(self.inputs, inputs, strict=False)) | named)
+            rest = {name: own for name, own in named.items() if name not in fed}
+            given = dict(zip(self.inputs, self._in_order(inputs, rest), strict=True))
+            return other.run(named | given)
         return list(on_arrays(self._run, self._in_order(inputs, named), None))
 
-    def prepare(self, signature: Any) -> Executor:
-        """The executor for inputs of these types, ready to run the typical size of each range."""
-        if not has_ranges(signature):
-            return self._builds.for_types(signature, fixed=True)[0].executor
-        build = self._builds.for_typical_sizes(signature)
-        build.executor.resize(build.matcher([own.typical.shape for own in signature]) or {})
-        return build.executor
+    def prepare(self, signature: Any) -> None:
+        if has_ranges(signature):
+            self._builds.for_ranges(signature)
+        else:
+            self._builds.for_types(signature, fixed=True)
 
     def rehearsed(self, signature: Any, arrays: Sequence[Array]) -> tuple[Executor, list[Array]]:
-        """As `prepare`, for the sizes in these inputs; and all that the executor then takes."""
-        self.prepare(signature)
+        """The executor that has run these inputs of typical sizes; and all that it takes."""
+        if has_ranges(signature):
+            self._builds.for_typical_sizes(signature)
+        else:
+            self.prepare(signature)
         self._run(arrays, None)
         assert self._last
         return self._last.build.executor, [*arrays, *self._last.build.state.values()]
-
-    def prepare_all(self, signature: Any) -> None:
-        if not has_ranges(signature):
-            self.prepare(signature)
-        else:
-            self._builds.for_ranges(signature)
 
     def on_handles(self, inputs: Sequence[Any]) -> list[Any]:
         """The outputs, for inputs that the backend takes as they are. They are not checked."""

@@ -204,6 +204,9 @@ def network_at(source: Source, signature: Types, sizes: Sizes, seen: Seen = NONE
 
 def networks_over(source: Source, signature: Types, seen: Seen = NONE_SEEN) -> Iterator[Network]:
     """The networks for every size in a signature's ranges: the same ones that runs build."""
+    if not has_ranges(signature):
+        yield fixed_network(source, signature, Assumptions(seen))
+        return
     symbols, done = symbols_of(signature), set[Types]()
     waiting = [{symbol: symbol.low for symbol in symbols}]
     while waiting:
@@ -225,15 +228,15 @@ def networks_over(source: Source, signature: Types, seen: Seen = NONE_SEEN) -> I
 def whole_network(source: Source, shapes: Shapes, seen: Seen = NONE_SEEN) -> Network:
     """The network for these shapes, or those for all the buckets of their ranges together."""
     signature: Any = input_types(source.inputs, shapes)
-    if not has_ranges(signature):
-        return fixed_network(source, signature, Assumptions(seen))
     first, *others = networks_over(source, signature, seen)
-    return first.joined(others)
+    return first.joined(others) if others else first
 
 
 def tunable(path: str | os.PathLike[str], shapes: Shapes, seen: Seen = NONE_SEEN) -> Network:
     """Load a network that has at least one workload. It may have unsupported parts too."""
     source = open_model(path_of(path, InvalidValueError))
+    if fed := source.optional.intersection(shapes):  # as in the misses of a run that gave them
+        source = source.also_taking(fed)
     if not (network := whole_network(source, shapes, seen)).calls:
         reasons = [f"{path} has no workload to tune.", *listed(network.problems)]
         raise InvalidValueError("\n  ".join(reasons))

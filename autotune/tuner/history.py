@@ -132,7 +132,7 @@ class TrialHistory:
         return replace(winner, seconds=best.seconds), default
 
     def _hold_contest(self, contest: Contest, contestants: list[Config]) -> None:
-        """Hold a contest in which `field[0]` is the incumbent. If the contest fails, it stays."""
+        """The first contestant is the incumbent. If the contest fails, it stays."""
         timings, self.unsettled = contest(contestants), False
         if isinstance(timings, Failure):
             return

@@ -58,7 +58,7 @@ def tune(
     A range of sizes is tuned in buckets, which share the budget; with `batch_invariant`, as one.
     `farm` has the keys of a job file's table, and sends the trials to Dask workers.
 
-    The workloads of a .tflite or .onnx file share the budget too. `shapes` is as for `load_model`.
+    The workloads of a model's file share the budget too. `shapes` is as for `load_model`.
     So do the layers of a PyTorch module, for a call with `example_inputs`.
     """
     budget = Budget(trials, time_limit)

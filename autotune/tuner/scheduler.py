@@ -30,11 +30,6 @@ class ScheduledTask:
     failure: str | None = None
     exhausted: bool = False
 
-    @property
-    def seconds(self) -> float:
-        """The time of all its calls in one run of the model."""
-        return self.estimate.weight * self.estimate.seconds
-
 
 @dataclass
 class TaskScheduler:
@@ -55,7 +50,9 @@ class TaskScheduler:
         tasks = [
             Task(own, task.target, cache or cache_state(own, task.target, size)) for own in calls
         ]
-        tuners = (Tuner(store, backend.measurer(own), strategy, int(seed)) for own in tasks)
+        tuners = [Tuner(store, backend.measurer(own), strategy, int(seed)) for own in tasks]
+        for tuner in tuners:
+            store.forget_errors(tuner.history.key)
         estimates = (GainEstimate(count, guessed_seconds(own)) for own, count in calls.items())
         return TaskScheduler([*map(ScheduledTask, calls, tuners, estimates)])
 
@@ -67,7 +64,7 @@ class TaskScheduler:
         self, budget: Budget, on_slice: Callable[[ScheduledTask], None] = lambda _: None
     ) -> Result:
         """Time the defaults first, as time allows, to learn the loads. Then tune in slices."""
-        for scheduled in sorted(self.tasks, key=lambda each: -each.seconds):
+        for scheduled in sorted(self.tasks, key=lambda each: -each.estimate.load):
             scheduled.tuner.history.refresh()
             if scheduled.tuner.done or budget.seconds_left > 0 or not self.done:
                 _advance(scheduled, 0 if scheduled.tuner.done else 1, budget)
@@ -85,7 +82,7 @@ class TaskScheduler:
                 most *= 2
             _advance(scheduled, budget.trials_left(self.done, most), budget)
             on_slice(scheduled)
-        self.tasks.sort(key=lambda each: -each.seconds)
+        self.tasks.sort(key=lambda each: -each.estimate.load)
         return self._result(stopped or "no workload has more to gain")
 
     def _result(self, stopped: str) -> Result:

@@ -78,7 +78,15 @@ def log2(x: Operand) -> Any:
 def sign(x: Operand) -> Any:
     if isinstance(x, Tensor | Value) and x.dtype.kind == "u":  # -1 would widen it
         return minimum(x, 1)
+    return differentiated_as(_sign(x), _flat_sign, x)
+
+
+def _sign(x: Operand) -> Any:
     return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def _flat_sign(x: Value) -> Any:
+    return floor(_sign(x))  # whose slope is 0 at 0 too
 
 
 def isnan(x: Operand) -> Any:

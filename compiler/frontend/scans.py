@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from autotune.compiler.errors import InvalidTypeError
 from autotune.compiler.frontend.folds import UserReducer, fields_of
 from autotune.compiler.frontend.promotion import convert
@@ -68,6 +70,8 @@ def _scanned(
         raise InvalidTypeError(
             "a scan takes whole tensors and one numbered axis, as in te.cumsum(x, axis=1)."
         )
+    if isinstance(reverse, type | str | np.dtype):  # NumPy has the dtype in this place
+        raise InvalidTypeError(f"reverse is True or False, not {reverse!r}. Give dtype= by name.")
     tensors = broadcast_tensors(operands)
     if axis is None or not tensors[0].ndim:
         tensors = [reshape(tensor, -1) for tensor in tensors]

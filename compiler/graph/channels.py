@@ -42,6 +42,9 @@ class ChannelsLast(Node):
         held = self.held.astype(dtype)
         return shapes.moved(held, -1, 1) if dtype.is_narrow else ChannelsLast(held)
 
+    def rounded(self) -> Node:
+        return ChannelsLast(self.held.rounded())
+
     def overridden(self, name: str, args: Sequence[Node], options: dict[str, Any]) -> Node | None:
         if any(arg.rank > self.rank or arg.dtype.is_narrow for arg in args):
             return None
@@ -76,4 +79,4 @@ def channels_last(x: Node, rank: int) -> Node:
     """An array that broadcasts against images with their channels first, for those held last."""
     if isinstance(x, ChannelsLast) and x.rank == rank:
         return x.held
-    return shapes.moved(x.reshape(*[1] * (rank - x.rank), *x.shape), 1, -1) if x.rank else x
+    return shapes.moved(shapes.with_rank(x, rank), 1, -1) if x.rank else x

@@ -105,8 +105,9 @@ def _split(
         inputs, seeds = arrays[:count], arrays[count:]
         rest = [*forward.parameters.values()][count:]
         options = {own.name: named[own.name] for own in rest if own.name in named}
-        if any(options.get(own.name) is None and own.default is own.empty for own in rest):
-            continue
+        # A required argument that is None may have been left out, and its faults would mislead.
+        lacks = any(options.get(own.name) is None and own.default is own.empty for own in rest)
+        told = [] if lacks else faults
         try:
             result = forward.body(*inputs, **options)
             outputs = [*map(output_term, result if isinstance(result, tuple | list) else [result])]
@@ -118,7 +119,7 @@ def _split(
             TypeError,
             ValueError,
         ) as error:
-            faults.append(error)
+            told.append(error)
             continue
         if not (floats := [own for own in outputs if own.dtype.is_float]):
             raise NoGradientError(f"{forward.name} has no gradient, since no result is a float.")
@@ -129,7 +130,7 @@ def _split(
         sides = (", ".join(str(own.type) for own in each) for each in (map(Tensor, floats), seeds))
         wanted = ", not ".join(side or "none" for side in sides)
         cause = f"after the inputs of {forward.name} comes a gradient for each result: {wanted}."
-        faults.insert(0 if seeds else len(faults), InvalidValueError(cause))
+        told.insert(0 if seeds else len(told), InvalidValueError(cause))
     names = ", ".join(forward.parameters)
     raise next(
         iter(faults),
@@ -154,6 +155,8 @@ class NoPathError(NoGradientError):
 
 
 def _typed(forward: TracedOperator, place: int, array: Term, found: Tensor | None) -> Any:
+    if found is None and 0 in array.shape:
+        found = Tensor(array)
     if found is None:
         error = NoPathError(
             f"{forward.name} has no gradient for its input {place}, on which its results depend "

@@ -34,7 +34,7 @@ class Packing:
             array = given[place]
             if (packed := self._kept.get(key := (place, id(array)))) is None:
                 packed = self.packed(place, array)
-                if type(array.base) is bytes:
+                if type(array.base) is bytes and not array.flags.writeable:
                     self._kept[key] = packed
                     weakref.finalize(array, self._kept.pop, key, None)
             given[place] = packed

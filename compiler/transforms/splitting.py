@@ -93,6 +93,8 @@ def with_groups_split(definition: Definition) -> Definition:
                 along, divisor, whole = {form.variable}, own, extent
         if along and not (len(along) == 1 and along <= {*names}):
             return definition
+        if stage.scan and stage.scan.axis in along:  # a scan runs along one axis
+            return definition
         axes, values = [*stage.axes], rewrite_all(stage.values, relink)
         for name in along:
             places[stage.name] = place = names.index(str(name))

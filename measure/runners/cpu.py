@@ -46,7 +46,10 @@ class CpuRunner:
         inputs = [frozen(a) if n in workload.constants else a for n, a in enumerate(inputs)]
         out = outputs if workload.computation.several else outputs[0]
         kernel = self._kernel(workload, binary, cold_weights=self._cold_weights)
-        return functools.partial(kernel, *inputs, out=out)
+        run = functools.partial(kernel, *inputs, out=out)
+        if workload.constants and not isinstance(binary, ExternBinary):
+            run()  # the first call packs and copies them, which no sample may include
+        return run
 
     def evictor(self) -> Run:
         program, arrays = evictor(self.target, self.target.caches[-1])

@@ -130,6 +130,7 @@ def test_edges_are_as_in_pytorch():
     for ours, theirs in (
         (lambda x: te.sigmoid(x), torch.sigmoid),
         (lambda x: te.std(x[1:, :2]), lambda x: x[1:, :2].std(correction=0)),
+        (lambda x: te.sign(x), torch.sign),
         (lambda x: te.prod(x, 1), lambda x: x.prod(1)),
         (lambda x: te.min(x, 1), lambda x: x.min(1).values),
         (lambda x: te.atan2(x, 3.0), lambda x: x.atan2(torch.tensor(3.0))),
@@ -200,6 +201,22 @@ def test_a_float_is_a_scalars_gradient_and_no_option_goes_by_place():
     assert autotune.grad(te.logsumexp)(x * 0, np.float32(4)).tolist() == [2, 2]
     with pytest.raises(TypeError, match="every other argument by name"):
         autotune.grad("softmax")(x, x, 0)
+
+
+def test_empty_scans_nans_in_scatters_and_options_that_are_none():
+    empty, x = np.zeros((0, 3), "f4"), np.float32([1, np.nan, 2])
+    assert autotune.grad("cumsum")(empty, empty, axis=1).shape == (0, 3)
+
+    @autotune.operator
+    def largest(x, ids):
+        return te.scatter(ids, x, 2, "max")
+
+    @autotune.operator
+    def total(x, axis):
+        return te.sum(x, axis)
+
+    assert autotune.grad(largest)(x, np.zeros(3, "i8"), np.ones(2, "f4")).tolist() == [0, 1, 0]
+    assert autotune.grad(total)(x, 3.0, axis=None).tolist() == [3, 3, 3]
 
 
 def test_what_has_no_gradient_says_so():

@@ -167,6 +167,8 @@ def test_mistakes_name_their_cause():
         run_traced(lambda x: te.cumsum(x, axis=(0, 1)), x)
     with pytest.raises(autotune.Error, match="axis 2 is out of bounds"):
         run_traced(lambda x: x.cumsum(2), x)
+    with pytest.raises(autotune.Error, match="Give dtype= by name"):
+        run_traced(lambda x: x.cumsum(0, np.float64), x)
 
 
 def test_a_bool_field_is_a_bool(target):

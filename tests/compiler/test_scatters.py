@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import autotune
 from autotune import te
 from autotune.measure.checker import Checker
+from autotune.search_space.knobs import shares_work
 from tests.support import built_variously, run_traced, workload_for
 
 RNG = np.random.default_rng(0)
@@ -120,3 +121,10 @@ def test_the_elements_and_the_rows_may_be_ranges(target):
 def test_mistakes_name_their_cause(call, cause):
     with pytest.raises(autotune.Error, match=cause):
         run_traced(call, np.zeros(4, "i4"), np.zeros((4, 2), "f4"))
+
+
+def test_the_knobs_that_share_a_scatter_among_cores_are_known_for_that():
+    ids, x = np.zeros(100_000, "i8"), np.zeros(100_000, "f4")
+    space = autotune.space(workload_for(lambda ids, x: te.scatter(ids, x, 50_000), ids, x))
+    names = {name for config in space.sample(20) for name in config}
+    assert {"scatter.share", "scatter.ranges"} <= {*filter(shares_work, names)}

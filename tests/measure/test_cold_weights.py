@@ -1,6 +1,7 @@
 """Layers of a large model are timed on weights that have left the caches."""
 
 import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +10,13 @@ import pytest
 import autotune
 from autotune.compiler.runtime.devices import find_target
 from autotune.compiler.runtime.packing import Packing
+from autotune.db.records import Trial
+from autotune.measure.runners import runner_for
 from autotune.measure.runners.cold_weights import ColdWeights
 from autotune.measure.workers import jobs
-from autotune.records import read_bests
+from autotune.models.network import tunable
+from autotune.records import key_for, open_store, read_bests
+from autotune.search_space.users import template_of
 from tests.models.test_onnx import saved  # noqa: F401
 
 
@@ -50,3 +55,32 @@ def test_a_model_prefers_such_records_and_a_library_warm_ones(saved, cli, db, mo
     assert cli("nightly", job).code == 0
     states = sorted(own.key.cache for own in read_bests(db.with_name("night.db")))
     assert states == ["cold-weights", "warm"]
+
+
+def test_a_run_has_copied_its_weights_before_it_is_timed(monkeypatch):
+    text, calls = "matmul(f32[2,8], const(f32[8,8]))", []
+    workload = autotune.workload(text)
+    monkeypatch.setattr(ColdWeights, "__call__", lambda *own: calls.append(own) or True)
+    arrays = [np.ones(shape, "f4") for shape in ((2, 8), (8, 8), (2, 8))]
+    binary = jobs.build(template_of(workload, cpu := find_target()).plan({}), cpu)
+    runner_for(cpu, "cold-weights").timeable(workload, binary, arrays)
+    assert len(calls) == 1
+
+
+def test_an_unpickled_weight_is_packed_again_after_it_changes():
+    weight, seen = pickle.loads(pickle.dumps(np.ones(1000, "f4"), 4)), []
+    packers = {0: (lambda given, out: np.copyto(out.view("f4"), given), 4000)}
+    call = Packing(lambda packed: seen.append(packed.view("f4")[0]), packers)
+    for _ in range(2):
+        call(weight)
+        weight *= 2
+    assert seen == [1, 2]
+
+
+def test_a_layer_that_once_timed_out_is_tuned_again(saved, db):  # noqa: F811
+    path = saved("g (float[8] x) => (float[8] y) { y = Relu(x) }")
+    (layer,) = tunable(path, {}).calls
+    template = template_of(layer, cpu := find_target())
+    with open_store(db, write=True) as store:
+        store.add(key_for(layer, cpu, template, "warm"), Trial(template.space.default, "timeout"))
+    assert [own.status for own in autotune.tune(path, trials=1, db=db).trials] == ["ok"]

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper, numpy_helper
 
 import autotune
+from autotune.models.network import tunable
 from autotune.records import read_bests
 from tests.models.freeze_tflite import f
 from tests.models.support import interpreted
@@ -269,11 +270,23 @@ def test_external_data_of_length_0_is_the_whole_tensor(saved):
 
 def test_an_input_that_has_an_initializer_may_be_given(saved):
     x, w, other = f(4), f(4), f(4)
-    model = autotune.load_model(saved("y = Sub(x, w)", {"x": x, "w": w}, {"w": w}))
+    model = autotune.load_model(path := saved("y = Sub(x, w)", {"x": x, "w": w}, {"w": w}))
     assert model.inputs == ["x"]
     assert_array_equal(model.run(x, w=other)[0], x - other)
     assert_array_equal(model.run({"w": x, "x": other})[0], other - x)
     assert_array_equal(model.run(x)[0], x - w)
+    with pytest.raises(autotune.Error, match="takes 1 input"):
+        model.run(x, x, w=other)
+    with pytest.raises(autotune.Error, match="given twice"):
+        model.run(x, x=x, w=other)
+    assert tunable(path, {"x": (4,), "w": (4,)}).calls  # as a run's misses have them
+
+
+def test_a_mask_of_a_convolution_is_counted_once(saved):
+    nodes = "c = Conv(x, w)  m = Greater(c, zero)  a = NonZero(m)  b = NonZero(m)"
+    nodes += "  y = Concat<axis=1>(a, b)"
+    path = saved(nodes, {"x": f(1, 2, 5, 5)}, {"w": f(3, 2, 3, 3), "zero": np.float32(0)})
+    assert len(tunable(path, {}).measured) == 1
 
 
 def test_a_refusal_can_be_sent_to_another_process(saved):

@@ -57,6 +57,14 @@ def test_a_wide_convolution_takes_winograds_transforms(shape, padding, builds):
     assert any("winograd" in layer.name for layer in builds[0].calls)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_narrow_convolution_with_no_bias_stays_narrow(dtype):
+    module, x = nn.Conv2d(2, 3, 3, bias=False).to(dtype), torch.randn(1, 2, 5, 5, dtype=dtype)
+    same(compiled(module)(x), module(x))
+    assert not autotune.fallbacks()
+
+
 def test_the_operators_that_opinfo_has_no_samples_of(builds):
     def written(x, y, index):
         return (x + 1).copy_(y) * 2, x.scatter(1, index, 2.5)
@@ -229,6 +237,15 @@ def program(tmp_path):
     )
     torch.export.save(exported, tmp_path / "net.pt2")
     return module, tmp_path / "net.pt2"
+
+
+def test_the_mean_of_nothing_is_nan(tmp_path):
+    class Mean(nn.Module):
+        def forward(self, x):
+            return x.mean(1)
+
+    torch.export.save(torch.export.export(Mean(), (x := torch.ones(3, 0),)), tmp_path / "net.pt2")
+    same(autotune.load_model(tmp_path / "net.pt2").run(x), [x.mean(1)], equal_nan=True)
 
 
 @pytest.mark.filterwarnings("ignore:No complete tensor")

@@ -243,3 +243,10 @@ def test_a_config_or_a_template_from_before_tiling_keeps_whole_rows(target):
         assert s["max"]
 
     autotune.build(workload, {}, target)
+
+
+def test_a_scan_over_grouped_heads_may_follow():
+    q, k = arrays((1, 4, 70, 8), (1, 2, 70, 8))
+    workload = workload_for(lambda q, k: te.attention(q, k, k).sum(3).cumsum(1), q, k)
+    found = autotune.build(workload, {"keys": 35})(q, k)
+    assert_allclose(found, expected(q, k, k).sum(3).cumsum(1), atol=1e-4)

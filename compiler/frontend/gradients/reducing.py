@@ -47,7 +47,8 @@ def of_scatter(scatter: Term, adjoint: Value, result: Value) -> Any:
         others_are_zero = joined(is_zero.astype("i32"), "sum") > is_zero.astype("i32")
         return where(others_are_zero, 0, at_own_row(adjoint) * (joined(factor, "prod") / factor))
     count, number = math.prod(axis.detail for axis in scatter.binds), _number(scatter)
-    first = joined(where(element == at_own_row(result), number, count).astype("i64"), "min")
+    wins = (element == at_own_row(result)) | (element != element)
+    first = joined(where(wins, number, count).astype("i64"), "min")
     return where(number == first, at_own_row(adjoint), 0)
 
 

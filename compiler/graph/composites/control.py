@@ -31,7 +31,7 @@ def loop(
     step: Body,
     invariant: Sequence[bool] = (),
 ) -> list[Node]:
-    """`while going(*state): state = step(*state)`.
+    """`while keep_going(*state): state = step(*state)`.
 
     The parts of the state that are `invariant` are captured, and not passed.
     """

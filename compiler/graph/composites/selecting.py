@@ -20,7 +20,8 @@ def flat_nonzero(x: Node) -> Node:
         own = shapes.places(x, x.type.elements, DType.i64)
         return places.apply("scatter", own, size=count.item(), reduce="max")
 
-    indices: Node = x.builder.once(("flat_nonzero", x.atom), found)
+    value = x.atom if type(x) is Node else x  # other kinds emit a new atom at each use
+    indices: Node = x.builder.once(("flat_nonzero", value), found)
     return indices
 
 

@@ -56,6 +56,11 @@ def squeezed(x: Node, axes: Iterable[int] | None = None) -> Node:
     return x.reshape(*(extent for axis, extent in enumerate(x.shape) if axis not in gone))
 
 
+def with_rank(x: Node, rank: int) -> Node:
+    """Prepend unit axes, as broadcasting does."""
+    return x.reshape(*[1] * (rank - x.rank), *x.shape)
+
+
 def expanded(x: Node, *axes: int) -> Node:
     """With unit axes at these places of the result."""
     shape = [*x.shape]

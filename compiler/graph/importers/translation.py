@@ -167,7 +167,7 @@ class Translation:
         state: Sequence[Node],
         keep_going: Callable[..., Node],
         step: control.Body,
-        invariant: Sequence[bool] = (),
+        invariant: Sequence[bool],
     ) -> list[Node]:
         """As `control.loop`, likewise. A loop whose shapes change is unrolled, if it can be."""
 
@@ -209,7 +209,7 @@ class Translation:
         state: Sequence[Node],
         keep_going: Callable[..., Node],
         step: control.Body,
-        invariant: Sequence[bool] = (),
+        invariant: Sequence[bool],
     ) -> list[Node]:
         before = dict(self.problems)
         try:

@@ -35,15 +35,13 @@ class _Block:
     def edited(self) -> list[ir.Let]:
         new: dict[ir.Atom, list[ir.Let]] = {}
         for let in self._lets.values():
-            if not (product := self._source(let.var, "matmul", shared=True)) or any(
-                dict(product.options).values()
-            ):
+            if not (product := self._source(let.var, "matmul", shared=True)):
                 continue
             weights, values = product.args
             powers = self._without_nans(weights)
             softmax = self._source(powers or weights, "softmax", shared=bool(powers))
             rank = len(_shape(weights))
-            if not softmax or dict(softmax.options)["axis"] not in (-1, rank - 1, (rank - 1,)):
+            if not softmax or dict(softmax.options)["axis"] != rank - 1:
                 continue
             is_plain = not (product.dtype or softmax.dtype) and min(rank, len(_shape(values))) > 1
             if is_plain and (scores := self._scores(softmax.args[0], MAX_STEPS)):

@@ -13,7 +13,7 @@ from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.frontend.shapes import runs
 from autotune.compiler.graph import ir
 from autotune.compiler.graph.building import Node
-from autotune.compiler.graph.composites import maths
+from autotune.compiler.graph.composites import maths, shapes
 from autotune.compiler.graph.quantization import packing, products
 from autotune.compiler.graph.quantization.encoding import Encoding, is_zero, symmetric
 from autotune.compiler.ir.dtypes import ArrayType, DType
@@ -115,20 +115,20 @@ def _is_plain(x: Node, *summed: int) -> bool:
 def _sums(product: products.Product, scale: Node) -> Quantized | None:
     """None if the sums may not fit in 32 bits. The product is then one of floats."""
     scale, zero = (
-        own.reshape(*[1] * (product.sums.rank - own.rank), *own.shape) if own.rank else own
+        shapes.with_rank(own, product.sums.rank) if own.rank else own
         for own in (scale, product.zero)
     )
     found = Quantized(product.sums, Encoding(scale, zero), largest=product.largest)
     return found if product.largest <= DType.i32.highest else None
 
 
-def _matmul(_: str, a: Any, b: Any, **options: Any) -> Node | None:
-    if options or not isinstance(b, Quantized) or b.ends != _UNLIMITED or a.dtype is not DType.f32:
+def _matmul(_: str, a: Any, b: Any) -> Node | None:
+    if not isinstance(b, Quantized) or b.ends != _UNLIMITED or a.dtype is not DType.f32:
         return None
     bits, is_plain = packing.bits_of(b.stored, b.encoding), _is_plain(a, -1)
     takes_bytes = is_plain and a.stored.dtype.size == 1 and (bits == 4 or b.encoding.block)
     if bits and takes_bytes and (b.encoding.block or b.shape[1] >= packing.PANEL):
-        return _bytes_by_packed(a, b, packing.Packed(b.stored, b.encoding, bits))
+        return _bytes_by_packed(a, packing.Packed(b.stored, b.encoding, bits))
     if is_plain and _is_plain(b, -2):
         product = products.matmul(a.stored, a.encoding.zero, b.stored, b.encoding.zero)
         if found := _sums(product, a.encoding.scale * b.encoding.scale):
@@ -136,7 +136,7 @@ def _matmul(_: str, a: Any, b: Any, **options: Any) -> Node | None:
     return packing.Packed(b.stored, b.encoding, bits).times_floats(a) if bits else None
 
 
-def _bytes_by_packed(a: Quantized, b: Quantized, packed: packing.Packed) -> Node:
+def _bytes_by_packed(a: Quantized, packed: packing.Packed) -> Node:
     """The zero point of `a` comes out as a multiple of the weights' sums."""
     shift = 0 if a.stored.dtype.is_signed else int(DType.i8.lowest)
     signed = (a.stored.astype(DType.i32) + shift).astype(DType.i8) if shift else a.stored

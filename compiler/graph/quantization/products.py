@@ -59,8 +59,8 @@ def conv(x: Node, x_zero: Node, weight: Node, zero: Node, **options: Any) -> Pro
     return Product(sums, each, _reach(x) * right.largest)
 
 
-def _has_short_pixels(x: Node, layout: str, groups: int, dilation: Any, **_: Any) -> bool:
-    is_dense = layout == "nhwc" and groups == 1 and dilation[-1] == 1
+def _has_short_pixels(x: Node, groups: int, dilation: Any, **_: Any) -> bool:
+    is_dense = groups == 1 and dilation[-1] == 1
     return is_dense and x.shape[-1] in range(2, WORD_BYTES)
 
 

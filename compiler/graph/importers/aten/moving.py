@@ -59,7 +59,7 @@ def _pad(op: Context, x: Node, pad: Sequence[int], value: Any) -> Node:
 
 
 def _repeat(op: Context, x: Node, times: Sequence[int]) -> Node:
-    return shapes.tiled(x.reshape(*[1] * (len(times) - x.rank), *x.shape), times)
+    return shapes.tiled(shapes.with_rank(x, len(times)), times)
 
 
 def _arange(op: Context, start: Any, end: Any, step: Any) -> Node:

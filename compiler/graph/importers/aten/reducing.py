@@ -17,6 +17,8 @@ def _reduction(name: str) -> Translate:
         if name == "any":
             axes = [] if dims == [] else axes_of(x, dims)
             return op.typed(rows.reduce(name, x.astype(DType.bool), axes, keepdim))
+        if name == "mean" and not x.type.elements:
+            return op.typed(math.nan).broadcast(*op.type.shape)
         return rows.reduce(name, op.typed(x).rounded(), axes_of(x, dims), keepdim)
 
     return translate

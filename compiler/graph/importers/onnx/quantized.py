@@ -108,7 +108,7 @@ def _matrix(stored: Node, scale: Node | None, zero: Node | None, axis: int) -> Q
     if all(own.rank <= 1 for own in (scale, zero) if own):
         return _real(stored, scale, zero, axis)
     zero = zero or stored.builder.constant(0, DType.i32)
-    each = (own.reshape(*[1] * (stored.rank - own.rank), *own.shape) for own in (scale, zero))
+    each = (shapes.with_rank(own, stored.rank) for own in (scale, zero))
     return Quantized(stored, Encoding(next(each).astype(DType.f32), next(each).astype(DType.i32)))
 
 
