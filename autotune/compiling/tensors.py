@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 
 from autotune.compiler.ir.dtypes import ArrayType
+from autotune.compiler.ir.loopir import GPU_LOAD_BYTES
 from autotune.compiler.runtime.cpu.chain import Step
 from autotune.compiler.runtime.cpu.loader import share_openmp
 from autotune.compiler.targets import Target
@@ -15,8 +16,6 @@ from autotune.compiler.targets.cuda import CudaTarget
 from autotune.integrations.torch.tensors import from_numpy
 from autotune.models.backends.base import Backend, Handle
 from autotune.models.backends.host import HostBackend
-
-GPU_ALIGNMENT = 16  # bytes of the widest load
 
 
 def backend_for(target: Target) -> Backend:
@@ -43,7 +42,7 @@ def backend_for(target: Target) -> Backend:
         def put(self, inputs: Sequence[Any]) -> Sequence[Handle]:
             if base is HostBackend:
                 return inputs
-            return [own.clone() if own.data_ptr() % GPU_ALIGNMENT else own for own in inputs]
+            return [own.clone() if own.data_ptr() % GPU_LOAD_BYTES else own for own in inputs]
 
         def results(
             self, handles: Sequence[Handle], types: Sequence[ArrayType], inputs: Sequence[Handle]

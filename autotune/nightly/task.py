@@ -88,7 +88,7 @@ class NightlyTask:
             return
         for _ in range(CONFIRMATIONS):
             if isinstance(found := self._measure(measurer, best), Failure):
-                self._remove(measurer, best, found)
+                self._remove(measurer, found)
                 self._update_estimate()
                 return
             now = found
@@ -151,7 +151,7 @@ class NightlyTask:
 
     def _time(self, measurer: Measurer, best: Best) -> None:
         if isinstance(measured := self._measure(measurer, best), Failure):
-            self._remove(measurer, best, measured)
+            self._remove(measurer, measured)
         else:
             self.result.after = measured
 
@@ -178,7 +178,7 @@ class NightlyTask:
             found.kernels[0].spread,
         )
 
-    def _remove(self, measurer: Measurer, best: Best, failure: Failure) -> None:
+    def _remove(self, measurer: Measurer, failure: Failure) -> None:
         """Roll back until a config passes. A failure with an outside cause bars nothing."""
         result, space = self.result, measurer.template.space
         if not failure.is_kernels_fault:

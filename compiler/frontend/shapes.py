@@ -87,13 +87,13 @@ def transpose(x: Tensor, axes: Shape | None = None) -> Any:
 def broadcast_to(x: Operand, shape: Shape | int) -> Any:
     """As numpy.broadcast_to."""
     own, whole = asarray(x) if isinstance(x, np.ndarray) else x, _shape_of(shape)
-    if _common_shape(getattr(own, "shape", ()), whole) != whole:
+    if broadcast_shapes(getattr(own, "shape", ()), whole) != whole:
         raise InvalidValueError(f"{own} does not broadcast to {list(whole)}.")
     return compute(whole, lambda *point: broadcast_element(own, point))
 
 
 def broadcast_tensors(operands: Sequence[Operand]) -> list[Tensor]:
-    shape = _common_shape(*(getattr(each, "shape", ()) for each in operands))
+    shape = broadcast_shapes(*(getattr(each, "shape", ()) for each in operands))
 
     def is_whole(each: Operand) -> bool:
         return isinstance(each, Tensor) and [*map(is_one, each.shape)] == [*map(is_one, shape)]
@@ -187,13 +187,6 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
 def _shape_of(shape: Any) -> tuple[int, ...]:
     given = shape if isinstance(shape, Sequence) else [shape]
     return tuple(extent if is_dynamic(extent) else operator.index(extent) for extent in given)
-
-
-def _common_shape(*shapes: Shape) -> tuple[int, ...]:
-    try:
-        return broadcast_shapes(*shapes)
-    except ValueError:
-        raise InvalidValueError(f"the shapes {[*shapes]} do not broadcast together.") from None
 
 
 def _axis(array: ArrayType, axis: int) -> int:

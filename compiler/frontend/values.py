@@ -269,10 +269,7 @@ def elementwise(rule: Callable[..., Term], *operands: Operand) -> Any:
     shapes = [each.shape for each in operands if isinstance(each, Tensor) and each.shape]
     if not shapes:
         return Value(rule(*map(term_of, operands)))
-    try:
-        shape = broadcast_shapes(*shapes)
-    except ValueError:
-        raise InvalidValueError(f"the shapes {shapes} do not broadcast together.") from None
+    shape = broadcast_shapes(*shapes)
 
     def element(*point: Value) -> Any:
         return elementwise(rule, *(broadcast_element(each, point) for each in operands))

@@ -10,7 +10,17 @@ from itertools import count
 from typing import Any, NamedTuple, Self
 
 from autotune.compiler.ir.dtypes import ArrayType, DType
-from autotune.compiler.ir.expr import Expr, Index, Op, bottom_up, cast, leaves_first, nodes, renewed
+from autotune.compiler.ir.expr import (
+    Expr,
+    Index,
+    Op,
+    axes_in,
+    bottom_up,
+    cast,
+    leaves_first,
+    nodes,
+    renewed,
+)
 from autotune.compiler.ir.extents import Symbol, is_dynamic
 from autotune.compiler.ir.reducer import Reducer, Values
 
@@ -133,8 +143,7 @@ class Stage:
         reducer = self.reducer
         if not (reducer and reducer.row_fields):
             return (self.kept[-1].name,) if reducer and reducer.wide else ()
-        forms = (n for n in nodes(*self.values[: reducer.row_fields]) if isinstance(n, Index))
-        rows = {name for form in forms for name, _ in form.terms}
+        rows = {name for own in self.values[: reducer.row_fields] for name in axes_in(own)}
         return tuple(a.name for a in self.kept if a.name not in rows and a.extent != 1)
 
     @cached_property

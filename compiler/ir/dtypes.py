@@ -154,7 +154,7 @@ def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
     for extents in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
         first, *others = {extent for extent in extents if not is_one(extent)} or [1]
         if others:
-            raise ValueError(f"the shapes {list(shapes)} do not broadcast together.")
+            raise InvalidValueError(f"the shapes {list(shapes)} do not broadcast together.")
         found.append(first)
     return tuple(found[::-1])
 

@@ -1,4 +1,4 @@
-"""The first pass: shares out cooperative copies, unfuses serial loops, drops unit loops, and
+"""Tidies a plan: shares out cooperative copies, unfuses serial loops, drops unit loops, and
 blocks long float reductions.
 """
 

@@ -1,7 +1,8 @@
 """The built-in operators, and the table of all operators by name.
 
 Read `rows` for what an operator looks like, then `base` and `traced` for how a call is bound and
-traced. `reductions`, `selection`, `contractions` and `attention` hold the others.
+traced. `reductions`, `selection`, `scans`, `contractions` and `attention` hold the others, and
+`gradients` derives each one's gradient.
 """
 
 from collections import ChainMap

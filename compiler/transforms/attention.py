@@ -13,6 +13,7 @@ from autotune.compiler.ir.expr import (
     Expr,
     Index,
     Op,
+    axes_in,
     nodes,
     rewrite,
     substitute,
@@ -134,8 +135,8 @@ def _weighted_sum(stage: Stage, through: AsIfInlined) -> WeightedSum | None:
                     centre, others = read, factors[:place] + factors[place + 1 :]
     if not centre:
         return None
-    moving = [own for own in others if key.name in _axes_in(own[0])]
-    fixed = [own for own in others if key.name not in _axes_in(own[0])]
+    moving = [own for own in others if key.name in axes_in(own[0])]
+    fixed = [own for own in others if key.name not in axes_in(own[0])]
     if any(divides or _depends_on(value, centre.source.name) for value, divides in moving):
         return None
     fixed = [(_opened_to(centre.source.name, value), divides) for value, divides in fixed]
@@ -166,10 +167,6 @@ def _is_largest(read: Read, element: Expr, key: Axis, through: AsIfInlined) -> b
         return False
     point = dict(zip((a.name for a in stage.axes), (*read.indices, key.index), strict=True))
     return through.same(substitute(stage.values, point)[0], element)
-
-
-def _axes_in(value: Expr) -> set[str]:
-    return {name for node in nodes(value) if isinstance(node, Index) for name, _ in node.terms}
 
 
 def _depends_on(value: Expr, name: str) -> bool:

@@ -23,9 +23,7 @@ def online(definition: Definition) -> Definition:
     return definition
 
 
-def side_by_side(
-    definition: Definition, wanted: Callable[[Stage], bool] = lambda _: True
-) -> Definition:
+def side_by_side(definition: Definition, wanted: Callable[[Stage], bool]) -> Definition:
     """Fuse independent reductions that read one array in the same order into one tuple reducer."""
     plain = [stage for stage in definition.stages if _joinable(stage) and wanted(stage)]
     for first, second in combinations(plain, 2):

@@ -79,6 +79,10 @@ class Operand:
         """The number of elements in a copy of the whole operand."""
         return math.prod(map(self.extent, self.dimensions))
 
+    @property
+    def nbytes(self) -> int:
+        return self.elements * self.value.dtype.size
+
     @cached_property
     def narrowest(self) -> Operand:
         """The part of the operand before it is widened, which a copy holds in fewer bytes."""

@@ -17,6 +17,7 @@ THREADS = 256  # in a block
 LOADS = 4  # in flight for each thread
 WINDOW = 7  # steps; so few are unrolled whole
 BLOCKS_PER_PROCESSOR = 4  # when a reduction is split to fill the device
+MAX_BLOCKS = 4096  # of a split reduction, counting its parts: a few waves of the largest GPU
 BUSY = 0.7  # the share of the multiprocessors that a product's tiles should keep busy
 BLOCK_POINTS = 16 << 10  # one block finishes fewer points before a second launch could start
 ROW_BYTES = 256  # of a thread's registers, for the rows that it keeps

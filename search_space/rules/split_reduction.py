@@ -12,7 +12,6 @@ from autotune.search_space.sketch import Place, Sizes, Sketch
 
 MAX_TASKS = 128  # counting parts: enough for the cores that share one memory system
 MIN_PART_WORK = 8 << 10
-MAX_BLOCKS = 4096  # likewise on a GPU: a few waves of the largest
 MAX_WORKSPACE_BYTES = 1 << 20  # on a GPU, where each CUDA stream has a workspace of its own
 SHAREABLE = 32  # this many tiles divide evenly enough into parts
 SHORTEST_BLOCK = 64  # terms of a contraction; fewer would not pay for loading its sums again
@@ -48,7 +47,7 @@ def _parts(sketch: Sketch, stage: Stage, place: Place, tiles: Sizes) -> Sizes:
     count = max(sketch.tasks(root), 1)
     states = math.prod(stage.shape) * sum(dtype.size for dtype in stage.fields.values())
     if sketch.on_gpu:
-        most = min(MAX_BLOCKS // count, MAX_WORKSPACE_BYTES // states)
+        most = min(gpu.MAX_BLOCKS // count, MAX_WORKSPACE_BYTES // states)
         wanted = gpu.parts(sketch, stage, count)
     else:
         work = sum(sketch.works[each.name] for each in sketch.inside(stage))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+
+import torch
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.ir.dtypes import ArrayType
@@ -19,7 +20,6 @@ class GpuTensor(DeviceArray):
         if not is_dense(array := tensor):
             raise InvalidTypeError("the tensor is sparse or nested, and kernels take dense ones.")
         self.array, self.type = array, tensor_type(array)
-        torch = self.torch = sys.modules["torch"]
         if not array.is_cuda:
             raise InvalidValueError(
                 f"the tensor is on {array.device}, and this kernel is for a GPU."
@@ -32,12 +32,12 @@ class GpuTensor(DeviceArray):
         # torch.compile's code calls this too. The public API builds an object, costing
         # microseconds.
         self.current_stream = partial(torch._C._cuda_getCurrentRawStream, self.ordinal)
-        self.is_recorded = partial(is_recorded, torch)
+        self.is_recorded = is_recorded
         # Autograd must not use values that it saved before they were overwritten.
         self.mark_written = torch.autograd.graph.increment_version
 
     def address_getter(self, wanted: ArrayType) -> Callable[[Any], int]:
-        torch, device, shape = self.torch, self.array.device, wanted.shape
+        device, shape = self.array.device, wanted.shape
         kind, dtype, grad_enabled = torch.Tensor, self._dtype(wanted), torch.is_grad_enabled
 
         def address(array: Any) -> Any:
@@ -61,7 +61,7 @@ class GpuTensor(DeviceArray):
         return lambda like: (array := like.new_empty(shape, dtype=dtype), array.data_ptr())
 
     def _dtype(self, wanted: ArrayType) -> Any:
-        return getattr(self.torch, wanted.dtype.value)
+        return getattr(torch, wanted.dtype.value)
 
     def packed(self) -> DeviceArray:
         return GpuTensor(self.array.resolve_neg().contiguous())

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from autotune.compiler.errors import InvalidTypeError, InvalidValueError
 from autotune.compiler.ir.dtypes import Array, ArrayType, DType
@@ -17,7 +17,7 @@ from autotune.integrations.torch.tracing import is_recorded, refuse_recording, r
 
 
 def is_dense(tensor: Any) -> bool:
-    return tensor.layout is sys.modules["torch"].strided and not tensor.is_nested
+    return tensor.layout is torch.strided and not tensor.is_nested
 
 
 def layout_key(tensor: Any) -> Any:
@@ -34,11 +34,10 @@ def type_and_strides(tensor: Any) -> tuple[ArrayType, tuple[int, ...]]:
 
 
 def mark_written(tensor: Any) -> None:
-    sys.modules["torch"].autograd.graph.increment_version(tensor)
+    torch.autograd.graph.increment_version(tensor)
 
 
 def to_numpy(tensor: Any, *, written: bool = False) -> Array:
-    torch = sys.modules["torch"]
     if tensor.is_cuda:
         raise InvalidTypeError(ON_GPU)
     refuse_recording(tensor)
@@ -56,7 +55,7 @@ def to_numpy(tensor: Any, *, written: bool = False) -> Array:
 
 
 def from_numpy(result: Any) -> Any:
-    torch, array = sys.modules["torch"], np.asarray(result)
+    array = np.asarray(result)
     if array.dtype.kind == "V":  # bf16 is the one dtype of ours that NumPy does not know
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
@@ -66,7 +65,6 @@ class TensorCall:
     """Runs code on tensors where they lie, which is quicker than going through NumPy."""
 
     def __init__(self, workload: Workload) -> None:
-        torch = self._torch = sys.modules["torch"]
         self._inputs, self._outputs = (
             [(array.shape, getattr(torch, array.dtype.value)) for array in arrays]
             for arrays in (workload.inputs, workload.outputs)
@@ -76,7 +74,7 @@ class TensorCall:
 
     def __call__(self, call: Call, tensors: Sequence[Any], scalars: Sequence[Array]) -> list[Any]:
         """Return the results, or do nothing and return [] if a tensor needs any conversion."""
-        if is_recorded(torch := self._torch):
+        if is_recorded():
             return []
         for tensor, (shape, dtype) in zip(tensors, self._inputs, strict=True):
             if not (

@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+import torch
+
 from autotune.compiler.errors import InvalidValueError
 
 
-def is_recorded(torch: Any) -> bool:
+def is_recorded() -> bool:
     """A quick test of whether a tracer, vmap or forward-mode autograd may be active."""
     return bool(
         torch.autograd.forward_ad._current_level >= 0
@@ -20,7 +22,7 @@ def is_recorded(torch: Any) -> bool:
 
 def refuse_recording(tensor: Any) -> None:
     """Raise if anything would record this use of the tensor, and so miss what the kernel does."""
-    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+    if tensor.requires_grad and torch.is_grad_enabled():
         raise InvalidValueError(
             "the tensor requires grad, and this call has no gradient: it has out=, or runs a "
             "model's file or a kernel with its own source. Detach it, or use torch.no_grad()."
@@ -30,7 +32,7 @@ def refuse_recording(tensor: Any) -> None:
 
 def refuse_transforms(tensor: Any) -> None:
     """Raise under a tracer or a transform, which would record only the result's allocation."""
-    torch, fx = sys.modules["torch"], sys.modules.get("torch.fx.experimental.proxy_tensor")
+    fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
     refuse_tangent(tensor)
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     is_wrapped |= torch._is_functional_tensor(tensor)
@@ -43,6 +45,5 @@ def refuse_transforms(tensor: Any) -> None:
 
 def refuse_tangent(tensor: Any) -> None:
     """Forward mode would treat the result as constant."""
-    torch = sys.modules["torch"]
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise InvalidValueError("the tensor has a tangent, and kernels have reverse mode alone.")

@@ -18,7 +18,7 @@ class DeviceBuffer:
     """Zeroed GPU memory, padded to whole vector loads. It is freed when nothing refers to it."""
 
     def __init__(self, device: Device, size: int) -> None:
-        self.device, self.size = device, max(-(-size // GPU_LOAD_BYTES), 1) * GPU_LOAD_BYTES
+        self.size = max(-(-size // GPU_LOAD_BYTES), 1) * GPU_LOAD_BYTES
         self.source: Array | None = None
         with pycuda_on(device) as pycuda:
             self._allocation = pycuda.mem_alloc(self.size)

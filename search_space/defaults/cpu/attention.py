@@ -81,7 +81,7 @@ def copy(
         return None
     (value,) = inside_domain(stage, (operand.value,)) if stage.bounded else (operand.value,)
     is_converted = not isinstance(value, Read)
-    is_small = operand.elements * operand.value.dtype.size <= MAX_COPY_BYTES
+    is_small = operand.nbytes <= MAX_COPY_BYTES
     if vector in operand.axes:
         return "none"
     if not is_converted:

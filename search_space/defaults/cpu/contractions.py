@@ -167,7 +167,7 @@ def panel_prefetch(sketch: Sketch, contraction: Contraction, operand: Operand) -
     With few rows, a product streams its weights. With more, it has time to fetch the next ones.
     """
     rows = contraction.stage.points / operand.elements
-    if operand.elements * operand.value.dtype.size <= sketch.cpu.caches[1] // 2 or rows > MANY_ROWS:
+    if operand.nbytes <= sketch.cpu.caches[1] // 2 or rows > MANY_ROWS:
         return 0, 0
     return PANEL_PREFETCH if rows <= STREAMED_ROWS else 0, 2 if rows <= FEW_ROWS else 1
 
@@ -268,7 +268,7 @@ def _is_small_layer(sketch: Sketch, contraction: Contraction) -> bool:
     thread one run of rows, a thread reads what it has just written.
     """
     weights = [own for own in contraction.operands if is_constant(sketch, own)]
-    size, room = sum(o.elements * o.value.dtype.size for o in weights), sketch.cpu.caches[1]
+    size, room = sum(o.nbytes for o in weights), sketch.cpu.caches[1]
     return bool(weights) and size <= room // 4 and sketch.bytes <= room
 
 
@@ -285,7 +285,7 @@ def copy(
     sketch: Sketch, contraction: Contraction, operand: Operand, values: Sequence[str], times: float
 ) -> str:
     """Where to copy an operand, of which a task's copy would repeat each element `times` times."""
-    own, size = sketch[contraction.stage], operand.elements * operand.value.dtype.size
+    own, size = sketch[contraction.stage], operand.nbytes
     in_panels = own.vector in operand.axes and own.vector in contraction.kept
     has_fields = contraction.dot_product and operand.axes > axes_in(operand.source)
     if has_fields and "none" in values:  # a copy of packed weights would have a byte for each field
@@ -293,7 +293,9 @@ def copy(
     if is_constant(sketch, operand) and (in_panels or operand.cost):
         return "whole"
     sides = contraction.tile_sides(contraction.tile_axes[own.vector])
-    rows = math.prod(ceil_div(contraction.extents[axis], own.tile(axis)) for axis in sides[0])
+    rows, columns = (
+        math.prod(ceil_div(contraction.extents[a], own.tile(a)) for a in side) for side in sides
+    )
     reused = in_panels and not operand.has_windows and rows >= PACKED_FROM
     reused = reused and bool(contraction.sides) and size > sketch.cpu.caches[0] // 2
     if (
@@ -302,9 +304,6 @@ def copy(
         and own.vector in contraction.kept
     ):
         # A transposed left operand gives a tile a few elements of each cache line.
-        columns = math.prod(
-            ceil_div(contraction.extents[axis], own.tile(axis)) for axis in sides[1]
-        )
         is_strided = operand.price(contraction.reduced[-1]) > 1
         reused = is_strided and columns >= PACKED_FROM and size > 2 * sketch.cpu.caches[0]
     work = operand.cost

@@ -84,7 +84,7 @@ def _sweeps_large_operands(sketch: Sketch, stage: Stage) -> bool:
             operands, extents = contraction.operands, contraction.extents
             batch = (a for a in contraction.kept if len(contraction.users(a)) == len(operands))
             weights = (operand for operand in operands if contraction.sides[0] not in operand.axes)
-            size = sum(operand.elements * operand.value.dtype.size for operand in weights)
+            size = sum(operand.nbytes for operand in weights)
             if size > math.prod(extents[axis] for axis in batch) * sketch.cpu.caches[1]:
                 return True
     return False

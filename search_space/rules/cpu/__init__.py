@@ -1,1 +1,1 @@
-"""The rules for a CPU, in order: `vectorize`, `place`, `unroll`, `tile`, `memory` and `cache`."""
+"""A CPU's rules, in order: `unpack`, `vectorize`, `place`, `unroll`, `tile`, `memory`, `cache`."""

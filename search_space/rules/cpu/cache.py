@@ -46,7 +46,7 @@ def cache_operands(sketch: Sketch) -> None:
     plan = plan_of(sketch)
     room, copies = STACK_BYTES - sum(footprint(plan).stack_bytes.values()), []
     for contraction in found:
-        around = _enclosing(sketch, plan, contraction.stage)
+        around = _enclosing(plan, contraction.stage)
         for place, operand in enumerate(contraction.operands):
             sources = (read.source for read in operand.reads)
             if all(isinstance(each, Input) or not sketch[each].place for each in sources):
@@ -60,7 +60,7 @@ def cache_operands(sketch: Sketch) -> None:
         copy.schedule()
 
 
-def _enclosing(sketch: Sketch, plan: Plan, stage: Stage) -> list[Enclosing]:
+def _enclosing(plan: Plan, stage: Stage) -> list[Enclosing]:
     """From the task inwards."""
     nest, found = plan[stage.name], list[Enclosing]()
     loops = [x for x in nest.loops if not (x.needs_constant_extent or x.name.endswith(".term"))]

@@ -1,1 +1,1 @@
-"""The rules for a GPU: `place`, `threads`, and `products` with its `implicit_gemm`."""
+"""The rules for a GPU: `attention`, `place`, `threads`, and `products` with its `implicit_gemm`."""

@@ -26,7 +26,6 @@ from autotune.search_space.knobs import switch
 from autotune.search_space.rules.gpu.attention_blocks import MATRIX_LANES, Blocks, Shape, blocks_of
 from autotune.search_space.rules.gpu.attention_tiles import KEYS
 from autotune.search_space.rules.gpu.products import (
-    MAX_BLOCKS,
     MAX_UNROLLED,
     MAX_WORKSPACE_BYTES,
     choose_slots,
@@ -118,7 +117,7 @@ class _Launch:
         tiles, steps = self.tiles, most(self.tiles.online.reduced[0].extent)
         blocks = math.prod(ceil_div(a.extent, task.get(a.name, 1)) for a in tiles.root.kept)
         size = math.prod(task.values()) * tiles.mixed.values[0].dtype.size
-        limit = min(MAX_BLOCKS, MAX_WORKSPACE_BYTES // size) // most(blocks)
+        limit = min(gpu.MAX_BLOCKS, MAX_WORKSPACE_BYTES // size) // most(blocks)
         counts = part_counts(steps, min(steps // 2, limit))
         wanted = gpu.key_parts(self.sketch, blocks)
         return self.choose("parts", counts, wanted, "pieces of the keys for different blocks")

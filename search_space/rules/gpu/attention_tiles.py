@@ -72,7 +72,7 @@ class Tiles:
         self.whole = _with_pointwise_reader(with_narrow_operands(inlined(whole, others)), name)
         self.stages = {s.name: s for s in self.whole.stages if s.name in {name, *inner}}
         self.online, (self.root,) = self.stages[name], readers(self.whole)[name]
-        self.largest, self.total, self.mixed = self.online.producers
+        _, _, self.mixed = self.online.producers
         self.definition = lru_cache(maxsize=64)(self._definition)
 
     @cached_property

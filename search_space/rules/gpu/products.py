@@ -30,7 +30,6 @@ MAX_LOADS = 32  # of one operand, by one thread in one step
 MAX_UNROLLED = 256  # vector multiply-adds in one iteration of the inner loop over the depth
 MAX_SLOTS = 6
 SHORTEST_PART = 256  # terms
-MAX_BLOCKS = 4096  # counting parts: a few waves of the largest GPU
 MAX_WORKSPACE_BYTES = 32 << 20  # for the parts' sums: about two waves of the largest tile
 
 
@@ -125,7 +124,7 @@ class _Product:
             return 1
         size = self.tile[ROWS] * self.tile[COLUMNS] * self.stage.values[0].dtype.size
         tiles = math.prod(ceil_div(flat.extents[a], self.tile.get(a, 1)) for a in flat.kept)
-        blocks = min(MAX_BLOCKS, MAX_WORKSPACE_BYTES // size)
+        blocks = min(gpu.MAX_BLOCKS, MAX_WORKSPACE_BYTES // size)
         most = min(flat.extents[DEPTH] // SHORTEST_PART, 256, blocks // extents.most(tiles))
         counts = part_counts(steps, most)
         wanted = math.ceil(gpu.BUSY * self.sketch.gpu.processors / tiles)
