@@ -12,7 +12,7 @@ from functools import reduce
 from llvmlite import ir
 
 from autotune.compiler.codegen.binary import ENTRY, packer_name
-from autotune.compiler.codegen.emitter import Emitter
+from autotune.compiler.codegen.emitter import Emitter, into_text
 from autotune.compiler.codegen.operations import I32, I64, POINTER, Value, call_intrinsic, llvm_type
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.expr import Expr, Index, cast
@@ -44,7 +44,7 @@ def emit_cpu(program: Program) -> str:
         emitter = _CpuEmitter(ir.Function(module, KERNEL_TYPE, name), each)
         emitter.block(each.body)
         emitter.finish()
-    return str(module)
+    return into_text(module)
 
 
 def _can_mask(access: Load) -> bool:

@@ -62,6 +62,16 @@ def workspace_layout(program: Program) -> tuple[dict[Buffer, int], int]:
     return layout(program.buffers(Scope.WORKSPACE))
 
 
+def into_text(module: Value) -> str:
+    """It empties the module, whose many cycles would be slow for the garbage collector."""
+    text = str(module)
+    for function in module.functions:
+        for block in function.blocks:
+            block.instructions.clear()
+            block.terminator = None
+    return text
+
+
 class Emitter(ABC):
     """Fills one function."""
 

@@ -13,7 +13,7 @@ from itertools import product
 from llvmlite import ir
 
 from autotune.compiler.codegen.binary import ENTRY, Grid, entry_name
-from autotune.compiler.codegen.emitter import Emitter, layout
+from autotune.compiler.codegen.emitter import Emitter, into_text, layout
 from autotune.compiler.codegen.maths import EXP_FROM_EXP2
 from autotune.compiler.codegen.operations import (
     I8,
@@ -91,7 +91,7 @@ def emit_nvptx(program: Program, architecture: int, entries: Sequence[str] = (EN
         emitter = _NvptxEmitter(function, program, launch, architecture)
         emitter.special(launch)
         emitter.finish()
-    return str(module)
+    return into_text(module)
 
 
 def _arrays(program: Program) -> list[Buffer]:

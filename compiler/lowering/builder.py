@@ -159,23 +159,32 @@ class Builder:
     def evaluate(self, exprs: Sequence[Expr], rule: Rule) -> Values:
         """Rewrite expressions by `rule`, and bind each common subexpression to a variable."""
         shared, deep = self.once(_to_name, exprs)
-        done: dict[int, Expr] = {}
-
-        def visit(node: Expr) -> Expr:
-            if id(node) not in done:
-                value = rule(node, visit) or renewed(node, tuple(map(visit, node.children)))
-                done[id(node)] = self.let("t", value) if id(node) in shared else value
-            return done[id(node)]
-
+        own = _Evaluation(self, rule, shared)
         for node in deep:
-            done[id(node)] = self.let("t", visit(node))
-        return tuple(map(visit, exprs))
+            own.done[id(node)] = self.let("t", own.visit(node))
+        return tuple(map(own.visit, exprs))
 
     def once(self, analysis: Callable[[Sequence[Expr]], T], exprs: Sequence[Expr]) -> T:
         """`analysis(exprs)`. A tile lowers the same expressions for each of its elements."""
         if (key := (analysis, *map(id, exprs))) not in self._analysed:
             self._analysed[key] = analysis(exprs), tuple(exprs)  # which keeps their ids taken
         return cast(T, self._analysed[key][0])
+
+
+class _Evaluation:
+    """A recursive closure would do too, but its cycle would be slow for the garbage collector."""
+
+    def __init__(self, code: Builder, rule: Rule, shared: set[int]) -> None:
+        self._code, self._rule, self._shared = code, rule, shared
+        self.done: dict[int, Expr] = {}
+
+    def visit(self, node: Expr) -> Expr:
+        if (value := self.done.get(id(node))) is None:
+            visit = self.visit
+            value = self._rule(node, visit) or renewed(node, tuple(map(visit, node.children)))
+            value = self._code.let("t", value) if id(node) in self._shared else value
+            self.done[id(node)] = value
+        return value
 
 
 def _to_name(exprs: Sequence[Expr]) -> tuple[set[int], list[Expr]]:
