@@ -1,5 +1,6 @@
 """Runs a check for seed after seed, on every core, and outlives its crashes and hangs."""
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -23,6 +24,8 @@ def run_seeds(check, wanted, first, seconds):
 
     def work(current):
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        gc.freeze()  # frequent collections took a tenth of the time
+        gc.set_threshold(50_000)
         for _ in itertools.takewhile(lambda _: cases.value < wanted, range(SEEDS_IN_A_PROCESS)):
             with following.get_lock():
                 current.value, following.value = following.value, following.value + 1
