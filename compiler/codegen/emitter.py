@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from functools import reduce
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial, reduce
 from hashlib import sha256
+from itertools import starmap
 
 import numpy as np
 from llvmlite import ir
@@ -84,7 +85,7 @@ class Emitter(ABC):
         self.builder = ir.IRBuilder(function.append_basic_block("start"))
         self.values: dict[str, Value] = {}
         self.storage: dict[Buffer | str, Value] = {}  # buffers, and registers by name
-        self.sums: dict[tuple[Value, Index], Value] = {}  # index terms, for each basic block
+        self._scalars: dict[Hashable, Value] = {}
 
     @abstractmethod
     def special(self, statement: Statement) -> None:
@@ -208,9 +209,8 @@ class Emitter(ABC):
                 result = self.operation(expr, [self.expr(arg) for arg in args])
             case Op("squares" | "turned_squares", (Load(buffer, index),)):
                 result = self.operation(expr, [self.address(buffer, index)])
-            case Op(args=args):
-                width = max(arg.lanes for arg in args)
-                result = self.operation(expr, [self.expr(arg, width) for arg in args])
+            case Op():
+                result = self._applied(expr)
             case Load():
                 result = self.load(expr)
             case Ramp(start, stride, width, dtype):
@@ -222,21 +222,40 @@ class Emitter(ABC):
                 result = self.shuffle([self.expr(source) for source in sources], picks)
         return self.splat(result, lanes) if expr.lanes < lanes else result
 
+    def _applied(self, op: Op) -> Value:
+        width = max(arg.lanes for arg in op.args)
+        values = [self.expr(arg, width) for arg in op.args]
+        if width > 1:
+            return self.operation(op, values)
+        key = (type(op), op.name, op.dtype, op.lanes, *(arg.dtype for arg in op.args), *values)
+        return self._common(key, lambda: self.operation(op, values))
+
     def index(self, index: Index) -> Value:
-        builder, variable = self.builder, Index(0, index.terms)
         assert not any(map(is_dynamic, (index.offset, *dict(index.terms).values()))), index
         if not index.terms:
             return I64(index.offset)
-        if (builder.block, variable) not in self.sums:
-            total = None
-            for name, factor in index.terms:
-                factors = [self.values[own] for own in name.split(TIMES)]
-                factors += [I64(factor)] if factor != 1 else []
-                term = reduce(lambda one, other: builder.mul(one, other, flags=["nsw"]), factors)
-                total = builder.add(total, term, flags=["nsw"]) if total else term
-            self.sums[builder.block, variable] = total
-        total = self.sums[builder.block, variable]
-        return builder.add(total, I64(index.offset), flags=["nsw"]) if index.offset else total
+        mul, add = (partial(own, flags=["nsw"]) for own in (self.builder.mul, self.builder.add))
+        terms = tuple(
+            (factor, *(self.values[own] for own in name.split(TIMES)))
+            for name, factor in index.terms
+        )
+
+        def product(factor: int, *values: Value) -> Value:
+            return reduce(mul, values if factor == 1 else (*values, I64(factor)))
+
+        total = self._common(terms, lambda: reduce(add, starmap(product, terms)))
+        if not index.offset:
+            return total
+        return self._common((total, index.offset), lambda: add(total, I64(index.offset)))
+
+    def _common(self, key: Hashable, emit: Callable[[], Value]) -> Value:
+        """Common subexpression elimination for the scalars of one basic block.
+
+        Copies that are hoisted from an unrolled loop would each take a register through it.
+        """
+        if (found := self._scalars.get(place := (self.builder.block, key))) is None:
+            found = self._scalars[place] = emit()
+        return found
 
     def splat(self, scalar: Value, lanes: int) -> Value:
         vector = ir.VectorType(scalar.type, lanes)(ir.Undefined)

@@ -50,7 +50,8 @@ class _Hoisting:
     def run(self) -> None:
         body = tuple(filter(None, map(self._statement, self.loop.body)))
         extent = self.loop.extent
-        may_not_run = self.before and (extent.terms or not extent.offset)
+        computes = not all(_is_constant(each.value) for each in self.before)
+        may_not_run = computes and (extent.terms or not extent.offset)
         with self.code.only_if(extent > 0 if may_not_run else None):
             for statement in self.before:
                 self.code.add(statement)
@@ -63,7 +64,7 @@ class _Hoisting:
         if not isinstance(statement, Let):
             return statement
         value, invariant = self._visit(statement.value)
-        if invariant and not _is_constant(value):
+        if invariant:
             self.before.append(statement)
             return None
         self.changing.add(statement.var.name)

@@ -10,7 +10,7 @@ import autotune
 from autotune import te
 from autotune.compiler.codegen.machine import assembly
 from autotune.compiler.codegen.pipeline import llvm_ir
-from autotune.compiler.ir.loopir import Prefetch, Scope, loads, statements
+from autotune.compiler.ir.loopir import Assign, For, Prefetch, Scope, loads, statements
 from autotune.compiler.lowering import lower
 from autotune.compiler.operators import BUILT_IN
 from autotune.compiler.runtime.building import build_kernel
@@ -151,3 +151,15 @@ def test_a_gather_prefetches_only_the_start_of_each_row():
     program = lower(template.plan(template.space.check(knobs)))
     asked = [s for s in statements(program.body) if isinstance(s, Prefetch)]
     assert {s.index.offset for s in asked if s.buffer.name == "table"} == {0}
+
+
+def test_an_index_that_uses_a_constant_twice_is_computed_once_before_the_inner_loop():
+    def mirrored(x):
+        return te.compute(x.shape, lambda i, j: x[te.where(i < 2, 2, i), j])
+
+    workload = workload_for(mirrored, np.ones((5, 512), "f4"))
+    template = template_for(workload.definition, AVX2)
+    program = lower(template.plan(template.space.edited({"out.unroll.i1": 4})))
+    *_, inner = (own for own in statements(program.body) if isinstance(own, For))
+    assert [type(own) for own in inner.body] == [Assign] * 4
+    assert llvm_ir(program, AVX2).count(" select ") == 1
