@@ -49,10 +49,10 @@ def test_a_convolutional_network_runs_on_kernels_alone(builds):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize(("shape", "padding"), [((1, 9, 8), 1), ((2, 7, 10), (0, 2))])
+@pytest.mark.parametrize(("shape", "padding"), [((1, 9, 8), 1), ((2, 7, 11), (0, 2))])
 def test_a_wide_convolution_takes_winograds_transforms(shape, padding, builds):
     module, x = nn.Conv2d(48, 56, 3, padding=padding), torch.randn(shape[0], 48, *shape[1:])
-    x[0, 5, 3, 4] = torch.nan  # which reaches only the windows that hold it
+    x[0, 5, [0, 3, -1], [0, 4, -1]] = torch.nan  # which reaches only the windows that hold it
     same(compiled(module)(x), module(x), equal_nan=True)
     assert any("winograd" in layer.name for layer in builds[0].calls)
 

@@ -11,7 +11,7 @@ from autotune.compiler.ir.integers import ceil_div
 
 # With fewer channels the transforms take more than the products save. With fewer tiles, reading
 # weights that are 16/9 as large does.
-LEAST_CHANNELS, LEAST_TILES = 48, 16
+LEAST_CHANNELS, LEAST_TILES = 32, 16
 
 
 def pays(x: Node, weight: Node, window: Window) -> bool:
@@ -19,6 +19,8 @@ def pays(x: Node, weight: Node, window: Window) -> bool:
     if [(own.size, own.stride, own.dilation) for own in window.slides] != [(3, 1, 1)] * 2:
         return False
     if not (weight.is_constant and x.dtype is DType.f32) or any(map(is_dynamic, x.shape[1:])):
+        return False
+    if any(max(own.before, own.after) >= own.size for own in window.slides):
         return False
     tiles = least(x.shape[0]) * math.prod(ceil_div(own.count, TILE) for own in window.slides)
     is_wide = weight.shape[3] == x.shape[3] and min(weight.shape[::3]) >= LEAST_CHANNELS

@@ -3,12 +3,12 @@
 Each tile of 2x2 results comes from 4x4 inputs, by 16 products where a convolution takes 36.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import add
 from typing import Any
 
-from autotune.compiler.frontend.functions import where
+from autotune.compiler.frontend.functions import maximum, minimum, where
 from autotune.compiler.frontend.values import Tensor, Value, compute
 from autotune.compiler.graph.operators.operator import Kind, Operator
 
@@ -16,19 +16,25 @@ TILE, SPAN = 2, 4  # a tile's results and its inputs, along each axis
 
 
 def _input(x: Tensor, before: Sequence[int], tiles: Sequence[int]) -> Any:
-    """By product, image, tile and channel. Along an axis: d0 - d2, d1 + d2, d2 - d1 and d1 - d3."""
+    """By product, image, tile and channel. Along an axis: d0 - d2, d1 + d2, d2 - d1 and d1 - d3.
 
-    def terms(product: Value, tile: Value, margin: int) -> list[tuple[Any, Any]]:
+    Padding is the nearest pixel times 0, which needs no mask. A NaN still reaches only the results
+    whose windows hold it, unless some windows are all padding.
+    """
+
+    def terms(product: Value, tile: Value, axis: int) -> Iterator[tuple[Any, Any]]:
         first = where(product == SPAN - 1, 1, product)
         second = where(product < 2, 2, 2 * product - 3)
-        start, sign = tile * TILE - margin, where(product == 1, 1.0, -1.0)
-        return [(start + first, None), (start + second, sign)]
+        for offset, sign in ((first, 1.0), (second, where(product == 1, 1.0, -1.0))):
+            place = tile * TILE - before[axis] + offset
+            nearest = minimum(maximum(place, 0), x.shape[1 + axis] - 1)
+            yield nearest, where(nearest == place, sign, 0.0)
 
     def element(a: Value, b: Value, n: Value, i: Value, j: Value, c: Value) -> Any:
         def row(y: Value) -> Any:
-            return _signed_sum([(x.get(n, y, at, c), sign) for at, sign in terms(b, j, before[1])])
+            return _signed_sum([(x[n, y, at, c], sign) for at, sign in terms(b, j, 1)])
 
-        return _signed_sum([(row(y), sign) for y, sign in terms(a, i, before[0])])
+        return _signed_sum([(row(y), sign) for y, sign in terms(a, i, 0)])
 
     return compute((SPAN, SPAN, x.shape[0], *tiles, x.shape[3]), element)
 
