@@ -20,6 +20,7 @@ import autotune
 from autotune.compiler.codegen.binary import Binary
 from autotune.compiler.codegen.machine import object_code
 from autotune.compiler.codegen.pipeline import compile_program
+from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.ir.dtypes import ArrayType
 from autotune.compiler.lowering import lower
 from autotune.compiler.operators import BUILT_IN
@@ -32,6 +33,7 @@ from autotune.compiler.schedule.plan import Role
 from autotune.compiler.simulator.interpreter import simulate
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.workload import Workload
+from autotune.measure.checker import Checker
 from autotune.measure.checker.memory import fenced
 from autotune.search_space.users import template_of
 from tests import fake_cuda
@@ -69,6 +71,16 @@ def is_simulated(target):
 
 def workload_of(name, x, **options):
     return Workload.of(name, [ArrayType.of(np.asarray(x))], options)
+
+
+def checker_if_possible(workload, *seed):
+    """None if rounding alone decides a result, as when a random definition has `x - x`."""
+    try:
+        return Checker(workload, *seed)
+    except InvalidValueError as error:
+        if "cannot be checked" in str(error):
+            return None
+        raise
 
 
 def kernels(target, name, x, samples=5, **options):

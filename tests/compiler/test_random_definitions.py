@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, note, settings
+from hypothesis import assume, given, note, settings
 
 from autotune.compiler.errors import ScheduleError
 from autotune.compiler.ir.loopir import Scope, loads
@@ -17,20 +17,20 @@ from autotune.compiler.runtime.devices import find_target
 from autotune.compiler.schedule import Schedule
 from autotune.compiler.schedule.footprint import footprint
 from autotune.compiler.schedule.printer import format_plan
-from autotune.measure.checker import Checker
 from autotune.search_space.built_in import template_for
 from tests.compiler.test_properties import run_schedules
 from tests.definitions import random_program
 from tests.draws import draws
 from tests.pipelines import random_pipeline
-from tests.support import AVX2, AVX512, NEON, is_simulated
+from tests.support import AVX2, AVX512, NEON, checker_if_possible, is_simulated
 
 fewer = settings(max_examples=settings().max_examples // 3)
 
 
 def assert_right(workload, plan, target):
     note(format_plan(plan))
-    assert Checker(workload).fault(build_kernel(workload, plan, target)) is None
+    assume(checker := checker_if_possible(workload))
+    assert checker.fault(build_kernel(workload, plan, target)) is None
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda-sim", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -12,13 +12,11 @@ import sys
 import warnings
 from dataclasses import replace
 
-from autotune.compiler.errors import InvalidValueError
 from autotune.compiler.ir.dtypes import ArrayType, DType
 from autotune.compiler.runtime.building import build_kernel
 from autotune.compiler.runtime.devices import find_target
 from autotune.compiler.workloads.gradients import backward_of
 from autotune.compiler.workloads.workload import Workload
-from autotune.measure.checker import Checker
 from autotune.search_space.built_in import template_for
 from tests.compiler.test_contractions import random_matmul, random_window
 from tests.compiler.test_properties import EXTENTS, random_workload
@@ -30,7 +28,7 @@ from tests.quantized import random_product
 from tests.ranges import GENERATORS, fault_at_some_sizes
 from tests.scanning import random_scan
 from tests.soak.seeds import run_seeds
-from tests.support import NEON, against_a_fence, quick_to_simulate
+from tests.support import NEON, against_a_fence, checker_if_possible, quick_to_simulate
 
 CONFIGS = 4  # for each workload, since working out what is right takes longer than building
 
@@ -85,12 +83,9 @@ def check(seed, target):
     if target == "cpu":
         planned_for = replace(draw.pick([machine, NEON, *CPUS.values()]), threads=3)
         machine = replace(machine, threads=draw.pick([1, 2, 3]))
-    try:
-        template, checker = template_for(workload.definition, planned_for), Checker(workload, seed)
-    except InvalidValueError as error:
-        if "cannot be checked" in str(error):  # as when it compares a rounded value with itself
-            return
-        raise
+    template = template_for(workload.definition, planned_for)
+    if not (checker := checker_if_possible(workload, seed)):
+        return
     configs = template.space.sample(CONFIGS, seed)
     if template.space.default not in configs and draw.chance(0.5):
         configs[-1] = template.space.default
