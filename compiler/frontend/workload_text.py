@@ -15,6 +15,7 @@ from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, ArrayType, DType
 from autotune.compiler.ir.extents import ROWS, Extent, Symbol, is_dynamic, least, most
 
 MAX_TEXT = 2000  # characters; the highest rank with every axis named needs under 600
+MAX_DEPTH = 100  # levels of its syntax tree
 
 _EXAMPLE = "A workload looks like: argmax(f32[64,128256], axis=1)"
 _WORDS = {"true": True, "false": False, "none": None, "inf": math.inf, "nan": math.nan}
@@ -139,11 +140,22 @@ def _parsed(text: str) -> ast.expr:
         raise InvalidValueError(f"a workload has at most {MAX_TEXT} characters, not {len(text)}.")
     source = " ".join(text.removeprefix("\ufeff").lower().split())
     try:
-        return ast.parse(source.replace("[]", "[()]"), mode="eval").body
+        tree = ast.parse(source.replace("[]", "[()]"), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise InvalidValueError(
             f"cannot read the workload {text!r}. {_EXAMPLE}, or with a range, sum(f32[8,n[1:64]])"
         ) from None
+    return shallow(tree)
+
+
+def shallow(tree: ast.expr) -> ast.expr:
+    """The tree, unless it is too deep to walk by recursion."""
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise InvalidValueError(f"brackets and signs nest at most {MAX_DEPTH} deep.")
+    return tree
 
 
 def _extents(node: ast.expr) -> Sequence[ast.expr]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune.compiler.graph.importers.sizes import Size
 
 
 @pytest.mark.parametrize(
@@ -70,3 +71,16 @@ def test_bad_text_names_its_fault(text, builtin, message):
     with pytest.raises(builtin, match=message) as caught:
         autotune.workload(text)
     assert isinstance(caught.value, autotune.Error)
+
+
+@pytest.mark.parametrize(
+    "extent", ["-" * 900 + "1+1", "n[1:4]" + "+n" * 900, "1:" + "(" * 190 + "1" + ",)" * 190]
+)
+def test_deep_nesting_is_refused(extent):
+    with pytest.raises(autotune.Error, match="nest at most 100 deep"):
+        autotune.workload(f"sum(f32[2,{extent}])")
+
+
+def test_a_models_size_may_not_nest_deeply_either():
+    with pytest.raises(autotune.Error, match="nest at most 100 deep"):
+        Size("n" + "+n" * 1500).at({"n": 1})

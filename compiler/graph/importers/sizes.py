@@ -8,6 +8,7 @@ from functools import lru_cache, reduce
 from typing import Any
 
 from autotune.compiler.errors import InvalidValueError
+from autotune.compiler.frontend.workload_text import shallow
 from autotune.compiler.ir.extents import larger, smaller
 
 MAX_TEXT, MAX_POWER = 4000, 8
@@ -57,6 +58,7 @@ class Size(str):
 @lru_cache(maxsize=1024)
 def _parsed(text: str) -> ast.expr:
     try:
-        return ast.parse(text if len(text) <= MAX_TEXT else "", mode="eval").body
-    except (SyntaxError, ValueError, RecursionError):
+        tree = ast.parse(text if len(text) <= MAX_TEXT else "", mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise InvalidValueError(f"{text[:80]!r} is no size") from None
+    return shallow(tree)
