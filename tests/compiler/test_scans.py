@@ -159,6 +159,14 @@ def test_any_axis_may_be_a_range(target, axis, reverse):
         np.testing.assert_array_equal(kernel(x), by_a_loop(np.add, 0, [x], axis, reverse))
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_range_that_one_tile_holds_keeps_its_carry_through_the_tail(target, reverse):
+    kernel = autotune.build(f"cumsum(i32[n[1:4],3], axis=0, reverse={reverse})", {}, target)
+    for rows in range(1, 5):
+        x = RNG.integers(1, 9, (rows, 3), "i4")
+        np.testing.assert_array_equal(kernel(x), by_a_loop(np.add, 0, [x], 0, reverse))
+
+
 def test_mistakes_name_their_cause():
     x = np.ones((3, 4), np.float32)
     with pytest.raises(autotune.Error, match="this scan is not associative"):

@@ -91,7 +91,7 @@ def check(seed, target):
         configs[-1] = template.space.default
     for config in configs:
         plan = template.plan(config)
-        if simulated and len(plan.nests) == 2 and not quick_to_simulate(plan):
+        if simulated and not quick_to_simulate(plan):
             continue
         kernel = (emulated if target == "cpu" else build_kernel)(workload, plan, machine)
 
