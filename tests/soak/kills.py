@@ -69,6 +69,8 @@ def started(work, db, diary, most_bytes=None):
             work(db, lambda text: print(json.dumps(text), file=file))
 
     (process := multiprocessing.get_context("fork").Process(target=run)).start()
+    while os.getpgid(process.pid) != process.pid:  # its group must exist before it is killed
+        time.sleep(0.001)
     return process
 
 
