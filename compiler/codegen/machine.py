@@ -1,6 +1,7 @@
 """Runs LLVM: optimises a module and turns it into an object file or assembly."""
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,17 @@ def object_code(llvm_ir: str, target: Target) -> bytes:
 
 
 def assembly(llvm_ir: str, target: Target) -> str:
-    return str(_machine(target).emit_assembly(_optimized(llvm_ir, target)))
+    text = str(_machine(target).emit_assembly(_optimized(llvm_ir, target)))
+    return text if isinstance(target, CpuTarget) else _with_wide_abs(text)
+
+
+def _with_wide_abs(ptx: str) -> str:
+    """Driver 580 makes `abs.s16` of -32768 positive, if the result is then widened.
+
+    LLVM finds an `abs` in any spelling, so only the PTX can avoid it.
+    """
+    wide = r"{ .reg .s32 %a; cvt.s32.s16 %a, \2; abs.s32 %a, %a; cvt.u16.u32 \1, %a; }"
+    return re.sub(r"abs\.s16\s+(%\w+), (%\w+);", wide, ptx)
 
 
 def linked(modules: Sequence[tuple[str, Mapping[str, str]]]) -> Any:

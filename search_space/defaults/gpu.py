@@ -1,4 +1,4 @@
-"""The defaults for a GPU. Their sizes are the usual ones for such kernels, not yet tuned on one."""
+"""The defaults for a GPU. Their sizes are from searches around them on an H200."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,8 @@ from autotune.search_space.sketch import Place, Sketch, StageConfig, long_axes
 
 THREADS = 256  # in a block
 LOADS = 4  # in flight for each thread
+SHORT_ROW_THREADS = 8  # for each of many short rows, where a warp's shuffles outlast its loads
+DEPTH = 64  # terms in a step of a product, if its blocks are too few to hide each other's waits
 WINDOW = 7  # steps; so few are unrolled whole
 BLOCKS_PER_PROCESSOR = 4  # when a reduction is split to fill the device
 MAX_BLOCKS = 4096  # of a split reduction, counting its parts: a few waves of the largest GPU
@@ -23,7 +25,7 @@ BLOCK_POINTS = 16 << 10  # one block finishes fewer points before a second launc
 ROW_BYTES = 256  # of a thread's registers, for the rows that it keeps
 KEY_TILE = QUERY_TILE = 64  # of attention
 MAX_HELD = 4096  # elements of a row that its threads hold between them
-MAX_RECOMPUTED = 100  # instructions and loads for each element, which cost less than a launch
+MAX_RECOMPUTED = 400  # instructions and loads for each element, which cost less than a launch
 
 
 def inline(sketch: Sketch, times: float, size: float) -> bool:
@@ -114,6 +116,9 @@ def column_threads(sketch: Sketch, root: Stage, main: Stage, width: int) -> int:
         plenty = 2 * results >= sketch.gpu.processors * sketch.gpu.resident_threads
         return THREADS // min(THREADS if plenty else WARP, power_of_two(vectors))
     spread = vectors if main.reduced[1:] else max(vectors // LOADS, min(vectors, WARP))
+    many = math.prod(main.shape) * SHORT_ROW_THREADS >= 2 * sketch.gpu.processors * THREADS
+    if many and vectors < LOADS * WARP and not main.reduced[1:]:
+        spread = min(spread, SHORT_ROW_THREADS)
     return 1 if stages_rows(sweep, width) else min(power_of_two(spread), THREADS)
 
 
@@ -164,6 +169,18 @@ def block_tile(
         if blocks >= BUSY * sketch.gpu.processors:
             return tile
     return 32, 32
+
+
+def pipeline_stages(*, matrix: bool) -> int:
+    return 4 if matrix else 2
+
+
+def depth(sketch: Sketch, rows: int, columns: int, element_bytes: int, *, matrix: bool) -> int:
+    """The largest tile is shallow, so that two of its blocks share a multiprocessor."""
+    term_bytes = pipeline_stages(matrix=matrix) * (rows + columns) * element_bytes
+    shallow = 32 if matrix and element_bytes == 2 else 16
+    fits = 3 * DEPTH * term_bytes <= 2 * sketch.gpu.shared_bytes  # with room for its padding
+    return DEPTH if fits and min(rows, columns) < 128 else shallow
 
 
 def block_shape(rows: int, columns: int, *, matrix: bool) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from autotune import te
-from tests.support import run_traced
+from tests.support import in_soak, run_traced
 
 POINTS = int(os.environ.get("AUTOTUNE_POINTS", 1 << 15))  # of each kind
 ULPS = {  # in f32 and in f64
@@ -99,7 +99,9 @@ INTEGER_OPERATIONS = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("dtypes", ["i1 i1", "u1 u1", "i8 i8", "u4 i2", "u8 u8"])
+@pytest.mark.parametrize(
+    "dtypes", ["i1 i1", "u1 u1", "i8 i8", "u4 i2", in_soak("i2 i4"), in_soak("i4 i1"), "u8 u8"]
+)
 def test_integer_arithmetic_is_numpys(target, dtypes):
     def telling(dtype):
         ends = np.iinfo(dtype)

@@ -59,13 +59,14 @@ class _Product:
         depths = [n for n in self._sizes(DEPTH, 8, 128) if n >= deep and self._copies_are_small(n)]
         if not depths:
             raise IllegalError("a thread's share of each copy is small")
-        wanted_depth = 32 if self.matrix and self.matrix.left.dtype.size == 2 else 16
+        size, matrix = max(own.stored.dtype.size for own in flat.factors), bool(self.matrix)
+        wanted_depth = gpu.depth(sketch, self.tile[ROWS], self.tile[COLUMNS], size, matrix=matrix)
         meaning = "terms of both operands that shared memory holds for one step"
         self.tile[DEPTH] = depth = self.choose("depth", depths, wanted_depth, meaning)
         steps = ceil_div(flat.extents[DEPTH], depth)
         each = ceil_div(steps, parts := self._choose_parts(steps))
         slots = choose_slots(
-            sketch, self.choose, min(MAX_SLOTS, int(each)), 4 if self.matrix else 2
+            sketch, self.choose, min(MAX_SLOTS, int(each)), gpu.pipeline_stages(matrix=matrix)
         )
         multiple = depth if extents.is_dynamic(steps) else depth * each * parts
         self.pads_depth = bool(flat.extents[DEPTH] % multiple)
