@@ -15,9 +15,20 @@ from autotune.compiler.lowering import lower
 from autotune.compiler.operators import BUILT_IN
 from autotune.compiler.runtime.building import build_kernel
 from autotune.compiler.runtime.devices import find_target
+from autotune.compiler.targets.cuda import CudaTarget
 from autotune.measure.checker import Checker
 from autotune.search_space.built_in import template_for
-from tests.support import AVX2, AVX512, NEON, NUMPYS, ROOT, THOROUGH, run_traced, workload_for
+from tests.support import (
+    AVX2,
+    AVX512,
+    NEON,
+    NUMPYS,
+    ROOT,
+    THOROUGH,
+    assemble,
+    run_traced,
+    workload_for,
+)
 
 TARGETS = {"AVX2": AVX2, "AVX-512": AVX512, "NEON": NEON}
 WIDE_ADD = {"AVX2": r"vaddps.*%ymm", "AVX-512": r"vaddps.*%zmm", "NEON": r"fadd\s+v\d+\.4s"}
@@ -163,3 +174,11 @@ def test_an_index_that_uses_a_constant_twice_is_computed_once_before_the_inner_l
     *_, inner = (own for own in statements(program.body) if isinstance(own, For))
     assert [type(own) for own in inner.body] == [Assign] * 4
     assert llvm_ir(program, AVX2).count(" select ") == 1
+
+
+def test_ptx_takes_the_abs_of_an_i16_in_32_bits(tmp_path):
+    workload = workload_for(lambda a, b: abs(a) + b, np.ones(9, "i2"), np.ones(9, "i8"))
+    plan = template_for(workload.definition, gpu := CudaTarget()).plan({})
+    ptx = assembly(llvm_ir(lower(plan), gpu), gpu)
+    assert "abs.s32" in ptx and "abs.s16" not in ptx
+    assemble(ptx.encode(), gpu.cpu, tmp_path)
