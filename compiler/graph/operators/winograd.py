@@ -8,7 +8,7 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from autotune.compiler.frontend.functions import maximum, minimum, where
+from autotune.compiler.frontend.functions import clip, where
 from autotune.compiler.frontend.values import Tensor, Value, compute
 from autotune.compiler.graph.operators.operator import Kind, Operator
 
@@ -27,7 +27,7 @@ def _input(x: Tensor, before: Sequence[int], tiles: Sequence[int]) -> Any:
         second = where(product < 2, 2, 2 * product - 3)
         for offset, sign in ((first, 1.0), (second, where(product == 1, 1.0, -1.0))):
             place = tile * TILE - before[axis] + offset
-            nearest = minimum(maximum(place, 0), x.shape[1 + axis] - 1)
+            nearest = clip(place, 0, x.shape[1 + axis] - 1)
             yield nearest, where(nearest == place, sign, 0.0)
 
     def element(a: Value, b: Value, n: Value, i: Value, j: Value, c: Value) -> Any:
