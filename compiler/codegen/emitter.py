@@ -21,9 +21,11 @@ from autotune.compiler.codegen.operations import (
     Value,
     apply,
     constant,
+    lane_picks,
     lanes_of,
     llvm_type,
     packed,
+    widened,
 )
 from autotune.compiler.codegen.tensor_cores import call_instruction
 from autotune.compiler.ir.dtypes import DType
@@ -258,15 +260,14 @@ class Emitter(ABC):
         return found
 
     def splat(self, scalar: Value, lanes: int) -> Value:
-        vector = ir.VectorType(scalar.type, lanes)(ir.Undefined)
+        vector = widened(scalar.type, lanes)(ir.Undefined)
         return self.shuffle([self.builder.insert_element(vector, scalar, I32(0))], [0] * lanes)
 
     def shuffle(self, sources: Sequence[Value], picks: Sequence[int]) -> Value:
         if len(picks) == 1:
             source, lane = divmod(picks[0], lanes_of(sources[0]))
             return self.builder.extract_element(sources[source], I32(lane))
-        mask = ir.VectorType(I32, len(picks))(list(picks))
-        return self.builder.shuffle_vector(sources[0], sources[-1], mask)
+        return self.builder.shuffle_vector(sources[0], sources[-1], lane_picks(tuple(picks)))
 
     def load(self, load: Load) -> Value:
         """Only the active lanes touch memory."""

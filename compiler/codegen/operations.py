@@ -1,6 +1,7 @@
 """What each primitive operation means in LLVM IR, for scalars and vectors alike."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
@@ -30,12 +31,14 @@ _FLOAT_INTRINSICS = {
 }  # fmt: skip
 
 
+@cache  # llvmlite keeps the text of each object, and writing that out takes most of its time
 def llvm_type(dtype: DType, lanes: int = 1) -> Value:
     """f16 and bf16 are held as their bits: they are only ever moved, shuffled and converted."""
     floats = {DType.f32: ir.FloatType(), DType.f64: ir.DoubleType(), DType.bool: I1}
     return widened(floats.get(dtype) or ir.IntType(dtype.size * 8), lanes)
 
 
+@cache
 def widened(element: Value, lanes: int) -> Value:
     return ir.VectorType(element, lanes) if lanes > 1 else element
 
@@ -51,6 +54,12 @@ def constant(kind: Value, number: float) -> Value:
     vector = ir.FormattedConstant(kind.element, f"splat ({ir.Constant(kind.element, number)})")
     vector.type = kind  # given this at first, llvmlite would write out every lane, which is slow
     return vector
+
+
+@cache
+def lane_picks(picks: tuple[int, ...]) -> Value:
+    """A shuffle's mask."""
+    return ir.VectorType(I32, len(picks))(list(picks))
 
 
 def packed(builder: Value, kind: Value, scalars: Iterable[Value]) -> Value:

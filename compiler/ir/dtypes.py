@@ -50,7 +50,7 @@ class DType(Enum):
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.bf16:
-            import ml_dtypes  # noqa: F401 - teaches NumPy the name, and takes over a second
+            import ml_dtypes  # noqa: F401 - teaches NumPy the name
         return np.dtype(self.value)
 
     def __repr__(self) -> str:
