@@ -15,13 +15,12 @@ from autotune.compiler.schedule.printer import format_plan
 from autotune.compiler.workloads.buckets import checked_at
 from autotune.compiler.workloads.workload import Workload
 from autotune.kernels import make_kernel
-from autotune.measure.checker import Checker
 from autotune.search_space.users import template_of
 from tests.definitions import random_program
 from tests.emulation import CPUS, emulating
 from tests.quantized import random_product
 from tests.scanning import over
-from tests.support import AVX512, THOROUGH, is_simulated, quick_to_simulate
+from tests.support import AVX512, THOROUGH, checker_if_possible, is_simulated, quick_to_simulate
 
 
 def extents(draw, sizes, count):
@@ -211,10 +210,7 @@ def fault_at_some_sizes(draw, workload, target):
     ]
     for sizes in sorted({*zip(*each, strict=True)}) or [()]:
         sized = checked_at(workload, *sizes)
-        try:
-            fault = Checker(sized).fault(code.for_workload(sized, *sizes))
-        except autotune.Error as error:  # at a size of 1, a random definition may be all rounding
-            fault = "cannot be checked" not in str(error) and str(error)
-        if fault:
+        checker = checker_if_possible(sized)  # at a size of 1, a definition may be all rounding
+        if fault := checker and checker.fault(code.for_workload(sized, *sizes)):
             return f"{workload} {config} at {sizes}: {fault}"
     return None

@@ -59,7 +59,7 @@ class NightlyTask:
         )
         template, nights = template_of(task.workload, task.target), Nights(store.database)
         self.key = result.key = key_for(task.workload, task.target, template, task.cache, records)
-        store.forget_errors(self.key)
+        store.forget_errors(self.key)  # once a night, and not for each slice
         result.trials, result.failure = nights.trials_since(self.key, night), None
         result.default_config = template.space.default
         self.last_checked, self._earlier = nights.last_measurements(self.key, night)
@@ -105,7 +105,7 @@ class NightlyTask:
         """Run one slice of trials, or at `most` that many."""
         result, start, before = self.result, time.monotonic(), self.result.after
         trials = min(most or SLICE * measurer.width, self.quota - result.trials)
-        tuner = Tuner(self._store, measurer, self._job.strategy, self._job.seed)
+        tuner = Tuner(self._store, measurer, self._job.strategy, self._job.seed, retries=False)
         tuner.history.refresh()
         budget = Budget(tuner.done + trials, None)
         budget.cancelled = self._clock.is_up

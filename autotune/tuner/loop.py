@@ -45,13 +45,18 @@ class Result:
 
 
 class Tuner:
-    def __init__(self, store: Store, measurer: Measurer, strategy: str, seed: int) -> None:
+    def __init__(
+        self, store: Store, measurer: Measurer, strategy: str, seed: int, *, retries: bool = True
+    ) -> None:
+        """With `retries`, a task whose stored trials all failed starts again."""
         task = measurer.task
         self.store, self.measurer, self.strategy_name, self.seed = store, measurer, strategy, seed
         self.template = measurer.template
         measurer.tunable.builder(self.template.space.default)  # a user's mistake shows at once
         records = store.bests(workload=task.workload.key)
         key = key_for(task.workload, task.target, self.template, task.cache, records)
+        if retries:
+            store.forget_errors(key)
         self.history = TrialHistory(store, key, self.template.space)
         self.new: list[Trial] = []
         self._told: set[str] = set()  # stored configs that the strategy has seen

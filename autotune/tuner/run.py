@@ -166,9 +166,7 @@ def tuners_for(
     """Yield a tuner for each bucket, with its share of the budget."""
     for place, part in enumerate(parts := buckets(task.workload, whole=whole)):
         measurer = backend.measurer(replace(task, workload=part))
-        tuner = Tuner(store, measurer, strategy, int(seed))
-        store.forget_errors(tuner.history.key)
-        yield tuner, budget.share(place, len(parts))
+        yield Tuner(store, measurer, strategy, int(seed)), budget.share(place, len(parts))
 
 
 def _check_cache(cache: str | None) -> None:

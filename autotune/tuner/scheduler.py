@@ -51,8 +51,6 @@ class TaskScheduler:
             Task(own, task.target, cache or cache_state(own, task.target, size)) for own in calls
         ]
         tuners = [Tuner(store, backend.measurer(own), strategy, int(seed)) for own in tasks]
-        for tuner in tuners:
-            store.forget_errors(tuner.history.key)
         estimates = (GainEstimate(count, guessed_seconds(own)) for own, count in calls.items())
         return TaskScheduler([*map(ScheduledTask, calls, tuners, estimates)])
 

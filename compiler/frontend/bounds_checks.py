@@ -11,6 +11,8 @@ from functools import reduce
 from autotune.compiler.errors import OutOfRangeError
 from autotune.compiler.frontend.promotion import convert, literal, operation
 from autotune.compiler.frontend.reductions import reduce_term
+from autotune.compiler.frontend.storing import through_tensor
+from autotune.compiler.frontend.values import Value
 from autotune.compiler.ir.dtypes import DType
 from autotune.compiler.ir.extents import extents_in
 from autotune.compiler.ir.formula import REDUCING, Formula, Term, make_axis, substitute, walk
@@ -59,8 +61,9 @@ def guard_of(
     reads = Counter(term.args[0] for term in terms if term.op in ("read", "fetch"))
     for term in terms:
         flag = _invalid(term, [invalid[arg] for arg in term.args], not only or term in only)
-        if flag and term.op == "compute" and (reads[term] > 1 or flag.depth > MAX_COPIED_DEPTH):
-            flag = _as_tensor(flag)
+        is_costly = flag and (reads[term] > 1 or flag.depth > MAX_COPIED_DEPTH)  # to copy
+        if flag and is_costly and term.op == "compute" and all(axis.detail for axis in flag.axes):
+            flag = through_tensor(Value(flag))._term
         invalid[term] = flag
     row = (make_axis(formula.outputs[0].shape[0], "row"),) if by_row else ()
 
@@ -108,15 +111,6 @@ def _nearest(index: Term, extent: int) -> Term:
     if not extent or index.is_within(extent):
         return index
     return operation("minimum", operation("maximum", index, literal(0)), literal(extent - 1))
-
-
-def _as_tensor(flag: Term) -> Term:
-    """The flag as a read of a compute, so that each of its readers copies only that read."""
-    if not all(axis.detail for axis in flag.axes):
-        return flag
-    own = {axis: make_axis(axis.detail, "compute") for axis in flag.free}
-    tensor = Term("compute", (*substitute([flag], own), *own.values()), DType.bool)
-    return Term("read", (tensor, *own), DType.bool)
 
 
 def _somewhere(flag: Term | None, axes: Sequence[Term]) -> Term | None:

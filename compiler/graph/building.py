@@ -58,6 +58,11 @@ class Node:
         return self._atom
 
     @property
+    def key(self) -> object:
+        """Equal for nodes of one value. Asking for it emits nothing, as `atom` may."""
+        return self._atom
+
+    @property
     def type(self) -> ArrayType:
         if not isinstance(self.atom.type, ArrayType):
             raise InvalidValueError(f"an array is needed, not {self.atom.type}.")

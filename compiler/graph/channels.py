@@ -35,6 +35,10 @@ class ChannelsLast(Node):
         return shapes.moved(self.held, -1, 1).atom
 
     @property
+    def key(self) -> object:
+        return ChannelsLast, self.held.key
+
+    @property
     def is_constant(self) -> bool:
         return self.held.is_constant
 

@@ -42,13 +42,11 @@ def walk(descend: Descend, loops: Sequence[Loop], at: LoopContext) -> Iterator[L
 class LoopEmitter:
     """Emits one stage's loops. Its methods yield a context inside each body that they open."""
 
-    def __init__(
-        self, code: Builder, loops: Sequence[Loop], block: Block, attached: Sequence[Nest]
-    ) -> None:
-        """`attached` are the stages that are computed at these loops."""
-        self.code, self.block, self.on_gpu = code, block, bool(block)
+    def __init__(self, code: Builder, nest: Nest, block: Block, attached: Sequence[Nest]) -> None:
+        """`attached` are the stages that are computed at the nest's loops."""
+        self.code, self.block, self.on_gpu, loops = code, block, bool(block), nest.loops
         # A stage in whole tiles is the same for every tail, so branch on sizes only after it.
-        self.eager = not any(nest.rounds_up for nest in attached)
+        self.eager = not any(other.rounds_up for other in attached)
         self.first: dict[str, Loop] = {}  # the outermost loop over each axis
         self.next: dict[Piece, Loop] = {}  # the next inner loop over each piece's axis
         for loop in reversed(loops):
@@ -60,8 +58,11 @@ class LoopEmitter:
         # it can share code, since what lies inside that loop takes its size at run time.
         unrolled = (x for x in loops if x.role in (Role.UNROLL, Role.REPEAT, Role.MATRIX))
         self.widths = {loop.pieces[0].axis: loop.pieces[0].stride for loop in unrolled}
-        # Each task must reach split-K's counter once, so no loop over a tail may enclose that.
-        self.takes_tails_whole = any(nest.parallel for nest in attached)
+        # No loop over a tail may enclose split-K's counter, which each task must reach once, or a
+        # scan's carry, which only a serial loop along the scan passes on.
+        serial = {p.axis for x in loops if x.role is Role.SERIAL for p in x.pieces}
+        holds_carry = nest.stage.scan is not None and nest.stage.scan.axis not in serial
+        self.takes_tails_whole = holds_carry or any(other.parallel for other in attached)
         self.versioned = {p.axis for x in loops if x.tail is Tail.VERSION for p in x.pieces}
         # A reduced loop that is unrolled apart keeps the elements in order only if each iteration
         # has its own accumulator. That is so when no other loop lies between the enclosing loop and

@@ -116,7 +116,7 @@ class _StageLowering:
         self.point = tuple(axis.index for axis in nest.stage.kept)
         attached = [other for loop in nest.loops for other in plan.attached(loop)]
         self.loop_emitter = LoopEmitter(
-            self.code, nest.loops, threads.block if plan.on_gpu else {}, attached
+            self.code, nest, threads.block if plan.on_gpu else {}, attached
         )
         self.around = [loop.role for loop in plan.threads_around(nest)]
         self.consumer_present: Expr | None = None

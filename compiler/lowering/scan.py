@@ -50,8 +50,6 @@ class ScanLowering:
         self.scan, self.evaluate, self.store = stage.scan, evaluate, store
         self.reducer, self.axis = stage.scan.reducer, stage.axis(stage.scan.axis)
         self.roles = [loop.role for loop in nest.loops if loop.threaded and self._is_along(loop)]
-        if not any(loop.role is Role.SERIAL and self._is_along(loop) for loop in nest.loops):
-            emitter.takes_tails_whole = True  # a loop over the tail would enclose the carry
         self.point = tuple(axis.index for axis in stage.kept)
         # A reverse scan's loops run forwards too, over the mirror image of the axis.
         position = {axis.name: axis.index for axis in stage.kept}

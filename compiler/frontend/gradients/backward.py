@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from autotune.compiler.frontend.gradients import reducing
-from autotune.compiler.frontend.gradients.arrays import element_of
 from autotune.compiler.frontend.gradients.elements import Seeds, read_adjoints
 from autotune.compiler.frontend.gradients.reads import adjoint_of_array
 from autotune.compiler.frontend.gradients.scanning import of_scan
 from autotune.compiler.frontend.gradients.separating import separated
 from autotune.compiler.frontend.promotion import convert
+from autotune.compiler.frontend.storing import element_of
 from autotune.compiler.frontend.values import Tensor, Value, compute
 from autotune.compiler.ir.extents import most
 from autotune.compiler.ir.formula import Term, substitute, walk

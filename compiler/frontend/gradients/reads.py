@@ -11,9 +11,9 @@ from typing import Any
 
 from autotune.compiler.frontend import reductions
 from autotune.compiler.frontend.functions import where
-from autotune.compiler.frontend.gradients.arrays import stored
 from autotune.compiler.frontend.gradients.solving import Solution
 from autotune.compiler.frontend.scatters import scattered
+from autotune.compiler.frontend.storing import stored
 from autotune.compiler.frontend.values import Tensor, Value, compute, term_of
 from autotune.compiler.ir.extents import is_one
 from autotune.compiler.ir.formula import Term, make_axis, substitute

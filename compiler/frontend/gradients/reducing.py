@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.compiler.frontend import reductions
 from autotune.compiler.frontend.functions import where
-from autotune.compiler.frontend.gradients.arrays import stored, through_tensor
+from autotune.compiler.frontend.storing import stored, through_tensor
 from autotune.compiler.frontend.values import Value, term_of
 from autotune.compiler.ir.formula import Term, substitute
 

@@ -14,9 +14,9 @@ from typing import Any
 from autotune.compiler.frontend import scans
 from autotune.compiler.frontend.folds import MAX_FIELDS
 from autotune.compiler.frontend.functions import where
-from autotune.compiler.frontend.gradients.arrays import element_of, stored
 from autotune.compiler.frontend.gradients.elements import NoGradientError, read_adjoints
 from autotune.compiler.frontend.gradients.separating import field_tensors, separated
+from autotune.compiler.frontend.storing import element_of, stored
 from autotune.compiler.frontend.values import Tensor, Value
 from autotune.compiler.ir.formula import Fold, Term, constant, substitute, walk
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from autotune.compiler.frontend.gradients.arrays import element_of, through_tensor
+from autotune.compiler.frontend.storing import element_of, through_tensor
 from autotune.compiler.frontend.values import Tensor, Value, term_of
 from autotune.compiler.ir.extents import is_dynamic
 from autotune.compiler.ir.formula import (

@@ -20,8 +20,7 @@ def flat_nonzero(x: Node) -> Node:
         own = shapes.places(x, x.type.elements, DType.i64)
         return places.apply("scatter", own, size=count.item(), reduce="max")
 
-    value = x.atom if type(x) is Node else x  # other kinds emit a new atom at each use
-    indices: Node = x.builder.once(("flat_nonzero", value), found)
+    indices: Node = x.builder.once(("flat_nonzero", x.key), found)
     return indices
 
 

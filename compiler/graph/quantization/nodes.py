@@ -49,6 +49,10 @@ class Quantized(Node):
     def atom(self) -> ir.Atom:
         return self.dequantized().atom
 
+    @property
+    def key(self) -> object:
+        return self
+
     def dequantized(self) -> Node:
         if self._folded:
             return self._folded
