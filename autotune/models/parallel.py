@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib import import_module
+from itertools import islice
 
 from autotune.compiler.codegen.binary import Binary
 from autotune.compiler.runtime.binaries import binary_of, stored_binary
@@ -54,17 +55,29 @@ class KernelBuilder:
             helper.close()
 
     def feed(self, worker: Worker) -> None:
+        """It sends batches, as this thread waits long for the GIL while the caller builds.
+
+        They shrink with what is left, so that all finish together.
+        """
         self._has_plans.wait()
-        for number in self._taken():
-            found = worker.call(BUILD_SECONDS, binary_of, self._plans[number], self._target, True)
-            if not isinstance(found, Binary):
+        while batch := [*islice(self._taken(), self._batch_size())]:
+            plans = [self._plans[number] for number in batch]
+            found = worker.call(BUILD_SECONDS * len(plans), _binaries, plans, self._target)
+            if not isinstance(found, list):
                 return
-            self._built[number] = found
+            self._built.update(zip(batch, found, strict=True))
+
+    def _batch_size(self) -> int:
+        return max(len(self._waiting) // (2 * (len(self._helpers) + 1)), 1)
 
     def _taken(self) -> Iterator[int]:
         with suppress(IndexError):
             while True:
                 yield self._waiting.popleft()
+
+
+def _binaries(plans: Sequence[Plan], target: Target) -> list[Binary]:
+    return [binary_of(plan, target, True) for plan in plans]
 
 
 def _import_compiler() -> None:

@@ -87,7 +87,7 @@ class Emitter(ABC):
         self.builder = ir.IRBuilder(function.append_basic_block("start"))
         self.values: dict[str, Value] = {}
         self.storage: dict[Buffer | str, Value] = {}  # buffers, and registers by name
-        self._scalars: dict[Hashable, Value] = {}
+        self._known: dict[Hashable, Value] = {}
 
     @abstractmethod
     def special(self, statement: Statement) -> None:
@@ -202,7 +202,7 @@ class Emitter(ABC):
             case Var(name) if name in self.values:
                 result = self.values[name]
             case Var():
-                result = builder.load(self.register(expr))
+                result = self._common(expr.name, lambda: builder.load(self.register(expr)))
             case Index():
                 result = self.index(expr)
             case Intrinsic(name, args):
@@ -251,12 +251,12 @@ class Emitter(ABC):
         return self._common((total, index.offset), lambda: add(total, I64(index.offset)))
 
     def _common(self, key: Hashable, emit: Callable[[], Value]) -> Value:
-        """Common subexpression elimination for the scalars of one basic block.
+        """Common subexpression elimination for the scalars and registers of one basic block.
 
         Copies that are hoisted from an unrolled loop would each take a register through it.
         """
-        if (found := self._scalars.get(place := (self.builder.block, key))) is None:
-            found = self._scalars[place] = emit()
+        if (found := self._known.get(place := (self.builder.block, key))) is None:
+            found = self._known[place] = emit()
         return found
 
     def splat(self, scalar: Value, lanes: int) -> Value:
@@ -293,6 +293,7 @@ class Emitter(ABC):
     def store(self, place: Expr, value: Value) -> None:
         if isinstance(place, Var):
             self.builder.store(value, self.register(place))
+            self._known[self.builder.block, place.name] = value
             return
         assert isinstance(place, Load)
         lanes = range(place.active)[:: -1 if place.stride == -1 and not place.count else 1]
