@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from operator import itemgetter
+from functools import cache, cached_property
+from operator import call, eq, itemgetter
 from typing import Any, cast
 
 import numpy as np
@@ -18,6 +18,7 @@ from autotune.compiler.graph.memory import ALIGNMENT
 from autotune.compiler.ir.dtypes import Array, ArrayType, DType, symbols_of
 from autotune.compiler.ir.extents import Sizes, evaluated, extents_in, symbols_in
 from autotune.compiler.runtime.cpu.chain import Given, Step
+from autotune.compiler.targets.cpu import CpuTarget
 from autotune.models.backends.base import Backend, Code, Handle
 from autotune.models.execution_plan import (
     Argument,
@@ -155,6 +156,29 @@ class Executor(ControlFlow):
         else:
             handles = self.run(*taken)
         return self.backend.results(handles, self._types, taken)
+
+    @cached_property
+    def direct(self) -> Callable[[Sequence[Array]], list[Array]] | None:
+        """`outputs`, for a CPU's model that is one chain of kernels, with nothing to decide.
+
+        A model pushes Python out of the caches, so the general way costs a small one 5 µs more.
+        """
+        is_fixed = not (symbols_of(self.plan.signature) or self.plan.measured or self.plan.state)
+        if not (self._only_segment and is_fixed and isinstance(self.backend.target, CpuTarget)):
+            return None
+        (segment, places), (plan,) = self._only_segment, self.plan.segments.values()
+        are_new = plan.result == [Given(len(places) + n) for n in range(len(plan.kept))]
+        sizes = ([own.nbytes for own in types] for types in (plan.kept, self._types))
+        if plan.guarded or not (are_new and eq(*sizes)):
+            return None
+        chain, makers = segment.chain, [own.make for own in self._results]
+
+        def outputs(arrays: Sequence[Array]) -> list[Array]:
+            results = [*map(call, makers)]
+            chain(*map(arrays.__getitem__, places), *results)
+            return results
+
+        return outputs
 
     def constant(self, constant: ir.Constant) -> Handle:
         return self._handle_of(constant)
