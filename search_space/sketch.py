@@ -64,6 +64,7 @@ class StageConfig:
     order: list[str] = field(default_factory=list)  # of the kept axes, if not the stage's own
     parallel: bool = False
     two_pass: bool = False
+    partitioned: bool = False  # its tiles test for borders, even if few lie along the vector axis
     # Memory.
     prefetch: int = 0
     next_lines: int = 0

@@ -213,6 +213,8 @@ class _NestBuilder:
     def _mark_borders(self) -> None:
         """Shift the tail of the loop along the vectors, and partition it, where those pay."""
         sketch, stage, own, loop = self.sketch, self.stage, self.own, self.loops[-1]
+        if own.partitioned and loop.role is Role.SERIAL:
+            self.loops[-1] = loop = replace(loop, partitioned=True)
         along = loop.role is Role.SERIAL and [p.axis for p in loop.pieces] == [own.vector]
         if not along or any(each.reduced for each in self.loops) or own.panel:
             return

@@ -65,7 +65,7 @@ def random_window(draw):
         (draw.pick(own), draw.pick(own)) for own in ([1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 1, 2])
     )
     groups, own, each = draw.pick([(1, 3, 8), (1, 8, 17), (2, 3, 4), (19, 1, 1), (4, 1, 2)])
-    shapes = [(draw.pick([1, 2]), groups * own, draw.pick([9, 10]), draw.pick([9, 12, 19]))]
+    shapes = [(draw.pick([1, 2]), groups * own, draw.pick([9, 10]), draw.pick([9, 12, 19, 37]))]
     options = {"stride": stride, "padding": tuple(draw.integer(0, n // 2) for n in size)}
     if name == "conv2d":
         shapes += [(groups * each, own, *size), (groups * each,)][: draw.pick([1, 2])]
@@ -106,6 +106,20 @@ def test_sampled_configs_match_numpy_and_pytorch(target, random_case, draw):
     if workload.name == "avg_pool2d":
         rtol = 2.0**-7 if got.itemsize == 2 else 2.0**-22
     np.testing.assert_allclose(got.astype("f8"), wanted.astype("f8"), rtol, strict=True)
+
+
+@pytest.mark.parametrize("copy", ["local", "whole"])
+def test_an_rgb_image_is_padded_a_few_pixels_at_a_time(copy):
+    text = "conv2d(f32[1,9,45,3], const(f32[8,3,3,3]), padding=1, layout='nhwc')"
+    workload, rng = autotune.workload(text), np.random.default_rng(0)
+    template = template_for(workload.definition, AVX2)
+    plan = template.plan(template.space.default_given({"sum.copy0": copy}).config)
+    assert "i1.unroll" in [loop.name for loop in plan["sum.copy0"].loops]
+    x, w = (whole_numbers(rng, array) for array in workload.inputs)
+    padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    got = build_kernel(workload, plan, find_target())(x, w)
+    np.testing.assert_array_equal(got, np.einsum("nhwcij,oijc->nhwo", windows, w))
 
 
 def test_a_long_sum_is_right_in_parts(target):

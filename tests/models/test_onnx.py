@@ -103,6 +103,21 @@ def test_outputs_are_the_callers_own_even_from_several_threads(saved):
         assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
 
 
+def test_a_model_of_one_chain_runs_directly_with_its_inputs_and_shapes_in_order(saved):
+    path = saved(
+        """g (float[2,3] a, float[3] b) => (float[6] y, float[2,3] z) {
+        d = Sub(b, a)  y = Reshape(d, flat)  z = Softmax(a) }""",
+        flat=np.array([6]),
+    )
+    model, inputs = autotune.load_model(path), [f(2, 3), f(3)]
+    first, second, third = (model.run(*inputs) for _ in range(3))
+    assert model._last.build.executor.direct
+    for general, direct, again in zip(first, second, third, strict=True):
+        np.testing.assert_array_equal(direct, general, strict=True)
+        assert not np.shares_memory(direct, again)
+    np.testing.assert_array_equal(second[0], (inputs[1] - inputs[0]).ravel())
+
+
 def test_unsupported_operators_are_listed_with_their_nodes_and_the_rest_is_tunable(saved):
     path = saved("""g (float[3,3] x) => (float y) {
         [first] d = Det(x)  e = Add(x, d)  m = ReduceMax(e)  [second] o = own.Odd(m)  p = Exp(o)
