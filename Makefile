@@ -40,8 +40,8 @@ bench: $(VENV)/peers.stamp
 	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks.compare $(LISTS)
 
-# Remakes the tables of docs/performance.md. It needs an idle machine for over an hour.
-figures: $(VENV)/peers.stamp $(VENV)/tvm.stamp
+# Remakes the tables of docs/performance.md. It needs an idle machine for about two hours.
+figures: $(VENV)/peers.stamp
 	$(BIN)/python -m benchmarks.page $(if $(MODELS),--models $(MODELS)) $(if $(SPACES),--spaces $(SPACES))
 
 # It installs nothing, since a GPU host usually has its own PyTorch and CuPy.

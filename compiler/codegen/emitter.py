@@ -25,7 +25,7 @@ from autotune.compiler.codegen.operations import (
     lanes_of,
     llvm_type,
     packed,
-    widened,
+    undefined,
 )
 from autotune.compiler.codegen.tensor_cores import call_instruction
 from autotune.compiler.ir.dtypes import DType
@@ -260,7 +260,7 @@ class Emitter(ABC):
         return found
 
     def splat(self, scalar: Value, lanes: int) -> Value:
-        vector = widened(scalar.type, lanes)(ir.Undefined)
+        vector = undefined(scalar.type, lanes)
         return self.shuffle([self.builder.insert_element(vector, scalar, I32(0))], [0] * lanes)
 
     def shuffle(self, sources: Sequence[Value], picks: Sequence[int]) -> Value:

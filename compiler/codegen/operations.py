@@ -57,6 +57,11 @@ def constant(kind: Value, number: float) -> Value:
 
 
 @cache
+def undefined(element: Value, lanes: int) -> Value:
+    return ir.VectorType(element, lanes)(ir.Undefined)
+
+
+@cache
 def lane_picks(picks: tuple[int, ...]) -> Value:
     """A shuffle's mask."""
     return ir.VectorType(I32, len(picks))(list(picks))
