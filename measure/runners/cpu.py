@@ -13,12 +13,11 @@ from autotune.compiler.ir.loopir import Program
 from autotune.compiler.runtime.base import BaseKernel
 from autotune.compiler.runtime.cpu.loader import load
 from autotune.compiler.runtime.kernel import Kernel
-from autotune.compiler.runtime.packing import frozen
 from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.workload import Workload
 from autotune.extern.operator import ExternBinary
 from autotune.measure.checker.checker import BaseChecker
-from autotune.measure.runners.cold_weights import ColdWeights
+from autotune.measure.runners.weights import PreparedWeights
 from autotune.measure.timing.microbenchmarks import evictor
 from autotune.measure.timing.runner import Built
 from autotune.measure.timing.timer import Run, Timer
@@ -26,7 +25,7 @@ from autotune.measure.timing.timer import Run, Timer
 
 class CpuRunner:
     def __init__(self, target: CpuTarget, *, cold_weights: bool = False) -> None:
-        self.target, self._cold_weights = target, cold_weights
+        self.target, self._evicted_bytes = target, target.caches[-1] if cold_weights else 0
         self._extern_kernel = functools.cache(self._loaded)  # since a library is never unloaded
 
     def check_room(self, workload: Workload) -> None:
@@ -43,9 +42,8 @@ class CpuRunner:
         inputs, outputs = arrays[: len(workload.inputs)], tuple(arrays[len(workload.inputs) :])
         if isinstance(binary, ExternBinary) and not binary.recipe.writes_out:
             return functools.partial(self._kernel(workload, binary), *inputs)
-        inputs = [frozen(a) if n in workload.constants else a for n, a in enumerate(inputs)]
         out = outputs if workload.computation.several else outputs[0]
-        kernel = self._kernel(workload, binary, cold_weights=self._cold_weights)
+        kernel = self._kernel(workload, binary, timed=True)
         run = functools.partial(kernel, *inputs, out=out)
         if workload.constants and not isinstance(binary, ExternBinary):
             run()  # the first call packs and copies them, which no sample may include
@@ -58,14 +56,12 @@ class CpuRunner:
     def timer(self, evict: Run | None) -> Timer:
         return Timer(evict)
 
-    def _kernel(
-        self, workload: Workload, binary: Built, *, cold_weights: bool = False
-    ) -> BaseKernel:
+    def _kernel(self, workload: Workload, binary: Built, *, timed: bool = False) -> BaseKernel:
         if isinstance(binary, ExternBinary):
             return self._extern_kernel(workload, binary)
         call = load(binary, self.target.threads)
-        if cold_weights and workload.constants:
-            call = ColdWeights(call, workload.constants, self.target)
+        if timed and workload.constants:
+            call = PreparedWeights(call, workload.constants, self._evicted_bytes)
         return Kernel(workload, call, workload.sizes_of(binary.symbols))
 
     def _loaded(self, workload: Workload, binary: ExternBinary) -> BaseKernel:

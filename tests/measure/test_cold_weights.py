@@ -2,7 +2,6 @@
 
 import json
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from autotune.compiler.runtime.devices import find_target
 from autotune.compiler.runtime.packing import Packing
 from autotune.db.records import Trial
 from autotune.measure.runners import runner_for
-from autotune.measure.runners.cold_weights import ColdWeights
+from autotune.measure.runners.weights import PreparedWeights
 from autotune.measure.workers import jobs
 from autotune.models.network import tunable
 from autotune.records import key_for, open_store, read_bests
@@ -21,14 +20,14 @@ from tests.models.test_onnx import saved  # noqa: F401
 
 
 @pytest.mark.parametrize("packs", [False, True])
-def test_each_call_reads_another_copy_until_they_fill_twice_the_cache(packs):
+@pytest.mark.parametrize(("cache", "copies"), [(4000, 8), (0, 1)])
+def test_each_call_reads_another_copy_until_they_fill_twice_the_cache(packs, cache, copies):
     weight, x, seen = np.arange(250, dtype=np.float32), np.ones(3), []
     packers = {1: (lambda given, out: np.copyto(out.view("f4"), -given), 1000)} if packs else {}
-    target = replace(find_target(), caches=(1, 1, 4000))
-    call = ColdWeights(Packing(lambda *own: seen.append(own), packers), [1], target)
+    call = PreparedWeights(Packing(lambda *own: seen.append(own), packers), [1], cache)
     for _ in range(20):
         call(x, weight)
-    assert len({own.ctypes.data for _, own in seen}) == 8
+    assert len({own.ctypes.data for _, own in seen}) == copies
     for first, own in seen:
         assert first is x and own.ctypes.data % 64 == 0
         np.testing.assert_array_equal(own.view("f4"), -weight if packs else weight)
@@ -57,13 +56,14 @@ def test_a_model_prefers_such_records_and_a_library_warm_ones(saved, cli, db, mo
     assert states == ["cold-weights", "warm"]
 
 
-def test_a_run_has_copied_its_weights_before_it_is_timed(monkeypatch):
+@pytest.mark.parametrize("cache", ["warm", "cold-weights"])
+def test_a_run_has_copied_its_weights_before_it_is_timed(monkeypatch, cache):
     text, calls = "matmul(f32[2,8], const(f32[8,8]))", []
     workload = autotune.workload(text)
-    monkeypatch.setattr(ColdWeights, "__call__", lambda *own: calls.append(own) or True)
+    monkeypatch.setattr(PreparedWeights, "__call__", lambda *own: calls.append(own) or True)
     arrays = [np.ones(shape, "f4") for shape in ((2, 8), (8, 8), (2, 8))]
     binary = jobs.build(template_of(workload, cpu := find_target()).plan({}), cpu)
-    runner_for(cpu, "cold-weights").timeable(workload, binary, arrays)
+    runner_for(cpu, cache).timeable(workload, binary, arrays)
     assert len(calls) == 1
 
 

@@ -1,4 +1,7 @@
-"""Timing a layer as a large model runs it: its weights have left the caches since its last call."""
+"""Timing a layer as a model runs it: with its weights packed beforehand, and cold if it is large.
+
+Every candidate is called this way, so that one that packs pays for no more Python than the others.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import cycle
@@ -12,18 +15,18 @@ from autotune.compiler.ir.loopir import CACHE_LINE
 from autotune.compiler.runtime.arrays import aligned
 from autotune.compiler.runtime.cpu.loader import Call
 from autotune.compiler.runtime.packing import Packing
-from autotune.compiler.targets.cpu import CpuTarget
 
 MAX_BYTES = 128 << 20  # of the copies, which each candidate has to write
 MAX_COPIES = 4096
 
 
-class ColdWeights:
-    """Calls a kernel on the next of many copies of its constants. Its other arrays stay warm."""
+class PreparedWeights:
+    """Calls a kernel on the next copy of its constants. Its other arrays stay warm."""
 
-    def __init__(self, call: Call, constants: Sequence[int], target: CpuTarget) -> None:
+    def __init__(self, call: Call, constants: Sequence[int], cache_bytes: int) -> None:
+        """The copies fill a cache of that size twice. With 0 there is one, which stays warm."""
         self._code = call if isinstance(call, Packing) else Packing(call, {})
-        self._constants, self._bytes = constants, min(2 * target.caches[-1], MAX_BYTES)
+        self._constants, self._bytes = constants, min(2 * cache_bytes, MAX_BYTES)
         self._copies: dict[int, Iterator[Array]] = {}
 
     def __call__(self, *arguments: Any) -> bool:
@@ -35,7 +38,7 @@ class ColdWeights:
     def _copied(self, arguments: Sequence[Any]) -> dict[int, Iterator[Array]]:
         packed = {n: self._code.packed(n, arguments[n]).reshape(-1) for n in self._constants}
         size = sum(own.nbytes for own in packed.values())
-        count = min(ceil_div(self._bytes, max(size, 1)), MAX_COPIES)
+        count = min(ceil_div(self._bytes, max(size, 1)), MAX_COPIES) or 1
         for place, own in packed.items():
             rows = aligned((count, own.size + -own.size % CACHE_LINE), own.dtype)[:, : own.size]
             np.copyto(rows, own)
