@@ -74,8 +74,8 @@ def main() -> None:
         print(f"| `{text}` | {' | '.join(cells)} | {geometric_mean(own):.2f} |", flush=True)
     mean, within = geometric_mean(every), sum(ratio <= TARGET for ratio in every)
     print(
-        f"\nThe geometric mean is {mean:.2f}. {within} of {len(every)} are within {TARGET}, and the "
-        f"worst is {max(every):.2f}. Target of a mean of {TARGET}: "
+        f"\nThe geometric mean is {mean:.2f}. {within} of {len(every)} are within {TARGET}, and "
+        f"the worst is {max(every):.2f}. Target of a mean of {TARGET}: "
         f"{'missed' if mean > TARGET else 'met'}"
     )
     sys.exit(mean > TARGET)
