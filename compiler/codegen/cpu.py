@@ -6,7 +6,6 @@ A parallel loop becomes a function over a range of its iterations. The kernel ha
 function pointer that is the first field of `Pool`.
 """
 
-import operator
 from functools import reduce
 
 from llvmlite import ir
@@ -15,7 +14,7 @@ from autotune.compiler.codegen.binary import ENTRY, packer_name
 from autotune.compiler.codegen.emitter import Emitter, into_text
 from autotune.compiler.codegen.operations import I32, I64, POINTER, Value, call_intrinsic, llvm_type
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Expr, Index, cast
+from autotune.compiler.ir.expr import Expr, Index, cast, maximum, minimum
 from autotune.compiler.ir.loopir import (
     CACHE_LINE,
     SIZES,
@@ -52,9 +51,22 @@ def _can_mask(access: Load) -> bool:
 
 
 def _mask(access: Load) -> Expr:
-    limits = ((Index(), access.count or Index(access.active)), *access.within)
-    tests = (Ramp(at, 1, access.lanes, DType.u32) < cast(end, DType.u32) for at, end in limits)
-    return reduce(operator.and_, tests)
+    """Which lanes touch memory. Several limits become one range, so that this is one comparison.
+
+    If an `and` with a constant leaves a register of a wider vector with no lane, LLVM 22 for x86
+    loads that register whole.
+    """
+    limits = [*access.within]
+    if access.count or access.active < access.lanes:
+        limits.append((Index(), access.count or Index(access.active)))
+    if len(limits) == 1:
+        ((at, end),) = limits
+        return Ramp(at, 1, access.lanes, DType.u32) < cast(end, DType.u32)
+    starts: list[Expr] = [at for at, _ in limits]
+    stops: list[Expr] = [end.plus(at, -1) for at, end in limits]  # counted in lanes
+    start, stop = reduce(minimum, starts), reduce(minimum, stops)
+    positions = Ramp(Index(), 1, access.lanes, DType.u32) + cast(start, DType.u32)
+    return positions < cast(maximum(start + stop, 0), DType.u32)
 
 
 class _CpuEmitter(Emitter):

@@ -20,6 +20,7 @@ from autotune.compiler.runtime.devices import find_target
 from autotune.compiler.workloads.workload import Workload
 from autotune.search_space.built_in import template_for
 from tests.draws import draws
+from tests.emulation import emulated
 from tests.support import (
     AVX2,
     AVX512,
@@ -115,11 +116,29 @@ def test_an_rgb_image_is_padded_a_few_pixels_at_a_time(copy):
     template = template_for(workload.definition, AVX2)
     plan = template.plan(template.space.default_given({"sum.copy0": copy}).config)
     assert "i1.unroll" in [loop.name for loop in plan["sum.copy0"].loops]
+    assert any(loop.partitioned for loop in plan["sum.copy0"].loops)
     x, w = (whole_numbers(rng, array) for array in workload.inputs)
     padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
     got = build_kernel(workload, plan, find_target())(x, w)
     np.testing.assert_array_equal(got, np.einsum("nhwcij,oijc->nhwo", windows, w))
+
+
+@pytest.mark.parametrize(("dtype", "lanes"), [("f64", 8), ("f32", 16)])
+@pytest.mark.parametrize("tail", [3, 4])
+def test_a_padded_tail_of_a_vector_wider_than_a_register_stays_in_its_array(dtype, lanes, tail):
+    shape = (1, 4, 10, 2 * lanes + tail - 1)
+    text = f"max_pool2d({dtype}{[*shape]}, kernel_size=2, stride=1, padding=1)"
+    workload = autotune.workload(text)
+    template = template_for(workload.definition, replace(AVX512, threads=3))
+    tile = {"at": "task", "unroll.i2": 2, "unroll.i1": 10, "terms": 2, "copy0": "none"}
+    tasks = {"parallel": True, "task.i0": 1, "task.i2": 2 * lanes}
+    config = template.space.default_given(of_stage("max", tile) | of_stage("out", tasks)).config
+    plan = template.plan(config)
+    x = whole_numbers(np.random.default_rng(0), workload.inputs[0])
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (2, 2), (2, 3))
+    np.testing.assert_array_equal(emulated(workload, plan)(x), windows.max((4, 5)))
 
 
 def test_a_long_sum_is_right_in_parts(target):
