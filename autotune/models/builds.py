@@ -53,6 +53,11 @@ class Build:
     state: Mapping[Hashable, Array]  # its variables' first values
     used: float = field(default_factory=time.monotonic)  # when a call last looked it up
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether a run has no misses to count, state to carry, sizes to set or device to enter."""
+        return self.executor.is_static_on_cpu and not (self.misses or self.state)
+
 
 def _sizes_in(plan: ExecutionPlan, matcher: Matcher, shapes: Shapes, seen: Seen) -> Sizes | None:
     """The sizes of a plan's symbols, if it serves inputs of these shapes, and the sizes `seen`."""

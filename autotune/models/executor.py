@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, partial
 from operator import call, eq, itemgetter
 from typing import Any, cast
 
@@ -106,7 +106,10 @@ def _getter(result: Any, weights: Sequence[Handle]) -> Callable[[list[Handle]], 
 
 
 class Executor(ControlFlow):
-    """Each run reuses its buffers, so only one may be in progress at a time."""
+    """`outputs(arrays)` runs it, or raises OtherSizeError if the data needs another network.
+
+    Each run reuses its buffers, so only one may be in progress at a time.
+    """
 
     def __init__(self, compiled: CompiledModel, backend: Backend, pool: WeightPool) -> None:
         super().__init__((plan := compiled.plan).module)
@@ -122,7 +125,9 @@ class Executor(ControlFlow):
         self._seen: dict[str, int] = {}  # the sizes that this run has measured
         self._measured = {s: s.low for s in symbols_in(*extents_in(tuple(plan.measured.values())))}
         self._types = [own.type for own in self._results]
-        self._only_segment = self._single_segment(plan.module.main)
+        is_static = not (symbols_of(plan.signature) or plan.measured)
+        self.is_static_on_cpu = is_static and isinstance(backend.target, CpuTarget)
+        self.outputs = self._shortest_path()
 
     @property
     def layers(self) -> list[Layer]:
@@ -147,30 +152,22 @@ class Executor(ControlFlow):
                 table[:] = [evaluated(extent, sizes) for extent in extents]
             self._types, self._sizes = [own.type for own in self._results], sizes
 
-    def outputs(self, arrays: Sequence[Array]) -> list[Array]:
-        """Raises OtherSizeError if a size in the data needs another network."""
+    def _outputs(self, evaluate: Callable[..., Any], arrays: Sequence[Array]) -> list[Array]:
         taken, self._seen = self.backend.put(arrays), {}
-        if self._only_segment:
-            segment, places = self._only_segment
-            handles = segment([taken[place] for place in places])
-        else:
-            handles = self.run(*taken)
-        return self.backend.results(handles, self._types, taken)
+        return self.backend.results(evaluate(*taken), self._types, taken)
 
-    @cached_property
-    def direct(self) -> Callable[[Sequence[Array]], list[Array]] | None:
-        """`outputs`, for a CPU's model that is one chain of kernels, with nothing to decide.
+    def _shortest_path(self) -> Callable[[Sequence[Array]], list[Array]]:
+        """A model pushes Python out of the caches, so each step that it skips saves microseconds.
 
-        A model pushes Python out of the caches, so the general way costs a small one 5 µs more.
+        One segment needs no interpreter. If that is all a CPU has to do, it needs no handles.
         """
-        is_fixed = not (symbols_of(self.plan.signature) or self.plan.measured or self.plan.state)
-        if not (self._only_segment and is_fixed and isinstance(self.backend.target, CpuTarget)):
-            return None
-        (segment, places), (plan,) = self._only_segment, self.plan.segments.values()
-        are_new = plan.result == [Given(len(places) + n) for n in range(len(plan.kept))]
-        sizes = ([own.nbytes for own in types] for types in (plan.kept, self._types))
-        if plan.guarded or not (are_new and eq(*sizes)):
-            return None
+        match (main := self.plan.module.main).body.bindings:
+            case (ir.Let(var, ir.Fused(args)),) if var is main.body.result:
+                segment, places = self.segments[var], [*map(main.parameters.index, args)]
+            case _:
+                return partial(self._outputs, self.run)
+        if not self._writes_outputs(self.plan.segments[var], len(places)):
+            return partial(self._outputs, lambda *taken: segment([taken[n] for n in places]))
         chain, makers = segment.chain, [own.make for own in self._results]
 
         def outputs(arrays: Sequence[Array]) -> list[Array]:
@@ -179,6 +176,14 @@ class Executor(ControlFlow):
             return results
 
         return outputs
+
+    def _writes_outputs(self, segment: SegmentPlan, inputs: int) -> bool:
+        """Whether the arrays that the segment makes can be the model's outputs, as they are."""
+        if segment.guarded or not self.is_static_on_cpu:
+            return False
+        are_new = segment.result == [Given(inputs + n) for n in range(len(segment.kept))]
+        sizes = ([own.nbytes for own in types] for types in (segment.kept, self._types))
+        return are_new and bool(eq(*sizes))
 
     def constant(self, constant: ir.Constant) -> Handle:
         return self._handle_of(constant)
@@ -207,10 +212,3 @@ class Executor(ControlFlow):
         self._measured |= sizes
         self.resize({**self._sizes, **self._measured})
         return ()
-
-    def _single_segment(self, main: ir.Function) -> tuple[Segment, list[int]] | None:
-        """If `main` is one segment, return it and its inputs' positions. Interpreting adds 5 µs."""
-        match main.body.bindings:
-            case (ir.Let(var, ir.Fused(args)),) if var is main.body.result:
-                return self.segments[var], [main.parameters.index(arg) for arg in args]
-        return None

@@ -132,9 +132,9 @@ class Model:
         """The outputs. Inputs go in the file's order, or by name: as keywords, or in one dict."""
         try:
             if (last := self._last) and not named and last.fits(*inputs):
-                if not last.build.misses and (direct := last.build.executor.direct):
+                if last.build.is_plain:  # which saves a small model 4 µs
                     with self._running:
-                        return direct(inputs)
+                        return last.build.executor.outputs(inputs)
                 return self._outputs(last.build, last.sizes, inputs)
             return self._run_carefully(inputs, named)
         except MemoryError as error:

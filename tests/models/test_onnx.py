@@ -103,19 +103,20 @@ def test_outputs_are_the_callers_own_even_from_several_threads(saved):
         assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
 
 
-def test_a_model_of_one_chain_runs_directly_with_its_inputs_and_shapes_in_order(saved):
+def test_a_model_of_one_chain_runs_directly_with_its_inputs_and_shapes_in_order(saved, monkeypatch):
     path = saved(
         """g (float[2,3] a, float[3] b) => (float[6] y, float[2,3] z) {
         d = Sub(b, a)  y = Reshape(d, flat)  z = Softmax(a) }""",
         flat=np.array([6]),
     )
     model, inputs = autotune.load_model(path), [f(2, 3), f(3)]
-    first, second, third = (model.run(*inputs) for _ in range(3))
-    assert model._last.build.executor.direct
-    for general, direct, again in zip(first, second, third, strict=True):
-        np.testing.assert_array_equal(direct, general, strict=True)
-        assert not np.shares_memory(direct, again)
-    np.testing.assert_array_equal(second[0], (inputs[1] - inputs[0]).ravel())
+    monkeypatch.setattr(model.backend, "put", None)  # which any other path would call
+    first, second = (model.run(*inputs) for _ in range(2))
+    assert model._last.build.is_plain and not any(map(np.shares_memory, first, second))
+    powers = np.exp(inputs[0])
+    for flat, softmax in (first, second):
+        np.testing.assert_array_equal(flat, (inputs[1] - inputs[0]).ravel(), strict=True)
+        np.testing.assert_allclose(softmax, powers / powers.sum(1, keepdims=True), 1e-5)
 
 
 def test_unsupported_operators_are_listed_with_their_nodes_and_the_rest_is_tunable(saved):
