@@ -17,7 +17,7 @@ from autotune.compiler.targets.cpu import CpuTarget
 from autotune.compiler.workloads.workload import Workload
 from autotune.extern.operator import ExternBinary
 from autotune.measure.checker.checker import BaseChecker
-from autotune.measure.runners.weights import PreparedWeights
+from autotune.measure.runners.weights import on_prepared_weights
 from autotune.measure.timing.microbenchmarks import evictor
 from autotune.measure.timing.runner import Built
 from autotune.measure.timing.timer import Run, Timer
@@ -40,14 +40,15 @@ class CpuRunner:
 
     def timeable(self, workload: Workload, binary: Built, arrays: Sequence[Array]) -> Run:
         inputs, outputs = arrays[: len(workload.inputs)], tuple(arrays[len(workload.inputs) :])
-        if isinstance(binary, ExternBinary) and not binary.recipe.writes_out:
-            return functools.partial(self._kernel(workload, binary), *inputs)
         out = outputs if workload.computation.several else outputs[0]
-        kernel = self._kernel(workload, binary, timed=True)
-        run = functools.partial(kernel, *inputs, out=out)
-        if workload.constants and not isinstance(binary, ExternBinary):
-            run()  # the first call packs and copies them, which no sample may include
-        return run
+        if isinstance(binary, ExternBinary):
+            run = functools.partial(self._extern_kernel(workload, binary), *inputs)
+            return functools.partial(run, out=out) if binary.recipe.writes_out else run
+        call = load(binary, self.target.threads)
+        if constants := {place: inputs[place] for place in workload.constants}:
+            call = on_prepared_weights(call, constants, self._evicted_bytes)
+        kernel = Kernel(workload, call, workload.sizes_of(binary.symbols))
+        return functools.partial(kernel, *inputs, out=out)
 
     def evictor(self) -> Run:
         program, arrays = evictor(self.target, self.target.caches[-1])
@@ -56,12 +57,10 @@ class CpuRunner:
     def timer(self, evict: Run | None) -> Timer:
         return Timer(evict)
 
-    def _kernel(self, workload: Workload, binary: Built, *, timed: bool = False) -> BaseKernel:
+    def _kernel(self, workload: Workload, binary: Built) -> BaseKernel:
         if isinstance(binary, ExternBinary):
             return self._extern_kernel(workload, binary)
         call = load(binary, self.target.threads)
-        if timed and workload.constants:
-            call = PreparedWeights(call, workload.constants, self._evicted_bytes)
         return Kernel(workload, call, workload.sizes_of(binary.symbols))
 
     def _loaded(self, workload: Workload, binary: ExternBinary) -> BaseKernel:

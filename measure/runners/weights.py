@@ -3,7 +3,7 @@
 Every candidate is called this way, so that one that packs pays for no more Python than the others.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
@@ -20,27 +20,28 @@ MAX_BYTES = 128 << 20  # of the copies, which each candidate has to write
 MAX_COPIES = 4096
 
 
-class PreparedWeights:
-    """Calls a kernel on the next copy of its constants. Its other arrays stay warm."""
+def on_prepared_weights(call: Call, constants: Mapping[int, Array], cache_bytes: int) -> Call:
+    """A call that takes the next copy of its `constants`, which go by position.
 
-    def __init__(self, call: Call, constants: Sequence[int], cache_bytes: int) -> None:
-        """The copies fill a cache of that size twice. With 0 there is one, which stays warm."""
-        self._code = call if isinstance(call, Packing) else Packing(call, {})
-        self._constants, self._bytes = constants, min(2 * cache_bytes, MAX_BYTES)
-        self._copies: dict[int, Iterator[Array]] = {}
+    The copies fill a cache of that size twice. With 0 bytes there is one, which stays warm.
+    """
+    code = call if isinstance(call, Packing) else Packing(call, {})
+    packed = {place: code.packed(place, own).reshape(-1) for place, own in constants.items()}
+    size = sum(own.nbytes for own in packed.values())
+    count = min(ceil_div(min(2 * cache_bytes, MAX_BYTES), max(size, 1)), MAX_COPIES) or 1
+    turns = [(place, cycle(_copies(own, count))) for place, own in packed.items()]
 
-    def __call__(self, *arguments: Any) -> bool:
-        given = list(arguments)
-        for place, copies in (self._copies or self._copied(arguments)).items():
+    def on_next_copy(*arguments: Any) -> bool:
+        given = [*arguments]
+        for place, copies in turns:
             given[place] = next(copies)
-        return self._code.call(*given)
+        return code.call(*given)
 
-    def _copied(self, arguments: Sequence[Any]) -> dict[int, Iterator[Array]]:
-        packed = {n: self._code.packed(n, arguments[n]).reshape(-1) for n in self._constants}
-        size = sum(own.nbytes for own in packed.values())
-        count = min(ceil_div(self._bytes, max(size, 1)), MAX_COPIES) or 1
-        for place, own in packed.items():
-            rows = aligned((count, own.size + -own.size % CACHE_LINE), own.dtype)[:, : own.size]
-            np.copyto(rows, own)
-            self._copies[place] = cycle(rows)
-        return self._copies
+    return on_next_copy
+
+
+def _copies(array: Array, count: int) -> Array:
+    """A row for each, which starts a cache line."""
+    rows = aligned((count, array.size + -array.size % CACHE_LINE), array.dtype)[:, : array.size]
+    np.copyto(rows, array)
+    return rows

@@ -11,7 +11,7 @@ from autotune.compiler.runtime.devices import find_target
 from autotune.compiler.runtime.packing import Packing
 from autotune.db.records import Trial
 from autotune.measure.runners import runner_for
-from autotune.measure.runners.weights import PreparedWeights
+from autotune.measure.runners.weights import on_prepared_weights
 from autotune.measure.workers import jobs
 from autotune.models.network import tunable
 from autotune.records import key_for, open_store, read_bests
@@ -24,7 +24,7 @@ from tests.models.test_onnx import saved  # noqa: F401
 def test_each_call_reads_another_copy_until_they_fill_twice_the_cache(packs, cache, copies):
     weight, x, seen = np.arange(250, dtype=np.float32), np.ones(3), []
     packers = {1: (lambda given, out: np.copyto(out.view("f4"), -given), 1000)} if packs else {}
-    call = PreparedWeights(Packing(lambda *own: seen.append(own), packers), [1], cache)
+    call = on_prepared_weights(Packing(lambda *own: seen.append(own), packers), {1: weight}, cache)
     for _ in range(20):
         call(x, weight)
     assert len({own.ctypes.data for _, own in seen}) == copies
@@ -57,14 +57,14 @@ def test_a_model_prefers_such_records_and_a_library_warm_ones(saved, cli, db, mo
 
 
 @pytest.mark.parametrize("cache", ["warm", "cold-weights"])
-def test_a_run_has_copied_its_weights_before_it_is_timed(monkeypatch, cache):
-    text, calls = "matmul(f32[2,8], const(f32[8,8]))", []
-    workload = autotune.workload(text)
-    monkeypatch.setattr(PreparedWeights, "__call__", lambda *own: calls.append(own) or True)
-    arrays = [np.ones(shape, "f4") for shape in ((2, 8), (8, 8), (2, 8))]
+def test_a_run_has_copied_its_weights_before_it_is_timed(cache):
+    workload = autotune.workload("matmul(f32[2,8], const(f32[8,8]))")
+    _, weight, out = arrays = [np.ones(shape, "f4") for shape in ((2, 8), (8, 8), (2, 8))]
     binary = jobs.build(template_of(workload, cpu := find_target()).plan({}), cpu)
-    runner_for(cpu, cache).timeable(workload, binary, arrays)
-    assert len(calls) == 1
+    run = runner_for(cpu, cache).timeable(workload, binary, arrays)
+    weight[:] = 0
+    run()
+    assert (out == 8).all()
 
 
 def test_an_unpickled_weight_is_packed_again_after_it_changes():
