@@ -58,7 +58,7 @@ def constant(kind: Value, number: float) -> Value:
 
 @cache
 def undefined(element: Value, lanes: int) -> Value:
-    return ir.VectorType(element, lanes)(ir.Undefined)
+    return widened(element, lanes)(ir.Undefined)
 
 
 @cache

@@ -61,9 +61,9 @@ def guard_of(
     reads = Counter(term.args[0] for term in terms if term.op in ("read", "fetch"))
     for term in terms:
         flag = _invalid(term, [invalid[arg] for arg in term.args], not only or term in only)
-        is_costly = flag and (reads[term] > 1 or flag.depth > MAX_COPIED_DEPTH)  # to copy
-        if flag and is_costly and term.op == "compute" and all(axis.detail for axis in flag.axes):
-            flag = through_tensor(Value(flag))._term
+        if flag and term.op == "compute" and all(axis.detail for axis in flag.axes):
+            is_costly_to_copy = reads[term] > 1 or flag.depth > MAX_COPIED_DEPTH
+            flag = through_tensor(Value(flag))._term if is_costly_to_copy else flag
         invalid[term] = flag
     row = (make_axis(formula.outputs[0].shape[0], "row"),) if by_row else ()
 

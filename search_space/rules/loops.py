@@ -211,16 +211,17 @@ class _NestBuilder:
         return True
 
     def _mark_borders(self) -> None:
-        """Shift the tail of the loop along the vectors, and partition it, where those pay."""
+        """Partition the innermost loop over tiles, and shift its tail, where those pay."""
         sketch, stage, own, loop = self.sketch, self.stage, self.own, self.loops[-1]
-        if own.partitioned and loop.role is Role.SERIAL:
-            self.loops[-1] = loop = replace(loop, partitioned=True)
-        along = loop.role is Role.SERIAL and [p.axis for p in loop.pieces] == [own.vector]
-        if not along or any(each.reduced for each in self.loops) or own.panel:
+        if loop.role is not Role.SERIAL:
             return
-        extent = stage.axis(own.vector).extent
-        if extent >= PARTITIONED_FROM * own.tile(own.vector) and interior_of(stage).constraints:
-            loop = replace(loop, partitioned=True)
+        is_plain = not (own.panel or any(each.reduced for each in self.loops))
+        along = is_plain and [piece.axis for piece in loop.pieces] == [own.vector]
+        is_long = along and stage.axis(own.vector).extent >= PARTITIONED_FROM * own.tile(own.vector)
+        if own.partitioned or (is_long and interior_of(stage).constraints):
+            self.loops[-1] = loop = replace(loop, partitioned=True)
+        if not along:
+            return
         root = sketch.root_of(stage)
         products = (c for s in sketch.inside(root) if (c := contraction_of(s)) and c.sides)
         holds_another = any(config.in_output for config in sketch.configs.values())
@@ -228,8 +229,7 @@ class _NestBuilder:
         indices = (i for s in sketch.inside(stage) for read in s.reads for i in read.indices[-1:])
         in_step = any(products) or holds_another or any(map(quotient_in, indices))
         if (aligns or sketch.has_halos(root)) and not in_step:
-            loop = replace(loop, tail=Tail.SHIFT)
-        self.loops[-1] = loop
+            self.loops[-1] = replace(loop, tail=Tail.SHIFT)
 
 
 def _row_multiple(sketch: Sketch, stage: Stage) -> int:
