@@ -168,11 +168,11 @@ class Executor(ControlFlow):
                 return partial(self._outputs, self.run)
         if not self._writes_outputs(self.plan.segments[var], len(places)):
             return partial(self._outputs, lambda *taken: segment([taken[n] for n in places]))
-        chain, makers = segment.chain, [own.make for own in self._results]
+        makers = [own.make for own in self._results]
 
         def outputs(arrays: Sequence[Array]) -> list[Array]:
             results = [*map(call, makers)]
-            chain(*map(arrays.__getitem__, places), *results)
+            segment.chain(*map(arrays.__getitem__, places), *results)
             return results
 
         return outputs
