@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import operator
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -164,6 +165,15 @@ class Builder:
         self._values: dict[ir.Atom, ir.Value] = {}
         self._shapes: dict[ir.Atom, Array] = {}  # see `shape_values`
         self._room = FOLDED_BYTES
+
+    @contextmanager
+    def labelled(self, label: str) -> Iterator[None]:
+        """Build under this label meanwhile, and then go back to the present one."""
+        earlier, self.label = self.label, label
+        try:
+            yield
+        finally:
+            self.label = earlier
 
     def constant(self, value: Any, dtype: DType | None = None) -> Node:
         """A number or an array. One with dynamic extents in it is constant only within a call."""

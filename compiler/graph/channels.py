@@ -24,6 +24,7 @@ _BY_AXIS = {"pad": "margins", "slice": "walks"}  # the option that has an entry 
 class ChannelsLast(Node):
     def __init__(self, held: Node) -> None:
         self.builder, self.narrow, self.held = held.builder, None, held
+        self._label = held.builder.label
 
     @property
     def type(self) -> ArrayType:
@@ -32,7 +33,9 @@ class ChannelsLast(Node):
 
     @property
     def atom(self) -> ir.Atom:
-        return shapes.moved(self.held, -1, 1).atom
+        """The transposed image, which is named after the operator that made it."""
+        with self.builder.labelled(self._label):
+            return shapes.moved(self.held, -1, 1).atom
 
     @property
     def key(self) -> object:

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 import autotune
 from autotune.compiler.graph import ir
+from autotune.models.names import layer_names
 from autotune.models.network import tunable
 from tests.models.freeze_tflite import f
 from tests.models.support import assert_same, interpreted
@@ -101,6 +102,16 @@ def test_outputs_are_the_callers_own_even_from_several_threads(saved):
         arrays = [x, *results[n][0], *results[n][1]]
         assert all(a.flags.writeable for a in arrays)
         assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
+
+
+def test_a_transposed_output_is_named_after_its_node(saved):
+    path = saved(
+        """g (float[1,4,5,5] x) => (float[1,8,5,5] y, float[1,8,5,5] z) {
+        y = Conv(x, w)  z = Conv(y, v) }""",
+        w=f(8, 4, 1, 1),
+        v=f(8, 8, 1, 1),
+    )
+    assert {name[0] for name in layer_names(tunable(path, {})).values()} == {"y", "z"}
 
 
 def test_a_model_of_one_chain_runs_directly_with_its_inputs_and_shapes_in_order(saved, monkeypatch):

@@ -113,11 +113,12 @@ class Translation:
     def nested(self) -> Iterator[None]:
         if self._depth >= MAX_NESTING:
             raise ModelFileError(f"a model's graphs are nested at most {MAX_NESTING} deep.")
-        label, self._depth = self.builder.label, self._depth + 1
+        self._depth += 1
         try:
-            yield
+            with self.builder.labelled(self.builder.label):
+                yield
         finally:
-            self.builder.label, self._depth = label, self._depth - 1
+            self._depth -= 1
 
     def conv(self, x: Node, weight: Node, window: Window) -> Node:
         """Quantised operands have rules of their own. Only images are known to gain."""
