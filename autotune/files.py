@@ -2,7 +2,8 @@
 
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,19 @@ class WriteError(Error, OSError):
 
 def write_whole(path: Path, data: bytes) -> None:
     """Write atomically. A replaced file keeps its mode, and its owner and group where allowed."""
+    write_together({path: data})
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Write each file whole, and replace none of them until all have been written."""
+    with ExitStack() as stack:
+        for path, data in contents.items():
+            stack.enter_context(_drafted(path, data))
+
+
+@contextmanager
+def _drafted(path: Path, data: bytes) -> Iterator[None]:
+    """Write a draft, which takes the file's place if the block ends without an error."""
     try:
         try:
             old = path.stat()
@@ -22,26 +36,31 @@ def write_whole(path: Path, data: bytes) -> None:
             old = None
         if old and not stat.S_ISREG(old.st_mode):  # such as a pipe, which cannot be replaced
             path.write_bytes(data)
-        else:
-            _replace(path.resolve(), data, old)  # resolved, so that a symbolic link stays one
+            yield
+            return
+        real = path.resolve()  # so that a symbolic link stays one
+        draft = real.with_name(f".{os.urandom(8).hex()}.draft")
+        try:
+            _write_new(draft, data, old)
+            yield
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+    except WriteError:  # another file's
+        raise
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise WriteError(f"cannot write {str(path)!r}: {cause}.") from None
 
 
-def _replace(path: Path, data: bytes, old: os.stat_result | None) -> None:
-    draft = path.with_name(f".{os.urandom(8).hex()}.draft")
+def _write_new(draft: Path, data: bytes, old: os.stat_result | None) -> None:
     mode = 0o600 if old else 0o666  # the old file may be private
-    try:
-        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
-            file.write(data)
-            file.flush()
-            if old:
-                _copy_permissions(old, file.fileno())
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+        file.write(data)
+        file.flush()
+        if old:
+            _copy_permissions(old, file.fileno())
+        os.fsync(file.fileno())
 
 
 def _copy_permissions(old: os.stat_result, descriptor: int) -> None:

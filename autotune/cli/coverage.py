@@ -39,7 +39,7 @@ def coverage(
         )
         return
     listing = [
-        (own, name, support.status, support.quantized, support.note)
+        (own, name, _worded(support.status), support.quantized, support.note)
         for own, table in tables.items()
         for name, support in table.items()
     ]
@@ -50,6 +50,11 @@ def coverage(
             f"{own}: of {len(table)}, {counts['supported']} supported, "
             f"{counts['partly']} partly, {counts['not']} not."
         )
+
+
+def _worded(status: object) -> object:
+    """The JSON keeps the short form."""
+    return "unsupported" if status == "not" else status
 
 
 def _cover_file(path: Path, shapes: Shapes, as_json: bool) -> bool | None:
@@ -84,7 +89,7 @@ def _cover_file(path: Path, shapes: Shapes, as_json: bool) -> bool | None:
         )
         return runs
     rows = (
-        (name, own["count"], own["status"], quantized[name], own["refused"] or "")
+        (name, own["count"], _worded(own["status"]), quantized[name], own["refused"] or "")
         for name, own in operators.items()
     )
     print_table([("operator", "count", "status", "quantised", "refused"), *rows])

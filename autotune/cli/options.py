@@ -13,6 +13,13 @@ from autotune.compiler.workloads.workload import Workload, parse_workload
 DEFAULT_DB = Path("tuned.db")
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # exit codes; the last is how shells report Ctrl-C
 
+
+def _no_other_file(text: str) -> str:
+    if "(" not in text and os.path.isfile(text) and not is_model(text):
+        raise InvalidValueError(f"{text} is a file, but a model's ends in .tflite, .onnx or .pt2.")
+    return text
+
+
 WorkloadText = Annotated[
     str, Argument(metavar="WORKLOAD", help='Such as "argmax(f32[64,128256], axis=1)".')
 ]
@@ -21,6 +28,7 @@ WorkloadOrModel = Annotated[
     Argument(
         metavar="WORKLOAD",
         help='Such as "argmax(f32[64,128256], axis=1)", or a .tflite, .onnx or .pt2 file.',
+        callback=_no_other_file,
     ),
 ]
 Shapes = Annotated[

@@ -8,6 +8,7 @@ limits their instructions. For a GPU, `ptx` does. For `export_model`, read `mode
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,7 +30,7 @@ from autotune.exporting.model_parts import ModelExport, model_export_of
 from autotune.exporting.objects import object_file
 from autotune.exporting.parts import Export, export_of
 from autotune.exporting.ptx import ptx_files
-from autotune.files import WriteError, write_whole
+from autotune.files import WriteError, write_together
 from autotune.models.shapes import Shapes
 
 
@@ -37,7 +38,7 @@ def export(
     kernel_cache: KernelCache, workload: Workload, name: str, folder: Path
 ) -> tuple[Export, list[Path]]:
     """Write a workload's files into `folder`. Nothing is written until everything has compiled."""
-    _check(name, target := kernel_cache.dispatch.target)
+    _check(name, folder, target := kernel_cache.dispatch.target)
     found = export_of(kernel_cache, workload, name)
     if not isinstance(target, CpuTarget):
         return found, _write(ptx_files(found, target), name, folder)
@@ -49,7 +50,7 @@ def export(
 def export_model(
     path: Path, shapes: Shapes, dispatch: Dispatch, name: str, folder: Path, *, strict: bool = False
 ) -> tuple[ModelExport, list[Path]]:
-    _check(name, target := dispatch.target)
+    _check(name, folder, target := dispatch.target)
     if not isinstance(target, CpuTarget):
         raise InvalidValueError(
             "a model is exported for a CPU. For a GPU, export single workloads."
@@ -60,8 +61,10 @@ def export_model(
     return found, _write(files, name, folder)
 
 
-def _check(name: str, target: Target) -> None:
+def _check(name: str, folder: Path, target: Target) -> None:
     check_name(name)
+    if file := next(filter(os.path.isfile, (folder, *folder.parents)), None):
+        raise WriteError(f"cannot make the folder {str(folder)!r}: {str(file)!r} is a file.")
     if isinstance(target, CpuTarget) and sys.platform == "darwin":
         raise PlatformError("an export's object file links only on Linux. Export it there.")
 
@@ -76,7 +79,6 @@ def _write(files: Mapping[str, bytes], name: str, folder: Path) -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise WriteError(f"cannot make the folder {str(folder)!r}: {error.strerror}.") from None
-    paths = [folder / f"{name}.{suffix}" for suffix in files]
-    for path, data in zip(paths, files.values(), strict=True):
-        write_whole(path, data)
-    return paths
+    contents = {folder / f"{name}.{suffix}": data for suffix, data in files.items()}
+    write_together(contents)
+    return [*contents]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterator
 from enum import IntEnum
 
 from autotune.compiler.ir.dtypes import DType
@@ -34,10 +35,12 @@ def header(interface: Interface, target: CpuTarget) -> str:
     if state:
         signature.append(f"void *{STATE}")
         shapes.append(f"{STATE}: {name}_STATE_BYTES that last between calls. Zero them to start.")
+    features = ", ".join(needed_features(target))
+    needs = target.triple.partition("-")[0] + (f" with {features}" if features else "")
     notes = (
         "Arrays are in row-major order with no gaps, and no output may overlap another array. "
         f"It uses up to {target.threads} threads, or AUTOTUNE_NUM_THREADS, and is thread-safe. "
-        f"It needs a processor with: {', '.join(needed_features(target)) or 'nothing special'}. "
+        f"It needs Linux on {needs}. "
         "It returns AUTOTUNE_OK, or another code having written nothing."
     )
     lines = [
@@ -48,6 +51,7 @@ def header(interface: Interface, target: CpuTarget) -> str:
         *(f"#define AUTOTUNE_{status.name} {status.value}" for status in Status),
         "#endif\n",
         *([f"#define {name}_STATE_BYTES {state}\n"] if state else []),
+        *_quantization(interface),
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
         f"/* {interface.title}\n *",
         *(f" *   {line}" for line in (*shapes, *interface.notes)),
@@ -58,6 +62,14 @@ def header(interface: Interface, target: CpuTarget) -> str:
         "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
     ]
     return "\n".join(lines)
+
+
+def _quantization(interface: Interface) -> Iterator[str]:
+    for array in interface.arrays:
+        if array.quantization:
+            (scale, zero), prefix = array.quantization, f"{interface.name}_{array.name}"
+            yield f"/* An integer q in {array.name} stands for SCALE * (q - ZERO_POINT). */"
+            yield f"#define {prefix}_SCALE {scale:.8e}f\n#define {prefix}_ZERO_POINT ({zero})\n"
 
 
 def _c_type(dtype: DType) -> str:

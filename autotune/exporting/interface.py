@@ -14,6 +14,7 @@ from autotune.compiler.ir.extents import ROWS, Extent, Symbol
 from autotune.compiler.workloads.workload import Workload
 
 STATE = "state"  # a model's last parameter, if it has variables
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _KEYWORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept
 const const_cast consteval constexpr constinit continue co_await co_return co_yield decltype
@@ -35,14 +36,18 @@ _MACROS = re.compile(
 
 
 def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise InvalidValueError(
+            f"a name is a letter and up to 63 more letters, digits or _, as top1 is: not {name!r}."
+        )
     if not _is_free(name):
         raise InvalidValueError(
-            "the name must be one that C and C++ leave free, of up to 64 letters, digits and _, "
-            f"such as top1: not {name!r}."
+            f"the name must be one that C and C++ leave free, and {name!r} is a keyword, a macro "
+            "or reserved. Choose another name."
         )
     libraries = (ctypes.CDLL(ctypes.util.find_library(each)) for each in ("c", "m"))
     if name.startswith("pthread_") or any(hasattr(each, name) for each in libraries):
-        raise InvalidValueError(f"the C library has a {name!r} already. Choose another name.")
+        raise InvalidValueError(f"the C library already has {name!r}. Choose another name.")
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class Parameter:
     type: ArrayType
     is_output: bool
     label: str = ""  # what a model's file calls it
+    quantization: tuple[float, int] | None = None  # its scale and its zero point
 
 
 @dataclass(frozen=True)
@@ -110,5 +116,4 @@ def size_names(symbols: Sequence[Symbol], taken: Sequence[str] = ()) -> dict[Sym
 
 def _is_free(name: str) -> bool:
     reserved = name in _KEYWORDS.split() or name.endswith("_t") or name.startswith("AUTOTUNE_")
-    is_name = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name)
-    return bool(is_name) and not (reserved or _MACROS.fullmatch(name))
+    return bool(_NAME.fullmatch(name)) and not (reserved or _MACROS.fullmatch(name))

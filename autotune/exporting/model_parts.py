@@ -51,7 +51,10 @@ class ModelExport:
             [spec.name for spec in self.source.inputs], self.signature, last, sizes, [STATE]
         )
         labels = [*(spec.name for spec in self.source.inputs), *self.source.outputs]
-        arrays = [replace(own, label=label) for own, label in zip(arrays, labels, strict=True)]
+        arrays = [
+            replace(own, label=label, quantization=self.source.quantization.get(label))
+            for own, label in zip(arrays, labels, strict=True)
+        ]
         state_bytes = 1 + sum(own.nbytes for own in self.state.values()) if self.state else 0
         found = Interface(self.name, "A model.", arrays, sizes, state_bytes)
         return replace(found, notes=[*self._other_shapes(found)])

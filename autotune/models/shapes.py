@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from autotune.compiler.errors import InvalidValueError, unknown
+from autotune.compiler.errors import InvalidTypeError, InvalidValueError, unknown
 from autotune.compiler.frontend.workload_text import parse_types
 from autotune.compiler.graph.importers.source import TensorSpec
 from autotune.compiler.ir.dtypes import MAX_ELEMENTS, MAX_RANK, ArrayType
@@ -36,6 +36,9 @@ def parse_shapes(texts: Sequence[str]) -> dict[str, tuple[int | str, ...]]:
 
 
 def input_types(specs: Sequence[TensorSpec], shapes: Shapes) -> tuple[ArrayType | None, ...]:
+    if not isinstance(shapes, Mapping):
+        example = f"{{{specs[0].name if specs else 'x'!r}: (1, 3)}}"
+        raise InvalidTypeError(f"shapes is a dict by name, such as {example}, not {shapes!r:.80}.")
     given = {name: _extents(name, own) for name, own in shapes.items()}
     inputs = [name for spec in specs for name in (spec.name, spec.alias) if name]
     names = list(
@@ -61,11 +64,12 @@ def input_types(specs: Sequence[TensorSpec], shapes: Shapes) -> tuple[ArrayType 
     if free := [
         str(spec) for spec, own in zip(specs, found, strict=True) if own is None and spec.dtype
     ]:
-        lacking = ", ".join(name for name in names if name not in named)
-        where = f" in {lacking}" if named and lacking else ""
+        lacking = [name for name in names if name not in named]
+        where = f" in {', '.join(lacking)}" if named and lacking else ""
+        example = f"{lacking[0]}=1, or {lacking[0]}=1:16 for a range" if lacking else _EXAMPLE
         raise FreeShapeError(
             f"the shapes of {'; '.join(free)} are free{where}. Give each with --shape, or in "
-            f"shapes=: {_EXAMPLE}."
+            f"shapes=. For example: {example}."
         )
     typed = zip(specs, _with_ranges(specs, [own or () for own in found], named), strict=True)
     types = tuple(spec.dtype and ArrayType(spec.dtype, own) for spec, own in typed)

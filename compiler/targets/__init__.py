@@ -36,7 +36,8 @@ def dot_products_of(target: Target) -> list[DotProduct]:
 def parse_target(text: str) -> TargetName:
     if not (match := _FORMS.fullmatch("".join(str(text).lower().split()))):
         raise InvalidValueError(
-            f"unknown target {text!r}. Write cpu, cpu:threads=4, cuda, cuda:sm_80, cuda-sim"
+            f"unknown target {text!r}. Write cpu, cpu:threads=4, cuda, cuda:sm_80 or cuda-sim. "
+            "Only an export can be for another processor, such as cpu:aarch64."
         )
     chip = int(match["sm"]) if match["sm"] else None
     return TargetName(match["gpu"] or "cpu", match["threads"], chip)

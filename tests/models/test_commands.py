@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+import autotune
 from tests.models.flatbuffers_by_hand import Graph, written
 from tests.models.freeze_tflite import FOLDER, f, i
 
@@ -74,6 +75,13 @@ def test_coverage_of_the_formats_and_of_a_file(cli, tmp_path):
     report = json.loads(cli("coverage", "odd.tflite", "--json").out)
     assert report["runs"] is False
     assert report["operators"] == {"REAL": {"count": 1, "status": "not", "refused": 1}}
+    assert cli("coverage", "odd.tflite").out.split()[5:8] == ["REAL", "1", "unsupported"]
+
+
+@pytest.mark.parametrize("use", [autotune.load_model, autotune.tune])
+def test_shapes_without_names_are_refused(net, use, tmp_path, db):
+    with pytest.raises(autotune.Error, match=r"a dict by name, such as \{'x'"):
+        use(tmp_path / net, db=db, shapes=(9, 64))
 
 
 @pytest.mark.parametrize(
@@ -82,6 +90,11 @@ def test_coverage_of_the_formats_and_of_a_file(cli, tmp_path):
         (["tune", "gone.tflite"], "cannot read gone.tflite: No such file"),
         (["bench", "wrong.onnx"], "it is no ONNX model"),
         (["coverage", "net.pb"], "ends in .tflite or .onnx"),
+        (["tune", "net.bin"], "ends in .tflite, .onnx or .pt2"),
+        (["export", "net.bin", "--name", "net"], "ends in .tflite, .onnx or .pt2"),
+        (["export", "Net.TFLite", "--name", "net", "-o", "net.bin/c"], "'net.bin' is a file"),
+        (["export", "Net.TFLite", "--name", "my-net"], "letters, digits or _"),
+        (["bench", "Net.TFLite", "--target", "cpu:aarch64"], "Only an export can"),
         (["tune", "Net.TFLite", "--shape", "y=1"], "unknown input or extent 'y'"),
         (["tune", "Net.TFLite", "--shape", "x"], "a shape is like"),
         (["bench", "Net.TFLite", "--shape", "x=1,2"], "not of the shape [1, 2]"),
@@ -90,6 +103,7 @@ def test_coverage_of_the_formats_and_of_a_file(cli, tmp_path):
 )
 def test_bad_input_is_named_and_leaves_no_database(cli, net, tmp_path, arguments, words):
     shutil.copy(tmp_path / net, tmp_path / "wrong.onnx")
+    shutil.copy(tmp_path / net, tmp_path / "net.bin")
     code, _, message = cli(*arguments)
     assert code == 2 and words in message
     assert not (tmp_path / "tuned.db").exists()

@@ -17,6 +17,8 @@ from autotune.exporting.header import Status
 from autotune.exporting.targets import PROCESSORS
 from tests.matrix.aarch64 import COMPILER, QEMU, emulator
 from tests.matrix.test_aarch64_exports import MAIN
+from tests.models.flatbuffers_by_hand import Graph
+from tests.models.flatbuffers_by_hand import written as flatbuffer
 from tests.models.freeze_tflite import In, f
 from tests.models.test_free_extents import DECODER, ENCODER
 from tests.models.test_onnx import saved  # noqa: F401
@@ -122,6 +124,27 @@ def test_the_header_has_the_files_names_as_text(exported, tmp_path):
     text = (tmp_path / "net.h").read_text()
     assert 'in0: f32[3], called "a_/b____/"' in text
     assert 'out: f32[3], called "scores"' in text
+
+
+def test_the_header_has_scales_and_zero_points(exported, tmp_path):
+    graph = Graph()
+    x = graph.input(np.ones(3, np.int8), Name="x", scale=[0.1], zero=[-7])
+    (path := tmp_path / "net.tflite").write_bytes(
+        flatbuffer(graph.giving(graph.op("DEQUANTIZE", x)))
+    )
+    exported(path)
+    main = "int main(void) { return net_x_SCALE != 0.1f || 1 - net_x_ZERO_POINT != 8; }"
+    (tmp_path / "use.c").write_text(f'#include "net.h"\n{main}')
+    for command in (["cc", "use.c", *FLAGS], ["./a.out"]):
+        assert (done := run(command, cwd=tmp_path)).returncode == 0, done.stderr
+
+
+def test_a_failed_export_leaves_the_earlier_header(cli, tmp_path):
+    (tmp_path / "total.h").write_text("earlier")
+    (tmp_path / "total.o").mkdir()
+    assert "cannot write 'total.o'" in cli("export", "sum(f32[8])", "--name", "total").err
+    assert (tmp_path / "total.h").read_text() == "earlier"
+    assert not [*tmp_path.glob(".*.draft")]
 
 
 def test_a_cache_grows_by_two_sizes(saved, exported):  # noqa: F811
