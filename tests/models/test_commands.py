@@ -79,9 +79,10 @@ def test_coverage_of_the_formats_and_of_a_file(cli, tmp_path):
 
 
 @pytest.mark.parametrize("use", [autotune.load_model, autotune.tune])
-def test_shapes_without_names_are_refused(net, use, tmp_path, db):
+def test_shapes_without_names_are_refused(net, use, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with pytest.raises(autotune.Error, match=r"a dict by name, such as \{'x'"):
-        use(tmp_path / net, db=db, shapes=(9, 64))
+        use(net, shapes=(9, 64))
 
 
 @pytest.mark.parametrize(
