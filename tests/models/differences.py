@@ -8,17 +8,18 @@ IGNORE_NAN = "ArgMax ArgMin GlobalMaxPool Hardmax MaxPool ReduceLogSumExp Reduce
 THROUGH_F32 = "GroupNormalization RMSNormalization Shrink"
 THROUGH_F64 = "Einsum Pow ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare"
 BY_RAW_MOMENTS = "InstanceNormalization MeanVarianceNormalization"
+FROM_THE_FIRST = f"{BY_RAW_MOMENTS} GroupNormalization LayerNormalization"  # here, not there
 
 
 def error_floor(kind, x):
-    """The size of a result below which ONNX Runtime's error no longer shrinks with it."""
+    """The size of a result below which one side's error no longer shrinks with it."""
     if kind == "Resize":  # it finds the weights in f32
         return (
             abs(x.astype("f8")).max(initial=0)
             * max(x.shape)
             * {2: 0, 4: 1, 8: 2**28}.get(x.itemsize, 0)
         )
-    return 1 if kind in BY_DIFFERENCES.split() else 0
+    return 1 if kind in (*BY_DIFFERENCES.split(), *FROM_THE_FIRST.split()) else 0
 
 
 def is_left_out(kind, arrays, attributes):
