@@ -140,6 +140,13 @@ def test_nearest_resizing_takes_the_pixel_that_pytorch_takes(gives, length, scal
     gives(expected, nodes, {"s": np.float32([1, 1, scale])}, x=x)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_resizing_an_empty_axis_warns_of_nothing(gives, mode):
+    nodes, scales = f'y = Resize<mode="{mode}">(x, , s)', np.float32([1.5, 2])
+    gives(np.ones((0, 6), "f4"), nodes, {"s": scales}, x=np.ones((0, 3), "f4"))
+
+
 def test_integer_operands_stay_exact(gives):
     x = whole(3, -7, 1, -1)
     gives(whole(3**39, -(7**21), 1, -1), "y = Pow(x, n)", x=x, n=whole(39, 21, -5, -3))

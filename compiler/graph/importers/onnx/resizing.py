@@ -156,6 +156,8 @@ def _targets(
 def _sources(how: str, places: Array, length: int, scale: float, start: float, end: float) -> Any:
     """Where in the input each element lies. Runtimes choose the nearest by arithmetic in f32."""
     count, own = len(places), places.dtype.type
+    if not count:
+        return places
     gaps, spread = (count - 1, places) if count > 1 else (1, places + 0.5)
     offset = length / 2 * (1 - count / (own(scale) * length))
     usual = {name: each(places, scale, length, gaps) for name, each in _AT_RUN_TIME.items()}
