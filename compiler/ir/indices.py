@@ -1,30 +1,32 @@
 """Splitting a computed index into its affine part, which has constant strides, and the rest."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from autotune.compiler.ir.dtypes import DType
-from autotune.compiler.ir.expr import Const, Expr, Index, Op, Size, bottom_up, renewed
+from autotune.compiler.ir.expr import Const, Expr, Index, Op, Size, bottom_up, leaves_first, renewed
 from autotune.compiler.ir.hints import hinted
 
 
 def split_affine(index: Expr) -> tuple[Index, list[tuple[Expr, int]]]:
     """A linear form, and the computed values whose multiples are added to it."""
-    form, computed = Index(), []
-    waiting = [(index, 1)]  # no recursion, as inlining can make a sum deeper than Python's stack
-    while waiting:
-        node, times = waiting.pop()
+    form, computed, multiples = Index(), [], Counter({id(index): 1})
+    for node in reversed([*leaves_first(index)]):  # so a shared node has all its multiples by now
+        if not (times := multiples[id(node)]):
+            continue
         match node:
             case Index():
                 form = form.plus(node, times)
             case Const(number):
                 form = form.plus(int(number), times)
             case Op("add" | "sub" as name, (left, right)):
-                waiting += [(right, times if name == "add" else -times), (left, times)]
+                multiples[id(left)] += times
+                multiples[id(right)] += times if name == "add" else -times
             case Op("mul", (value, Index(factor, ()))) | Op("mul", (Index(factor, ()), value)):
-                waiting.append((value, times * factor))
+                multiples[id(value)] += times * factor
             case _:
                 computed.append((node, times))
-    return form, computed
+    return form, computed[::-1]
 
 
 def as_quotient(value: Expr) -> tuple[Index, int] | None:

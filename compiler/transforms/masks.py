@@ -15,17 +15,23 @@ from autotune.compiler.ir.reducer import Values
 
 def constraints(condition: Expr, stage: Stage, *, holds: bool = True) -> list[Index]:
     """Forms that are all 0 or more wherever the condition `holds`, or wherever it does not."""
-    match condition:
-        case Op("not", (inner,)):
-            return constraints(inner, stage, holds=not holds)
-        case Op("and" | "or" as name, parts, DType.bool) if holds == (name == "and"):
-            return [form for part in parts for form in constraints(part, stage, holds=holds)]
-        case Op("lt" | "le" as name, sides):
-            left, right = (_as_bound(side, stage) for side in sides)
-            if left and right:
-                gap = right.plus(left, -1).plus(-1 if name == "lt" else 0)
-                return [gap if holds else Index(-1).plus(gap, -1)]
-    return []
+    forms, waiting, seen = [], [(condition, holds)], set[tuple[int, bool]]()
+    while waiting:
+        node, holds = waiting.pop()
+        if (id(node), holds) in seen:
+            continue
+        seen.add((id(node), holds))
+        match node:
+            case Op("not", (inner,)):
+                waiting.append((inner, not holds))
+            case Op("and" | "or" as name, parts, DType.bool) if holds == (name == "and"):
+                waiting += [(part, holds) for part in parts[::-1]]
+            case Op("lt" | "le" as name, sides):
+                left, right = (_as_bound(side, stage) for side in sides)
+                if left and right:
+                    gap = right.plus(left, -1).plus(-1 if name == "lt" else 0)
+                    forms.append(gap if holds else Index(-1).plus(gap, -1))
+    return forms
 
 
 def where_not(value: Expr, constant: float, stage: Stage) -> list[Index]:
@@ -54,18 +60,20 @@ def support(stage: Stage) -> list[Index]:
 
 def _as_bound(value: Expr, stage: Stage) -> Index | None:
     """`as_form`, for numbers and dynamic extents too."""
-    match value:
-        case Const(number, DType.i32 | DType.i64):
-            return Index(int(number))
-        case Size(extent):
-            return Index(hinted(extent))
-        case Op("add" | "sub" as name, parts, DType.i64):
-            left, right = (_as_bound(part, stage) for part in parts)
-            return left and right and left.plus(right, 1 if name == "add" else -1)
-        case Op("cast", (inner,), DType.i32) if inner.dtype is DType.i64:
-            form = _as_bound(inner, stage)
-            return form if form and _is_short(form, stage) else None
-    return as_form(value, stage)
+
+    def bound(node: Expr, children: tuple[Index | None, ...]) -> Index | None:
+        match node, children:
+            case Const(number, DType.i32 | DType.i64), _:
+                return Index(int(number))
+            case Size(extent), _:
+                return Index(hinted(extent))
+            case Op("add" | "sub" as name, _, DType.i64), (left, right):
+                return left and right and left.plus(right, 1 if name == "add" else -1)
+            case Op("cast", (inner,), DType.i32), (form,) if inner.dtype is DType.i64:
+                return form if form and _is_short(form, stage) else None
+        return as_form(node, stage)
+
+    return bottom_up([value], bound)[0]
 
 
 def _is_short(form: Index, stage: Stage) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import combinations
@@ -103,16 +103,17 @@ class Contraction:
         every = axes_in(term)
         if self.dot_product:
             return [Operand(each, self.stage.axes) for each in term.children]
-
-        def parts(node: Expr) -> Iterator[Expr]:
+        found, waiting, seen = list[Expr](), [term], set[int]()
+        while waiting:
+            if id(node := waiting.pop()) in seen:
+                continue
+            seen.add(id(node))
             places = {read.place for read in _outermost_reads(node) if axes_in(read)}
             if places and (len(places) == 1 or axes_in(node) < every):
-                yield node
+                found.append(node)
             elif places:
-                yield from (part for child in node.children for part in parts(child))
-
-        found = {id(part): part for part in parts(term)}
-        return [Operand(part, self.stage.axes) for part in found.values()]
+                waiting += node.children[::-1]
+        return [Operand(part, self.stage.axes) for part in found]
 
     @cached_property
     def cost(self) -> float:

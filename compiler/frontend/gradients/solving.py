@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from autotune.compiler.frontend.values import Value, term_of
@@ -45,6 +46,7 @@ class Solution:
         self._loops, self._zeros = set(loops), list[_Affine]()
         self._divisions: dict[tuple[Term, int], tuple[_Affine, _Affine]] = {}
         for place, (index, coordinate) in enumerate(zip(indices, point, strict=True)):
+            self._affine = cache(self._as_affine)  # for one index, as a failure undoes divisions
             before = [*self._zeros], dict(self._divisions)
             try:
                 own = self._affine(index).plus(_Affine({}, coordinate), -1)
@@ -56,7 +58,7 @@ class Solution:
             self._zeros = sorted(map(self._reduced, self._zeros), key=lambda own: -len(own.factors))
             self._solve(self._zeros.pop())
 
-    def _affine(self, term: Term) -> _Affine:
+    def _as_affine(self, term: Term) -> _Affine:
         if term.axes.isdisjoint(self._loops):
             return _Affine({}, term.detail if term.op in ("const", "extent") else Value(term))
         if term.dtype.size < 8:  # it may wrap around
