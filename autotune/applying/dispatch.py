@@ -14,7 +14,7 @@ from autotune.applying.signatures import Signature, target_distance, threads_of
 from autotune.compiler.errors import Error
 from autotune.compiler.frontend.workload_text import Call, parse_call
 from autotune.compiler.ir.dtypes import ArrayType, symbols_of
-from autotune.compiler.ir.extents import ROWS, Sizes, Symbol, least, most
+from autotune.compiler.ir.extents import ROWS, Sizes, Symbol, least, most, substituted
 from autotune.compiler.ir.hints import hinted
 from autotune.compiler.ir.integers import bucket_of, power_of_two
 from autotune.compiler.operators import BUILT_IN
@@ -22,7 +22,13 @@ from autotune.compiler.schedule.plan import Plan
 from autotune.compiler.schedule.variants import batched
 from autotune.compiler.targets import Target
 from autotune.compiler.targets.cpu import COLD_WEIGHTS, CpuTarget
-from autotune.compiler.workloads.buckets import agrees, bucketed, flattened, size_count
+from autotune.compiler.workloads.buckets import (
+    agrees,
+    bucketed,
+    flattened,
+    rows_per_row,
+    size_count,
+)
 from autotune.compiler.workloads.signatures import matched, solved
 from autotune.compiler.workloads.workload import Workload, call_of, parse_workload
 from autotune.db.records import Best
@@ -89,13 +95,20 @@ class Dispatch:
 
     def choose(self, workload: Workload, *, sized: bool = False) -> Choice:
         """Choose a config. Unless `sized`, its code may serve a whole bucket of batch sizes."""
-        views = list(dict.fromkeys([workload, flattened(workload)]))
+        choice = self._choose(workload, flat := flattened(workload), sized)
+        if flat is workload or not (workload.rows and flat.rows):
+            return choice
+        rows = {flat.rows: workload.rows.extent * rows_per_row(workload)}
+        return replace(choice, sizes=substituted(choice.sizes, rows))
+
+    def _choose(self, workload: Workload, flat: Workload, sized: bool) -> Choice:
+        views = dict.fromkeys([workload, flat])
         related = [(view, *found) for view in views for found in self._related(view)]
         for view, record, types in sorted(related, key=lambda each: size_count(each[2])):
             is_wider = size_count(types) > size_count(view.signature)
             if not (sized and is_wider) and (choice := self._exact(view, record, types)):
                 return choice
-        why, flat = self._why_not(workload, related), views[-1]
+        why = self._why_not(workload, related)
         if workload.operator.is_layer and (choice := self._inherited(related, why)):
             return choice
         bucket = None if sized or workload.symbols else bucketed(flat)

@@ -3,6 +3,7 @@
 import json
 import threading
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -237,3 +238,14 @@ def test_equal_sizes_find_the_records_of_extents_that_were_tuned_apart(saved, db
     layers = json.loads(cli("bench", path, *shapes, "--db", db, "--json").out)["layers"]
     assert {layer["origin"] for layer in layers} == {"tuned"}
     assert cli("coverage", path, "--shape", "h=17:64", "--shape", "w=h").code == 0
+
+
+@pytest.mark.parametrize("middle", [1, 5])
+@pytest.mark.parametrize("node", ["Softmax(x)", "CumSum(x, axis)", "ArgMax<axis = 2>(x)"])
+def test_a_lone_operator_on_rows_takes_a_free_batch_before_fixed_axes(saved, node, middle):  # noqa: F811
+    """Its kernel is for the flattened rows, whose number is a multiple of the model's own size."""
+    path = saved(f"g (float[n,{middle},7] x) => (y) {{ y = {node} }}", axis=np.array(2))
+    model = autotune.load_model(path)
+    for batch in (2, 4, 3):
+        checked(model, path, f(batch, middle, 7))
+    assert len(built(model)) == 1
