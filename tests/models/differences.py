@@ -26,6 +26,8 @@ def is_left_out(kind, arrays, attributes):
     x, *others = arrays
     if kind in THROUGH_F32.split() and x.dtype not in ("f2", "f4"):
         return True
+    if kind == "Einsum" and not x.size:  # this can end its process
+        return True
     if "Pool" in kind and attributes and not _has_a_window(x, **attributes):
         return True
     check = _of_floats if x.dtype.kind == "f" else _of_integers

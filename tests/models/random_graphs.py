@@ -46,14 +46,24 @@ def model_of(nodes, inputs, weights, outputs):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=10)
 
 
+def random_shape(rng):
+    """One in ten is a scalar's or is empty."""
+    shape = [pick(rng, [1, 2, 3, 5, 8, 17]) for _ in range(pick(rng, [1, 2, 2, 3, 3, 4, 4]))]
+    shape[-1] = pick(rng, [shape[-1], shape[-1], 70]) if len(shape) < 4 else shape[-1] % 9
+    empty = [*shape]
+    empty[rng.integers(len(shape))] = 0
+    return pick(rng, [[], empty, *[shape] * 18])
+
+
 class Graph:
-    def __init__(self, seed):
+    def __init__(self, seed, kinds=MAKERS, x=None, most_nodes=5):
+        """`x` is the first input. Without it that is random too, and may be a weight."""
         self.rng = rng = np.random.default_rng(seed)
         self.nodes, self.inputs, self.weights, self.computed = [], {}, {}, []
-        shape = [pick(rng, [1, 2, 3, 5, 8, 17]) for _ in range(pick(rng, [1, 2, 2, 3, 3, 4, 4]))]
-        shape[-1] = pick(rng, [shape[-1], shape[-1], 70]) if len(shape) < 4 else shape[-1] % 9
-        first = self.given(values(rng, shape, pick(rng, FLOATS * 2 + INTEGERS)), rng.random() < 0.9)
-        wanted = rng.integers(1, 6)
+        self.kinds, is_input = kinds, x is not None or rng.random() < 0.9
+        x = values(rng, random_shape(rng), pick(rng, FLOATS * 2 + INTEGERS)) if x is None else x
+        first = self.given(x, is_input)
+        wanted = rng.integers(most_nodes) + 1
         for _ in range(200):
             if len(self.nodes) < wanted:
                 self.attempt(pick(rng, [*self.computed[-1:] * 8, *self.computed, first]))
@@ -76,7 +86,7 @@ class Graph:
 
     def attempt(self, x):
         """Adds a node, unless ONNX Runtime refuses it or differs on purpose."""
-        kind, before = pick(self.rng, MAKERS), (dict(self.inputs), dict(self.weights))
+        kind, before = pick(self.rng, self.kinds), (dict(self.inputs), dict(self.weights))
         try:
             others, attributes = MAKERS[kind](self.rng, x.array)
         except (ArithmeticError, IndexError, ValueError):  # it has too few axes, or an empty one
@@ -153,10 +163,12 @@ def verdicts(found, expected):
     return right | (abs(found - first) <= MARGIN * spread), close
 
 
-def compared(seed, path, target="cpu"):
+def compared(seed, path, target="cpu", **options):
     """What is wrong with that graph's outputs, if anything, and the share that was held closely."""
     with warnings.catch_warnings(action="ignore"):
-        graph = Graph(seed)
+        graph = Graph(seed, **options)
+    if not graph.nodes:  # ONNX Runtime takes none of these kinds on this shape
+        return None, 1
     model = graph.model()
     if seed % 2:
         leave_extents_free(model, graph.rng)

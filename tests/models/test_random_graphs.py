@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.models.random_graphs import Graph, compared, verdicts
+from tests.models.random_nodes import MAKERS
 from tests.support import in_soak
 
 
@@ -12,6 +13,15 @@ def test_random_graphs_give_what_onnx_runtime_gives(first, tmp_path):
     found = {seed: compared(seed, tmp_path / "random.onnx") for seed in range(first, first + 50)}
     assert not {seed: fault for seed, (fault, _) in found.items() if fault}
     assert np.mean([closely_held for _, closely_held in found.values()]) > 0.9
+
+
+@pytest.mark.parametrize(
+    "shape", [(), (2, 0, 4, 4), *map(in_soak, [(0,), (0, 3), (3, 0), (0, 3, 4, 4), (2, 3, 0, 4)])]
+)
+def test_every_operator_takes_a_scalar_or_an_empty_array_as_onnx_runtime_does(shape, tmp_path):
+    path, x = tmp_path / "random.onnx", np.full(shape, -0.5, "f4")
+    found = (compared(0, path, kinds=[kind], x=x, most_nodes=1)[0] for kind in MAKERS)
+    assert not [*filter(None, found)]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -71,9 +71,13 @@ def conv(x: Node, weight: Node, window: Window) -> Node:
 
 
 def conv_options(x: Node, weight: Node, window: Window) -> dict[str, Any]:
+    return {"groups": _groups(x, weight, window.layout), **window.options}
+
+
+def _groups(x: Node, weight: Node, layout: str) -> int:
     """The weight's channels lie where the input's do, and their numbers give the groups."""
-    channels, own = (split_layout(window.layout, each.shape)[1] for each in (x, weight))
-    return {"groups": channels // own if own else 1, **window.options}
+    channels, own = (split_layout(layout, each.shape)[1] for each in (x, weight))
+    return channels // own if own else 1
 
 
 def pool(name: str, x: Node, window: Window) -> Node:
@@ -113,7 +117,8 @@ def _counts(x: Node, slide: Slide, low: int, high: int) -> Node:
 
 def moving_sum(x: Node, axis: int, before: int, after: int) -> Node:
     """The sum of each element and its `before` and `after` neighbours along an axis."""
-    axis = x.axis(axis)
+    if not x.shape[axis := x.axis(axis)]:
+        return x
     lines = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
     window = Window.of(lines.shape, [before + 1 + after], [1], [1], "nhwc")
     options = window.padded([(before, after)]).options
@@ -127,7 +132,7 @@ def transposed_conv(x: Node, weight: Node, window: Window) -> Node:
     Phases whose taps align are one convolution. No weight is padded, as 0 * NaN would spread.
     """
     slides, last, count = window.slides, x.rank - 1, x.shape[0]
-    filters, groups = weight.shape[0], x.shape[-1] // weight.shape[-1]
+    filters, groups = weight.shape[0], _groups(x, weight, "nhwc")
     spans = [n + (s.reach - 1) // s.stride for n, s in zip(x.shape[1:-1], slides, strict=True)]
 
     def sums(runs: Sequence[list[range]]) -> Node:

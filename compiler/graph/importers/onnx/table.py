@@ -79,7 +79,7 @@ _SAME_MEANING = {
     "Sub": "subtract", "Tanh": "tanh", "Where": "where", "Xor": "xor",
 }  # fmt: skip
 _AS_FUNCTIONS = (
-    "Attention", "CastLike", "Celu", "CenterCropPad", "GeGLU", "Mish", "NegativeLogLikelihoodLoss",
+    "Attention", "CastLike", "CenterCropPad", "GeGLU", "Mish", "NegativeLogLikelihoodLoss",
     "RotaryEmbedding", "Selu", "SoftmaxCrossEntropyLoss", "Softsign", "SwiGLU", "Swish",
     "ThresholdedRelu",
 )  # fmt: skip
@@ -95,6 +95,8 @@ _ELEMENTWISE: dict[str, Translate] = {
     "BitCast": lambda _, x, *, to: shapes.reinterpreted(x, dtype_of(to)),
     "BitShift": lambda _, x, y, *, direction: x.apply(f"{direction.lower()}_shift", y),
     "Cast": _cast,
+    # The standard's body has alpha as an array of one element, which would give a scalar an axis.
+    "Celu": lambda op, x, **alpha: expanded(op, x, **alpha)[0].reshape(*x.shape),
     "Clip": _clip,
     "Cosh": lambda _, x: maths.hyperbolic(x, odd=False),
     "Div": plain(maths.divide),
