@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from operator import call, eq, itemgetter
 from typing import Any, cast
 
@@ -106,10 +106,7 @@ def _getter(result: Any, weights: Sequence[Handle]) -> Callable[[list[Handle]], 
 
 
 class Executor(ControlFlow):
-    """`outputs(arrays)` runs it, or raises OtherSizeError if the data needs another network.
-
-    Each run reuses its buffers, so only one may be in progress at a time.
-    """
+    """Each run reuses its buffers, so only one may be in progress at a time."""
 
     def __init__(self, compiled: CompiledModel, backend: Backend, pool: WeightPool) -> None:
         super().__init__((plan := compiled.plan).module)
@@ -127,7 +124,15 @@ class Executor(ControlFlow):
         self._types = [own.type for own in self._results]
         is_static = not (symbols_of(plan.signature) or plan.measured)
         self.is_static_on_cpu = is_static and isinstance(backend.target, CpuTarget)
-        self.outputs = self._shortest_path()
+        self._only_segment: Segment | None = None
+        self._places: list[int] = []  # of that segment's arguments, among the model's inputs
+        self._output_makers: list[Callable[[], Any]] = []  # if it writes the outputs as they are
+        match (main := plan.module.main).body.bindings:
+            case (ir.Let(var, ir.Fused(args)),) if var is main.body.result:
+                self._only_segment = self.segments[var]
+                self._places = [*map(main.parameters.index, args)]
+                if self._writes_outputs(plan.segments[var], len(args)):
+                    self._output_makers = [own.make for own in self._results]
 
     @property
     def layers(self) -> list[Layer]:
@@ -152,30 +157,20 @@ class Executor(ControlFlow):
                 table[:] = [evaluated(extent, sizes) for extent in extents]
             self._types, self._sizes = [own.type for own in self._results], sizes
 
-    def _outputs(self, evaluate: Callable[..., Any], arrays: Sequence[Array]) -> list[Array]:
-        taken, self._seen = self.backend.put(arrays), {}
-        return self.backend.results(evaluate(*taken), self._types, taken)
+    def outputs(self, arrays: Sequence[Array]) -> list[Array]:
+        """Run it. This raises OtherSizeError if the data needs another network.
 
-    def _shortest_path(self) -> Callable[[Sequence[Array]], list[Array]]:
-        """A model pushes Python out of the caches, so each step that it skips saves microseconds.
-
+        A model pushes Python out of the caches, so each step that it skips saves microseconds.
         One segment needs no interpreter. If that is all a CPU has to do, it needs no handles.
         """
-        match (main := self.plan.module.main).body.bindings:
-            case (ir.Let(var, ir.Fused(args)),) if var is main.body.result:
-                segment, places = self.segments[var], [*map(main.parameters.index, args)]
-            case _:
-                return partial(self._outputs, self.run)
-        if not self._writes_outputs(self.plan.segments[var], len(places)):
-            return partial(self._outputs, lambda *taken: segment([taken[n] for n in places]))
-        makers = [own.make for own in self._results]
-
-        def outputs(arrays: Sequence[Array]) -> list[Array]:
-            results = [*map(call, makers)]
+        segment, places = self._only_segment, self._places
+        if segment and self._output_makers:
+            results = [*map(call, self._output_makers)]
             segment.chain(*map(arrays.__getitem__, places), *results)
             return results
-
-        return outputs
+        taken, self._seen = self.backend.put(arrays), {}
+        found = segment([taken[n] for n in places]) if segment else self.run(*taken)
+        return self.backend.results(found, self._types, taken)
 
     def _writes_outputs(self, segment: SegmentPlan, inputs: int) -> bool:
         """Whether the arrays that the segment makes can be the model's outputs, as they are."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -116,7 +115,7 @@ class Model:
         self._source, self.backend = source, settings.backend
         self._running = lock_freed_in_child()
         self._builds = Builds(source, settings)
-        self._also_taking = cache(lambda names: self._variant(names, settings))
+        self._settings, self._variants = settings, dict[frozenset[str], Model]()
         self._last: _Last | None = None
         self._state: dict[Hashable, Array] = {}  # the variables that a run has written
 
@@ -145,17 +144,19 @@ class Model:
         with self._running:
             self._state.clear()
 
-    def _variant(self, optional: frozenset[str], settings: BuildSettings) -> Model:
+    def _also_taking(self, optional: frozenset[str]) -> Model:
         """This model with more inputs. The two share their variables."""
-        other = Model(self._source.also_taking(optional), replace(settings, cache=None))
-        other._state, other._running = self._state, self._running
-        return other
+        if optional not in self._variants:
+            other = Model(self._source.also_taking(optional), replace(self._settings, cache=None))
+            other._state, other._running = self._state, self._running
+            self._variants[optional] = other
+        return self._variants[optional]
 
     def _run_carefully(self, inputs: Sequence[Any], named: dict[str, Any]) -> list[Any]:
         in_dict = len(inputs) == 1 and isinstance(inputs[0], Mapping)
         inputs, named = ((), {**inputs[0], **named}) if in_dict else (inputs, named)
         if fed := frozenset(self._source.optional.intersection(named)):
-            other: Model = self._also_taking(fed)
+            other = self._also_taking(fed)
             rest = {name: own for name, own in named.items() if name not in fed}
             given = dict(zip(self.inputs, self._in_order(inputs, rest), strict=True))
             return other.run(named | given)

@@ -1,5 +1,6 @@
 import threading
 import warnings
+import weakref
 
 import numpy as np
 import onnx
@@ -121,13 +122,25 @@ def test_a_model_of_one_chain_runs_directly_with_its_inputs_and_shapes_in_order(
         flat=np.array([6]),
     )
     model, inputs = autotune.load_model(path), [f(2, 3), f(3)]
-    monkeypatch.setattr(model.backend, "put", None)  # which any other path would call
-    first, second = (model.run(*inputs) for _ in range(2))
+    with monkeypatch.context() as patch:
+        patch.setattr(model.backend, "put", None)  # which any other path would call
+        first, second = (model.run(*inputs) for _ in range(2))
+    monkeypatch.setattr(model._last.build.executor, "_only_segment", None)
+    assert [y.tobytes() for y in model.run(*inputs)] == [y.tobytes() for y in first]
     assert model._last.build.is_plain and not any(map(np.shares_memory, first, second))
     powers = np.exp(inputs[0])
     for flat, softmax in (first, second):
         np.testing.assert_array_equal(flat, (inputs[1] - inputs[0]).ravel(), strict=True)
         np.testing.assert_allclose(softmax, powers / powers.sum(1, keepdims=True), 1e-5)
+
+
+@pytest.mark.parametrize("shapes", [None, {"n": 5}])
+def test_a_dropped_model_frees_its_buffers_without_the_garbage_collector(saved, shapes):
+    model = autotune.load_model(saved(DENSE, w=f(4, 3)), shapes=shapes)
+    model.run(f(5, 4), f(5, 1))
+    executor = weakref.ref(model._last.build.executor)
+    del model
+    assert executor() is None
 
 
 def test_unsupported_operators_are_listed_with_their_nodes_and_the_rest_is_tunable(saved):
