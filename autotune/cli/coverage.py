@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from autotune.cli import options
 from autotune.cli.output import print_json, print_table, print_text
 from autotune.compiler.errors import InvalidValueError
-from autotune.compiler.graph.importers import FORMATS, importer_of, open_model
+from autotune.compiler.graph.importers import FORMATS, format_of, importer_of, open_model
 from autotune.compiler.graph.importers.source import listed
 from autotune.models.network import whole_network
 from autotune.models.shapes import FreeShapeError, Shapes, parse_shapes
@@ -59,7 +59,7 @@ def _worded(status: object) -> object:
 
 def _cover_file(path: Path, shapes: Shapes, as_json: bool) -> bool | None:
     """Print a model's coverage, and return whether it can run: None if free shapes decide."""
-    source, table = open_model(path), importer_of(path.suffix[1:]).coverage()
+    source, table = open_model(path), importer_of(format_of(path)).coverage()
     try:
         problems, free = whole_network(source, shapes).problems, None
     except FreeShapeError as error:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from autotune.compiler.errors import InvalidValueError
-from autotune.compiler.graph.importers import is_model
+from autotune.compiler.graph.importers import format_of, is_model
 from autotune.compiler.workloads.workload import Workload, parse_workload
 
 DEFAULT_DB = Path("tuned.db")
@@ -15,8 +15,8 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # exit codes; the last is how shells
 
 
 def _no_other_file(text: str) -> str:
-    if "(" not in text and os.path.isfile(text) and not is_model(text):
-        raise InvalidValueError(f"{text} is a file, but a model's ends in .tflite, .onnx or .pt2.")
+    if "(" not in text and os.path.isfile(text):
+        format_of(Path(text))
     return text
 
 

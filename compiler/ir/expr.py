@@ -278,14 +278,15 @@ def contracted(node: Expr) -> Expr:
     return node
 
 
-def nodes(*exprs: Expr) -> Iterator[Expr]:
-    """Every node, parents first. A node with several parents is yielded once."""
+def nodes(*exprs: Expr, enters: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Every node once, parents first. With `enters`, only the children of the nodes it accepts."""
     waiting, seen = list(exprs[::-1]), set()
     while waiting:
         if id(node := waiting.pop()) not in seen:
             seen.add(id(node))
             yield node
-            waiting += node.children[::-1]
+            if not enters or enters(node):
+                waiting += node.children[::-1]
 
 
 def axes_in(value: Expr) -> frozenset[str]:
@@ -304,8 +305,8 @@ def is_sum_of_products(value: Expr) -> bool:
     return is_product(value)
 
 
-def leaves_first(*exprs: Expr) -> Iterator[Expr]:
-    """Every node once, each after its children."""
+def leaves_first(*exprs: Expr, enters: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """As `nodes`, but each comes after its children."""
     waiting, seen = [(expr, False) for expr in exprs[::-1]], set()
     while waiting:
         node, ready = waiting.pop()
@@ -314,7 +315,8 @@ def leaves_first(*exprs: Expr) -> Iterator[Expr]:
         elif id(node) not in seen:
             seen.add(id(node))
             waiting.append((node, True))
-            waiting += [(child, False) for child in node.children[::-1]]
+            if not enters or enters(node):
+                waiting += [(child, False) for child in node.children[::-1]]
 
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:

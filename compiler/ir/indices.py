@@ -11,7 +11,8 @@ from autotune.compiler.ir.hints import hinted
 def split_affine(index: Expr) -> tuple[Index, list[tuple[Expr, int]]]:
     """A linear form, and the computed values whose multiples are added to it."""
     form, computed, multiples = Index(), [], Counter({id(index): 1})
-    for node in reversed([*leaves_first(index)]):  # so a shared node has all its multiples by now
+    # In this order, a shared node has all its multiples when its turn comes.
+    for node in reversed([*leaves_first(index, enters=_is_arithmetic)]):
         if not (times := multiples[id(node)]):
             continue
         match node:
@@ -27,6 +28,10 @@ def split_affine(index: Expr) -> tuple[Index, list[tuple[Expr, int]]]:
             case _:
                 computed.append((node, times))
     return form, computed[::-1]
+
+
+def _is_arithmetic(node: Expr) -> bool:
+    return isinstance(node, Op) and node.name in ("add", "sub", "mul")
 
 
 def as_quotient(value: Expr) -> tuple[Index, int] | None:

@@ -36,18 +36,14 @@ class CpuRunner:
         return functools.partial(call, *arrays)
 
     def checking(self, checker: BaseChecker) -> Callable[[Built], str | None]:
-        return lambda binary: checker.fault(self._kernel(checker.workload, binary))
+        return lambda binary: checker.fault(self._kernel(checker.workload, binary, {}))
 
     def timeable(self, workload: Workload, binary: Built, arrays: Sequence[Array]) -> Run:
         inputs, outputs = arrays[: len(workload.inputs)], tuple(arrays[len(workload.inputs) :])
         out = outputs if workload.computation.several else outputs[0]
-        if isinstance(binary, ExternBinary):
-            run = functools.partial(self._extern_kernel(workload, binary), *inputs)
-            return functools.partial(run, out=out) if binary.recipe.writes_out else run
-        call = load(binary, self.target.threads)
-        if constants := {place: inputs[place] for place in workload.constants}:
-            call = on_prepared_weights(call, constants, self._evicted_bytes)
-        kernel = Kernel(workload, call, workload.sizes_of(binary.symbols))
+        kernel = self._kernel(workload, binary, {n: inputs[n] for n in workload.constants})
+        if isinstance(binary, ExternBinary) and not binary.recipe.writes_out:
+            return functools.partial(kernel, *inputs)
         return functools.partial(kernel, *inputs, out=out)
 
     def evictor(self) -> Run:
@@ -57,10 +53,13 @@ class CpuRunner:
     def timer(self, evict: Run | None) -> Timer:
         return Timer(evict)
 
-    def _kernel(self, workload: Workload, binary: Built) -> BaseKernel:
+    def _kernel(self, workload: Workload, binary: Built, weights: dict[int, Array]) -> BaseKernel:
+        """The `weights`, by their places among the inputs, are packed once and not in each call."""
         if isinstance(binary, ExternBinary):
             return self._extern_kernel(workload, binary)
         call = load(binary, self.target.threads)
+        if weights:
+            call = on_prepared_weights(call, weights, self._evicted_bytes)
         return Kernel(workload, call, workload.sizes_of(binary.symbols))
 
     def _loaded(self, workload: Workload, binary: ExternBinary) -> BaseKernel:

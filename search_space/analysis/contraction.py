@@ -103,16 +103,15 @@ class Contraction:
         every = axes_in(term)
         if self.dot_product:
             return [Operand(each, self.stage.axes) for each in term.children]
-        found, waiting, seen = list[Expr](), [term], set[int]()
-        while waiting:
-            if id(node := waiting.pop()) in seen:
-                continue
-            seen.add(id(node))
-            places = {read.place for read in _outermost_reads(node) if axes_in(read)}
-            if places and (len(places) == 1 or axes_in(node) < every):
-                found.append(node)
-            elif places:
-                waiting += node.children[::-1]
+
+        def places(node: Expr) -> int:
+            return len({read.place for read in _outermost_reads(node) if axes_in(read)})
+
+        def joins_operands(node: Expr) -> bool:
+            return places(node) > 1 and not axes_in(node) < every
+
+        parts = nodes(term, enters=joins_operands)
+        found = [part for part in parts if places(part) and not joins_operands(part)]
         return [Operand(part, self.stage.axes) for part in found]
 
     @cached_property

@@ -32,13 +32,17 @@ def importer_of(kind: str) -> ModuleType:
     return import_module(f"{__name__}.{kind}")
 
 
+def format_of(path: Path) -> str:
+    if (suffix := path.suffix[1:].lower()) not in SUFFIXES:
+        known = " or ".join(f".{each}" for each in FORMATS)
+        raise InvalidValueError(f"a model's name ends in {known}, unlike {str(path)!r}.")
+    return suffix
+
+
 def open_model(name: str | os.PathLike[str]) -> Source:
-    if (path := Path(name)).suffix[1:].lower() not in SUFFIXES:
-        raise InvalidValueError(
-            f"a model's name ends in .tflite or .onnx or .pt2, unlike {str(path)!r}."
-        )
+    importer = importer_of(format_of(path := Path(name)))
     try:
-        source: Source = importer_of(path.suffix[1:]).open_file(path)
+        source: Source = importer.open_file(path)
     except ModelFileError as error:
         raise ModelFileError(f"cannot read {path}: {error}") from None
     except OSError as error:
