@@ -31,6 +31,7 @@ soak: $(VENV)/peers.stamp $(VENV)/dev.stamp
 	$(BIN)/python -m tests.soak.pairs cpu 100000
 	$(BIN)/python -m tests.soak.pairs cuda-sim 2000
 	$(BIN)/python -m tests.soak.graphs 5000
+	$(BIN)/python -m tests.soak.graphs 1000 --exports
 	$(BIN)/python -m tests.pytorch.opinfo
 	$(BIN)/python -m tests.soak.fuzz 20000
 	$(BIN)/python -m tests.soak.kills 200

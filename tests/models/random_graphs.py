@@ -70,6 +70,9 @@ class Graph:
         last = self.computed[-1:]
         self.outputs = [x for x in self.computed[:-1] if rng.random() < 0.2] + last
 
+    def __str__(self):
+        return " ".join(onnx.printer.to_text(node).strip() for node in self.nodes)
+
     def given(self, array, is_input=False):
         name = f"x{len(self.inputs) + len(self.weights)}"
         (self.inputs if is_input else self.weights)[name] = array = np.asarray(array)
@@ -163,30 +166,39 @@ def verdicts(found, expected):
     return right | (abs(found - first) <= MARGIN * spread), close
 
 
-def compared(seed, path, target="cpu", **options):
-    """What is wrong with that graph's outputs, if anything, and the share that was held closely."""
+def written(seed, path, **options):
+    """The graph, and the model that is saved. An odd seed leaves some extents free."""
     with warnings.catch_warnings(action="ignore"):
         graph = Graph(seed, **options)
-    if not graph.nodes:  # ONNX Runtime takes none of these kinds on this shape
-        return None, 1
     model = graph.model()
     if seed % 2:
         leave_extents_free(model, graph.rng)
     onnx.save(model, path)
-    described = " ".join(onnx.printer.to_text(node) for node in model.graph.node)
+    return graph, model
+
+
+def compared(seed, path, target="cpu", **options):
+    """As `judged`, for a run of that seed's graph."""
+    graph, _ = written(seed, path, **options)
+    if not graph.nodes:  # ONNX Runtime takes none of these kinds on this shape
+        return None, 1
     try:
-        results = autotune.load_model(path, db=None, target=target).run(graph.inputs)
+        return judged(graph, autotune.load_model(path, db=None, target=target).run(graph.inputs))
     except autotune.Error as error:
-        return f"{described}: {error}", 0
+        return f"{graph}: {error}", 0
+
+
+def judged(graph, results):
+    """What is wrong with the graph's outputs, if anything, and the share that was held closely."""
     shares = []
     for found, expected in zip(results, graph.outputs, strict=True):
         if (found.dtype, found.shape) != (expected.array.dtype, expected.array.shape):
-            return f"{described}: {expected.name} is {found.dtype}{[*found.shape]}", 0
+            return f"{graph}: {expected.name} is {found.dtype}{[*found.shape]}", 0
         with np.errstate(all="ignore"):
             right, close = verdicts(found, expected)
         if not right.all():
             at = tuple(map(int, np.argwhere(~right)[0]))
             wrong = f"{found.dtype} {expected.name}{[*at]} is {found[at]}, not {expected.array[at]}"
-            return f"{described}: {wrong}", 0
+            return f"{graph}: {wrong}", 0
         shares.append(np.mean(close) if close.size else 1)
     return None, np.mean(shares)

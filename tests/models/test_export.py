@@ -20,6 +20,7 @@ from tests.matrix.test_aarch64_exports import MAIN
 from tests.models.flatbuffers_by_hand import Graph
 from tests.models.flatbuffers_by_hand import written as flatbuffer
 from tests.models.freeze_tflite import In, f
+from tests.models.random_exports import fault_in_reuse
 from tests.models.test_free_extents import DECODER, ENCODER
 from tests.models.test_onnx import saved  # noqa: F401
 from tests.models.test_onnx_quantized import saved as written
@@ -83,6 +84,11 @@ def assert_same_bits(net, model, inputs, *more):
 def test_a_frozen_file(name, exported):
     path, inputs, _ = frozen(name)
     assert_same_bits(exported(path), autotune.load_model(path), inputs)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_random_graph(seed, tmp_path):
+    assert not fault_in_reuse(seed, tmp_path)
 
 
 def test_what_loops_carry_outlives_an_iteration(saved, exported):  # noqa: F811
