@@ -37,6 +37,8 @@ NAMES = [*_OF_TORCH.split(), *(f"nn.functional.{name}" for name in _FUNCTIONAL.s
 # OpInfo wraps it in a function that sets a seed, and which torch.compile would skip.
 UNWRAPPED = {"nn.functional.scaled_dot_product_attention": functional.scaled_dot_product_attention}
 NO_SAMPLES = {"copy", "scatter.value"}  # test_backend.py has those
+# In bf16, eager mode is far from the true result on some processors, so f64 is the reference.
+ROUNDS_PARTIAL_SUMS = {"nn.functional.conv_transpose2d"}
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
 
@@ -66,15 +68,15 @@ def _fault(info, sample, dtype):
         found = UNWRAPPED.get(info.name, info.op)(*given, **named)
         return torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, found)
 
-    def through(function):
+    def through(function, wide=dtype):
         torch.compiler.reset()
         torch.manual_seed(1)
-        given = (sample.input, *sample.args)
-        return function(
-            *torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, given), **sample.kwargs
-        )
+        given = _converted((sample.input, *sample.args), dtype, wide)
+        return _converted(function(*given, **sample.kwargs), wide, dtype)
 
-    expected, tolerance = through(call), TOLERANCES.get(dtype, 1e-5)
+    is_widened = info.name in ROUNDS_PARTIAL_SUMS and dtype.is_floating_point
+    expected = through(call, torch.float64 if is_widened else dtype)
+    tolerance = TOLERANCES.get(dtype, 1e-5)
     try:
         found = through(torch.compile(call, backend="autotune"))
         if info.name == "topk":  # its ties and its unsorted results are in any order
@@ -83,6 +85,13 @@ def _fault(info, sample, dtype):
     except Exception as error:
         return " ".join(f"{type(error).__name__} {error}".split())[:300]
     return None
+
+
+def _converted(tree, old, new):
+    """A copy, with the tensors of one dtype in another."""
+    return torch.utils._pytree.tree_map_only(
+        torch.Tensor, lambda x: x.to(new if x.dtype == old else x.dtype, copy=True), tree
+    )
 
 
 def main():
