@@ -148,9 +148,10 @@ def test_no_finished_trial_is_lost_or_stored_twice_whoever_is_killed(cluster, db
             assert json.loads(run(command("nightly", job, "--json")).stdout)["resumed"]
     after = stored(db)
     assert after[: len(before)] == before and len(after) == len(set(after)) == 40
-    # Only what was under way at the kill is timed again.
+    # Only what was under way at the kill is timed again: a device starts its next trial while the
+    # coordinator stores its last.
     timed = Counter(each[2] for each in diary(cluster) if each[2])
-    assert timed.total() - len(timed) <= 2
+    assert timed.total() - len(timed) <= 2 * len(workers)
     assert '"crashed"' not in run(command("log", "export", "--db", db, "--all")).stdout
 
 
