@@ -118,7 +118,7 @@ class Builds:
         with _building(self._settings.backend):
             models = self._stored(request := ("ranges", signature))
             if models is None:
-                self._store(request, models := [*self._compiler.for_ranges(signature)])
+                self._store(request, models := self._compiler.for_ranges(signature))
             for each in models:
                 self._add(each)
 

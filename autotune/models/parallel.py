@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import cache, partial
 from importlib import import_module
-from itertools import islice
+from typing import NamedTuple
 
 from autotune.compiler.codegen.binary import Binary
 from autotune.compiler.runtime.binaries import binary_of, stored_binary
@@ -22,58 +24,78 @@ KERNELS_PER_WORKER = 12  # which take about twice as long to build as a worker t
 MAX_WORKERS = 15  # each takes about 130 MB
 
 
-class KernelBuilder:
-    """Its workers start at once, and import the compiler while the caller makes the plans."""
+class _Job(NamedTuple):
+    plan: Plan
+    result: Future[Binary | None]  # None if a worker failed
 
-    def __init__(self, target: Target, kernels: int) -> None:
-        self._target, self._plans = target, list[Plan]()
-        self._waiting, self._built = deque[int](), dict[int, Binary]()
-        self._has_plans, self._helpers = threading.Event(), list[_Helper]()
+
+class KernelBuilder:
+    """Workers take the plans that were added first, and the caller takes the last."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._waiting = target, deque[_Job]()
+        self._changed, self._is_closed = threading.Condition(), False
+        self._workers: dict[Worker, threading.Thread] = {}  # each has a thread that feeds it
+
+    def expect(self, kernels: int) -> None:
+        """Start the workers that so many kernels are worth, unless they are running."""
         count = min(usable_cores() - 1, MAX_WORKERS, kernels // KERNELS_PER_WORKER)
         has_python = sys.executable and not hasattr(sys, "frozen")  # that would start the app again
         with suppress(OSError):  # no more processes are allowed
-            for _ in range(count if has_python else 0):
-                self._helpers.append(_Helper(self))
+            while has_python and len(self._workers) < count:
+                worker = Worker()
+                thread = threading.Thread(target=self._feed, args=[worker], daemon=True)
+                thread.start()
+                self._workers[worker] = thread
 
-    def build(self, plans: Sequence[Plan]) -> list[Binary]:
-        """This process builds too. That includes what failed in a worker, which shows the cause."""
-        target, built = self._target, self._built
-        built |= {n: own for n, plan in enumerate(plans) if (own := stored_binary(plan, target))}
-        self._plans += plans
-        self._waiting += (n for n in range(len(plans)) if n not in built)
-        self._has_plans.set()
-        for number in self._taken():
-            built[number] = binary_of(plans[number], target, True)
-        for helper in self._helpers:
-            helper.finish()
-        return [built.get(n) or binary_of(plan, target, True) for n, plan in enumerate(plans)]
+    def add(self, plan: Plan) -> Callable[[], Binary]:
+        """Queue a plan. The function that is returned gives its code."""
+        if stored := stored_binary(plan, self._target):
+            return lambda: stored
+        with self._changed:
+            self._waiting.append(job := _Job(plan, Future()))
+            self._changed.notify()
+        return cache(partial(self._binary, job))
 
     def close(self) -> None:
-        self._waiting.clear()
-        self._has_plans.set()
-        for helper in self._helpers:
-            helper.close()
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        for worker, thread in self._workers.items():
+            worker.kill()
+            thread.join()
+            worker.close()
 
-    def feed(self, worker: Worker) -> None:
-        """It sends batches, as this thread waits long for the GIL while the caller builds.
+    def _binary(self, job: _Job) -> Binary:
+        """The caller builds while it waits. What failed in a worker shows its cause here."""
+        while not job.result.done():
+            with self._changed:
+                if not self._waiting:
+                    break
+                last = self._waiting.pop()
+            last.result.set_result(binary_of(last.plan, self._target, True))
+        return job.result.result() or binary_of(job.plan, self._target, True)
 
-        They shrink with what is left, so that all finish together.
+    def _feed(self, worker: Worker) -> None:
+        works = not worker.call(BUILD_SECONDS, _import_compiler)
+        while works and (batch := self._batch()):
+            plans, found = [job.plan for job in batch], None
+            try:
+                found = worker.call(BUILD_SECONDS * len(plans), _binaries, plans, self._target)
+            finally:
+                works = isinstance(found, list)
+                for place, job in enumerate(batch):
+                    job.result.set_result(found[place] if isinstance(found, list) else None)
+
+    def _batch(self) -> list[_Job]:
+        """Several jobs, as a feeding thread waits long for the GIL while the caller builds.
+
+        Batches shrink with what is left, so that all finish together. Closing gives an empty one.
         """
-        self._has_plans.wait()
-        while batch := [*islice(self._taken(), self._batch_size())]:
-            plans = [self._plans[number] for number in batch]
-            found = worker.call(BUILD_SECONDS * len(plans), _binaries, plans, self._target)
-            if not isinstance(found, list):
-                return
-            self._built.update(zip(batch, found, strict=True))
-
-    def _batch_size(self) -> int:
-        return max(len(self._waiting) // (2 * (len(self._helpers) + 1)), 1)
-
-    def _taken(self) -> Iterator[int]:
-        with suppress(IndexError):
-            while True:
-                yield self._waiting.popleft()
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._is_closed)
+            size = max(len(self._waiting) // (2 * (len(self._workers) + 1)), 1)
+            return [] if self._is_closed else [self._waiting.popleft() for _ in range(size)]
 
 
 def _binaries(plans: Sequence[Plan], target: Target) -> list[Binary]:
@@ -82,27 +104,3 @@ def _binaries(plans: Sequence[Plan], target: Target) -> list[Binary]:
 
 def _import_compiler() -> None:
     import_module("autotune.compiler.codegen.pipeline")
-
-
-class _Helper:
-    """A worker, and the thread that feeds it."""
-
-    def __init__(self, builder: KernelBuilder) -> None:
-        self._worker, self._is_ready = Worker(), False
-        self._thread = threading.Thread(target=self._run, args=[builder], daemon=True)
-        self._thread.start()
-
-    def finish(self) -> None:
-        """Wait for its last kernel. One that is still starting has none."""
-        if self._is_ready:
-            self._thread.join()
-
-    def close(self) -> None:
-        self._worker.kill()
-        self._thread.join()
-        self._worker.close()
-
-    def _run(self, builder: KernelBuilder) -> None:
-        if not self._worker.call(BUILD_SECONDS, _import_compiler):
-            self._is_ready = True
-            builder.feed(self._worker)

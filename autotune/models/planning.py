@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -31,6 +31,8 @@ from autotune.models.execution_plan import (
 from autotune.models.forms import tuned_sizes
 from autotune.models.network import Network
 
+OnKernel = Callable[[Plan], object]  # is given each kernel's plan, in order, as soon as it is made
+
 
 class WeightRecipe(NamedTuple):
     """How a constant becomes what a kernel reads. Both steps run once, and either may be absent."""
@@ -47,8 +49,8 @@ class PlannedModel:
     weights: Sequence[WeightRecipe]
 
 
-def planned(network: Network, dispatch: Dispatch) -> PlannedModel:
-    planner, module = _Planner(network, dispatch), segmented(network.module)
+def planned(network: Network, dispatch: Dispatch, on_kernel: OnKernel) -> PlannedModel:
+    planner, module = _Planner(network, dispatch, on_kernel), segmented(network.module)
     segments = {}
 
     def outline(let: ir.Let) -> ir.Let:
@@ -81,8 +83,8 @@ def planned(network: Network, dispatch: Dispatch) -> PlannedModel:
 
 
 class _Planner:
-    def __init__(self, network: Network, dispatch: Dispatch) -> None:
-        self._network, self._dispatch = network, dispatch
+    def __init__(self, network: Network, dispatch: Dispatch, on_kernel: OnKernel) -> None:
+        self._network, self._dispatch, self._on_kernel = network, dispatch, on_kernel
         self.kernels, self.weights = list[Plan](), dict[WeightRecipe, Weight]()
         self.choice, self._numbers = cache(self._choose), cache(self._add_kernels)
 
@@ -135,5 +137,7 @@ class _Planner:
         """The numbers of its kernel, and of its bounds check if it needs one."""
         choice, number = self.choice(workload), len(self.kernels)
         guard = guard_plan(choice.workload, plan := choice.plan(), self._dispatch.target)
-        self.kernels += [plan, guard] if guard else [plan]
+        for own in [plan, guard] if guard else [plan]:
+            self.kernels.append(own)
+            self._on_kernel(own)
         return number, number + 1 if guard else None

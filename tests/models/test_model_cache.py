@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from contextlib import closing
 
 import numpy as np
@@ -20,7 +19,7 @@ from autotune.search_space.users import TEMPLATES, template_of
 from tests.autotune.test_library import stored
 from tests.models.freeze_tflite import f
 from tests.models.test_onnx import saved  # noqa: F401
-from tests.support import run
+from tests.support import run, wait_until
 
 DENSE = "g (float[n,128] x) => (float[n,160] y) { p = MatMul(x, w)  y = Softmax(p) }"
 CPU = find_target()
@@ -37,7 +36,9 @@ def folder(monkeypatch, tmp_path):
 def compiled(monkeypatch):
     made, real = [], compiling.ModelCompiler.compiled
     monkeypatch.setattr(
-        compiling.ModelCompiler, "compiled", lambda self, own: made.append(own) or real(self, own)
+        compiling.ModelCompiler,
+        "compiled",
+        lambda self, own, builder: made.append(own) or real(self, own, builder),
     )
     return made
 
@@ -161,15 +162,23 @@ def test_workers_build_the_same_code_and_a_failure_costs_only_time(python, monke
     plans, works = [own.plan(own.space.default) for own in templates], python == sys.executable
     monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
     monkeypatch.setattr(sys, "executable", python)
-    with closing(builder := parallel.KernelBuilder(CPU, 99)):
-        (helper,), taken, here = builder._helpers, builder._taken, threading.current_thread()
+    with closing(builder := parallel.KernelBuilder(CPU)):
+        codes, jobs = [*map(builder.add, plans)], [*builder._waiting]
+        builder.expect(99)
+        ((worker, thread),) = builder._workers.items()
+        wait_until(lambda: all(job.result.done() for job in jobs) or not thread.is_alive())
+        assert [job.result.done() for job in jobs] == [works] * 4
+        assert [code() for code in codes] == [binary_of(plan, CPU, False) for plan in plans]
+    assert not (worker.alive or thread.is_alive())
 
-        def after_the_worker():
-            if threading.current_thread() is here:
-                helper._thread.join()
-                assert len(builder._built) == (4 if works else 0)
-            return taken()
 
-        builder._taken = after_the_worker
-        assert builder.build(plans) == [binary_of(plan, CPU, False) for plan in plans]
-    assert not helper._worker.alive
+def test_kernels_that_a_worker_fails_on_are_built_by_the_caller(monkeypatch):
+    template = template_of(autotune.workload("sum(f32[9])"), CPU)
+    plan = template.plan(template.space.default)
+    monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
+    monkeypatch.setattr(parallel, "_binaries", divmod)  # which raises in the worker
+    with closing(builder := parallel.KernelBuilder(CPU)):
+        code, (job,) = builder.add(plan), builder._waiting
+        builder.expect(99)
+        assert job.result.result(timeout=60) is None
+        assert code() == binary_of(plan, CPU, False)
