@@ -1,5 +1,6 @@
 """The passes, against the interpreter, on random programs."""
 
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -39,6 +40,7 @@ def on_kernels(module, inputs):
     source = SimpleNamespace(
         inputs=[TensorSpec(p.name, p.type.dtype, p.type.shape) for p in module.main.parameters],
         outputs=[str(own) for own in module.main.body.result.type.items],
+        operators=Counter(),
         optional=set(),
         quantization={},
         read=lambda *_, **__: Reading(module, ()),

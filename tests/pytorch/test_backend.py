@@ -21,7 +21,9 @@ def builds(monkeypatch):
 
     made, add = [], ModelCompiler.compiled
     monkeypatch.setattr(
-        ModelCompiler, "compiled", lambda self, own: made.append(own) or add(self, own)
+        ModelCompiler,
+        "compiled",
+        lambda self, own, builder: made.append(own) or add(self, own, builder),
     )
     monkeypatch.setattr(fallbacks, "_reasons", {})
     torch.compiler.reset()
